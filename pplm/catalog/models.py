@@ -1,0 +1,48 @@
+"""The default models, with the facts about them that are needed before one is loaded."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pplm.errors import invalid, quoted, suggest
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    hidden_size: int
+    context_length: int
+    causal: bool = True
+
+
+KNOWN_MODELS = {
+    "openai-community/gpt2": ModelFacts(768, 1024),
+    "openai-community/gpt2-medium": ModelFacts(1024, 1024),
+    "distilbert/distilgpt2": ModelFacts(768, 1024),
+    "HuggingFaceTB/SmolLM2-135M": ModelFacts(576, 8192),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ModelFacts(576, 8192),
+    "distilbert/distilbert-base-uncased": ModelFacts(768, 512, causal=False),
+}
+SHORT_NAMES = {
+    "gpt2": "openai-community/gpt2",
+    "gpt2-medium": "openai-community/gpt2-medium",
+    "distilgpt2": "distilbert/distilgpt2",
+}
+
+
+def full_name(model: str) -> str:
+    return SHORT_NAMES.get(model, model)
+
+
+def can_generate(model: str) -> bool:
+    return model not in KNOWN_MODELS or KNOWN_MODELS[model].causal
+
+
+def checked_model(model: str, allowed: Collection[str] | None, field: str) -> str:
+    """The model's full name, if it can generate and is allowed. None allows any."""
+    name = full_name(model)
+    usable = list(filter(can_generate, KNOWN_MODELS if allowed is None else allowed))
+    if allowed is not None and name not in allowed:
+        short = [short for short, full in SHORT_NAMES.items() if full in usable]
+        raise invalid(field, f"{quoted(model)} is not in PPLM_MODELS. {suggest(model, usable + short)}")
+    if not can_generate(name):
+        raise invalid(field, f"{quoted(model)} is a masked model and cannot continue a text. {suggest('', usable)}")
+    return name

@@ -1,0 +1,50 @@
+"""The base class and field types that every request shares."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from pplm.errors import quoted, suggest
+from pplm.spec import limits
+
+
+def refuse(field: str, message: str) -> PydanticCustomError:
+    """An error for a validator to raise about `field`, a path below the value that it checks."""
+    return PydanticCustomError("refused", "{message}", {"field": field, "message": message})
+
+
+def refuse_repeats(names: Iterable[str], field: str) -> None:
+    """`field` is a path with {} in place of the position."""
+    first: dict[str, int] = {}
+    for position, name in enumerate(names):
+        if first.setdefault(name, position) != position:
+            raise refuse(field.format(position), f"{quoted(name)} is already {field.format(first[name])}. Change one.")
+
+
+class Request(BaseModel):
+    """Takes values as typed, so that "5" is no number and `true` is no count, and takes no unknown field."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = cls.model_fields
+            for key in data:
+                if key not in known:
+                    raise refuse(str(key)[:80], f"there is no such field. {suggest(str(key), known)}")
+        return data
+
+
+def _small(metadata: dict[str, Any]) -> dict[str, Any]:
+    if metadata and (size := len(json.dumps(metadata, ensure_ascii=False).encode())) > limits.METADATA_BYTES:
+        raise refuse("", f"takes {size:,} bytes as JSON; shorten it to at most {limits.METADATA_BYTES:,}.")
+    return metadata
+
+
+Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]

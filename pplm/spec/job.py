@@ -1,0 +1,63 @@
+"""A job as it is submitted, and as it is reported."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+from pplm.spec.fields import Metadata, Name, Request, refuse
+from pplm.spec.generate import GenerateSpec
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+class NewJob(Request):
+    kind: Literal["generate"] = "generate"
+    name: Name | None = None
+    metadata: Metadata = Field(default_factory=dict)
+    priority: int = Field(default=0, ge=-1000, le=1000, description="Higher runs first.")
+    webhook: None = Field(default=None, description="Must be null: this version calls no webhook.")
+    spec: GenerateSpec
+
+    @field_validator("webhook", mode="before")
+    @classmethod
+    def _refuse_webhook(cls, webhook: Any) -> None:
+        if webhook is not None:
+            raise refuse("", "this version calls no webhook. Remove it, and poll the job.")
+
+
+class Progress(BaseModel):
+    done: int
+    total: int
+    unit: str
+    eta_seconds: float | None
+
+
+class BadField(BaseModel):
+    field: str
+    message: str
+
+
+class Failure(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    detail: str = Field(description="What went wrong and what to change.")
+    errors: list[BadField] = []
+
+
+class Job(BaseModel):
+    id: str
+    kind: str
+    name: str | None
+    metadata: dict[str, Any]
+    priority: int
+    status: Status
+    progress: Progress
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    cancel_requested_at: datetime | None
+    error: Failure | None
+    warnings: list[str] = Field(description="Whatever was not done as asked.")
+    resolved: dict[str, Any] = Field(description="Provenance: what is needed to repeat the job.")
+    result: dict[str, Any] | None

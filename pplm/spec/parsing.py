@@ -1,0 +1,95 @@
+"""From bytes to a checked request, or to an error that names the field."""
+
+import json
+import math
+import re
+from collections import Counter
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pplm.errors import FieldError, InvalidInput, MalformedJson, invalid, quoted
+from pplm.spec import limits
+
+Model = TypeVar("Model", bound=BaseModel)
+Path = tuple[str | int, ...]
+
+_ERRORS_SHOWN = 20
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_TOO_DEEP = f"is nested more than {limits.NESTING} levels deep. Flatten it."
+
+
+def read_json(raw: bytes) -> Any:
+    try:
+        return json.loads(raw, object_pairs_hook=_object)
+    except InvalidInput:
+        raise
+    except json.JSONDecodeError as error:
+        raise MalformedJson(f"Fix the JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise MalformedJson(f"Line {line} is not {error.encoding.upper()}. Save the JSON as UTF-8.") from None
+    except ValueError:
+        raise MalformedJson("The JSON holds a number with thousands of digits. Send it as a string.") from None
+    except RecursionError:
+        raise invalid("body", _TOO_DEEP) from None
+
+
+def parse(model: type[Model], data: Any) -> Model:
+    """Check JSON-like data from a user against `model`."""
+    _check_storable(data, ())
+    return validate(model, data)
+
+
+def validate(model: type[Model], data: Any) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        found = error.errors(include_url=False)[:_ERRORS_SHOWN]
+        raise InvalidInput(*map(_field_error, found)) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise invalid(_field((repeated,)), "appears twice in one object. Keep one.")
+    return fields
+
+
+def _check_storable(value: Any, path: Path) -> None:
+    if isinstance(value, str):
+        if found := _UNSTORABLE.search(value):
+            what = "NUL" if found[0] == "\0" else "a lone surrogate"
+            raise invalid(_field(path), f"holds {what} (U+{ord(found[0]):04X}) at character {found.end()}. Remove it.")
+    elif isinstance(value, dict | list):
+        if len(path) >= limits.NESTING:
+            raise invalid(_field(path), _TOO_DEEP)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_storable(key, (*path, key))
+            _check_storable(item, (*path, key))
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise invalid(_field(path), f"is {value}. Give a finite number.")
+    elif not isinstance(value, int | None):
+        raise invalid(_field(path), f"is a {type(value).__name__}. Use dicts, lists, strings, numbers and None.")
+
+
+def _field(path: Path) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{quoted(str(part))[1:-1]}" for part in path)
+    return "".join(parts).removeprefix(".") or "body"
+
+
+def _field_error(error: ErrorDetails) -> FieldError:
+    path, message = error["loc"], error["msg"]
+    if error["type"] == "refused":
+        below = error["ctx"]["field"]
+        return FieldError(_field((*path, below) if below else path), message)
+    if error["type"] == "missing":
+        return FieldError(_field(path), "is required. Add it.")
+    if error["type"] in ("model_type", "dict_type"):
+        message = "Input should be a JSON object"
+    if error["type"] == "literal_error" and isinstance(error["input"], str):
+        message += f", not {quoted(error['input'])}"
+    return FieldError(_field(path), message.replace(" after validation", "") + ".")

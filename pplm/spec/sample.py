@@ -1,0 +1,28 @@
+"""One generated text with its place in the job and its scores."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FinishReason = Literal["length", "eos", "stop"]
+
+
+class Scores(BaseModel):
+    perplexity: float | None = Field(description="Of the completion under the unsteered model; null if it is empty.")
+    distinct: float | None = Field(description="Mean share of distinct 1-, 2- and 3-grams; null if it has no words.")
+    attributes: dict[str, float] = Field(description="From 0 to 1, for every attribute that the job names.")
+
+
+class Sample(BaseModel):
+    index: int = Field(description="Counts from 0 by prompt, then condition, then sample.")
+    prompt_index: int
+    prompt_id: str
+    prompt: str
+    condition: str
+    sample_index: int
+    completion: str = Field(description="Without the prompt.")
+    token_ids: list[int] = Field(description="Without the prompt.")
+    finish_reason: FinishReason
+    accepted: bool = Field(description="Whether it meets the thresholds of its `selection`.")
+    metadata: dict[str, Any]
+    scores: Scores
