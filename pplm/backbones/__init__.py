@@ -1,0 +1,1 @@
+"""Networks that turn a cache and one input into the next hidden state."""

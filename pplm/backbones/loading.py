@@ -1,0 +1,66 @@
+"""Loads a backbone from the Hugging Face Hub or a folder, and keeps the latest ones loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from pplm.backbones.causal import CausalBackbone
+from pplm.backbones.devices import choose_device, choose_dtype
+from pplm.backbones.protocol import Backbone
+from pplm.errors import PplmError
+
+_MODELS_KEPT = 2
+
+
+def load_backbone(name: str, revision: str | None, device: torch.device, dtype: torch.dtype) -> Backbone[Any]:
+    """Safetensors weights only, and no code from the model's repository."""
+    transformers_logging.disable_progress_bar()
+    try:
+        # The cache's folder is named for the commit, so every file below comes from the same one.
+        commit = None
+        if not Path(name).is_dir():
+            commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        source: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
+        tokenizer = AutoTokenizer.from_pretrained(name, **source)
+        model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, use_safetensors=True, **source)
+    except Exception as error:
+        raise PplmError(
+            f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",
+            "model_unavailable",
+        ) from error
+    return CausalBackbone(model.to(device), tokenizer, name, commit)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    backbone: Backbone[Any]
+    dtype: torch.dtype
+    revisions: set[str | None]  # those that it answers to; None, if it was loaded as the model's current one
+
+
+class LoadedBackbones:
+    """The most recently used backbones on one device."""
+
+    def __init__(self, device: str = "auto", dtype: str = "auto") -> None:
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(dtype)
+        self._loaded: list[_Loaded] = []
+
+    def names(self) -> list[str]:
+        return [loaded.backbone.provenance.model for loaded in self._loaded]
+
+    def get(self, name: str, revision: str | None = None, dtype: str | None = None) -> Backbone[Any]:
+        wanted = choose_dtype(dtype) if dtype else self.dtype
+        for at, loaded in enumerate(self._loaded):
+            if loaded.backbone.provenance.model == name and loaded.dtype == wanted and revision in loaded.revisions:
+                self._loaded.insert(0, self._loaded.pop(at))
+                return loaded.backbone
+        del self._loaded[_MODELS_KEPT - 1 :]
+        backbone = load_backbone(name, revision, self.device, wanted)
+        self._loaded.insert(0, _Loaded(backbone, wanted, {revision, backbone.provenance.revision}))
+        return backbone

@@ -1,0 +1,1 @@
+"""Perturb, fuse, sample, score and select. Knows no job, database or model family."""

@@ -1,0 +1,52 @@
+"""From a row's new tokens to its text, and the decision that it has ended."""
+
+from typing import Any
+
+from pplm.backbones.protocol import Backbone
+from pplm.engine.rows import Row
+from pplm.spec.sample import FinishReason
+
+_BROKEN_CHARACTER = "\ufffd"
+
+
+class Completion:
+    """`text` and `tokens` are final once `finish_reason` is set."""
+
+    def __init__(self, backbone: Backbone[Any], row: Row) -> None:
+        self._backbone = backbone
+        self._context = list(row.context)
+        self._settings = row.decoding
+        self._prompt_length = len(backbone.decode(self._context))
+        self._protected = 0  # characters made within `min_new_tokens`, in which no stop string starts
+        self.tokens: list[int] = []
+        self.text = ""
+        self.finish_reason: FinishReason | None = None
+
+    def add(self, token: int) -> None:
+        settings = self._settings
+        if settings.stop_at_eos and token in self._backbone.eos_ids:
+            self.text, self.finish_reason = self._decode(len(self.tokens)), "eos"
+            return
+        self.tokens.append(token)
+        if settings.stop and len(self.tokens) >= settings.min_new_tokens:
+            self._look_for_stop()
+        if not self.finish_reason and len(self.tokens) == settings.max_new_tokens:
+            self.text, self.finish_reason = self._decode(len(self.tokens)), "length"
+
+    def _look_for_stop(self) -> None:
+        text = self._decode(len(self.tokens))
+        if len(self.tokens) == self._settings.min_new_tokens:
+            self._protected = len(text)
+        starts = [start for stop in self._settings.stop if (start := text.find(stop, self._protected)) >= 0]
+        if starts:
+            self.text, self.finish_reason = text[: min(starts)], "stop"
+            while self.tokens and self._decode(len(self.tokens) - 1).startswith(self.text):
+                self.tokens.pop()
+
+    def _decode(self, count: int) -> str:
+        """Decoded whole and after the prompt, since characters span tokens and spacing depends on what came before.
+
+        A last character whose bytes have not all been drawn is left out.
+        """
+        whole = self._backbone.decode(self._context + self.tokens[:count])
+        return whole[self._prompt_length :].rstrip(_BROKEN_CHARACTER)

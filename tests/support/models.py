@@ -1,0 +1,93 @@
+"""Tiny random-weight models with a real tokenizer, and a way to watch the decoder's distributions."""
+
+import copy
+from functools import cache
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from pplm.attributes.bag import Bag
+from pplm.attributes.head import Head
+from pplm.backbones.causal import CausalBackbone
+from pplm.backbones.loading import LoadedBackbones
+from pplm.catalog.definitions import HeadDefinition
+from pplm.engine.decoder import Decoder
+from pplm.engine.rows import Row, Term
+from pplm.spec.decoding import Decoding
+from pplm.spec.steering import Steering
+
+WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]
+HIDDEN = 32
+_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
+FAMILIES = {"gpt2": {}, "llama": _LLAMA, "qwen2": _LLAMA, "gpt_neox": {"intermediate_size": 48}}
+
+pretrained = LoadedBackbones("cpu")
+
+
+@cache
+def tiny_tokenizer():
+    """Byte-level, with each of WORDS as one token after a space."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<|end|>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator([f" {word}" for word in WORDS], trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<|end|>", eos_token="<|end|>")
+
+
+@cache
+def stock_model(family="gpt2", **overrides):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": HIDDEN, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 128}
+    tokens = {"vocab_size": len(tiny_tokenizer()), "bos_token_id": 0, "eos_token_id": 0}
+    # Larger than usual, so that attention is uneven and the next token depends on the context.
+    config = AutoConfig.for_model(family, initializer_range=0.3, **sizes, **tokens, **FAMILIES.get(family, overrides))
+    return AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+
+
+@cache
+def tiny_backbone(family="gpt2", device="cpu", dtype=torch.float32):
+    return CausalBackbone(copy.deepcopy(stock_model(family)).to(device, dtype), tiny_tokenizer(), f"tiny-{family}")
+
+
+def random_head(seed=0, labels=("no", "yes", "maybe"), width=HIDDEN):
+    random = np.random.RandomState(seed)
+    weight, bias = random.normal(0, 0.3, (len(labels), width)), random.normal(0, 0.1, len(labels))
+    return HeadDefinition("tiny", labels, weight.astype("f4"), bias.astype("f4"))
+
+
+def bag_term(backbone, words, pull=1.0):
+    return Term(Bag(words, backbone.encode, backbone.device), pull)
+
+
+def head_term(backbone, definition, label="yes", pull=1.0):
+    return Term(Head(definition, label, backbone.device), pull)
+
+
+def make_row(backbone, prompt="The lake", terms=(), steering=None, stream="0", **decoding):
+    steering, decoding = Steering(**steering or {}), Decoding(**{"max_new_tokens": 8, **decoding})
+    decoding = decoding.for_original() if steering.method == "original" else decoding
+    return Row(backbone.context(prompt), terms, steering, decoding, stream)
+
+
+def decode(backbone, rows, scored=None):
+    return Decoder(backbone, rows, scored or {}).run()
+
+
+def decode_watched(backbone, rows):
+    """Each row's text, and for each of its steps the probability of every token that could be drawn."""
+    decoder = Decoder(backbone, rows, {})
+    steps = [[] for _ in rows]
+    draw = decoder.sampler.draw
+
+    def watched(tokens, probs, numbers, step):
+        for number, row_tokens, row_probs in zip(numbers.tolist(), tokens.tolist(), probs.tolist(), strict=True):
+            steps[number].append(dict(zip(row_tokens, row_probs, strict=True)))
+        return draw(tokens, probs, numbers, step)
+
+    decoder.sampler.draw = watched
+    return list(zip(decoder.run(), steps, strict=True))

@@ -1,0 +1,15 @@
+"""The optional folder of reference outputs and public data beside the checkout."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def shared_json(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"../shared/{path} is absent")
+    return json.loads((SHARED / path).read_text())
