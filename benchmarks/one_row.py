@@ -28,7 +28,7 @@ class OneRowHead:
 
 @dataclass
 class OneRow:
-    """Greedy decoding. A past is a list of [2, 1, heads, positions, head size] tensors: each layer's keys and values."""
+    """Greedy decoding. A past is each layer's keys and values, as a [2, 1, heads, positions, head size] tensor."""
 
     model: Any
     settings: Steering

@@ -73,7 +73,7 @@ class Read:
         new = (queries @ key.mT).masked_fill(self.future.repeat(grouped.shape[2], 1), -torch.inf)
         weights = torch.cat([old.masked_fill(self.padded, -torch.inf), new], -1).softmax(-1)
         on_old, on_new = weights.split([old.shape[-1], new.shape[-1]], -1)
-        output = on_old @ cached_values + on_new @ value
+        output: Tensor = on_old @ cached_values + on_new @ value
 
         self.record(key, value, queries, on_old, output)
         self.layer += 1

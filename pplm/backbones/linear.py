@@ -27,7 +27,7 @@ class _PackedLinear(nn.Module):
         return self._transposed
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = _PackedProduct.apply(inputs, self)
+        outputs: Tensor = _PackedProduct.apply(inputs, self)  # type: ignore[no-untyped-call]
         return outputs
 
 

@@ -62,5 +62,5 @@ class LoadedBackbones:
                 return loaded.backbone
         del self._loaded[_MODELS_KEPT - 1 :]
         backbone = load_backbone(name, revision, self.device, wanted)
-        self._loaded.insert(0, _Loaded(backbone, wanted, {revision, backbone.provenance.revision}))
+        self._loaded.insert(0, _Loaded(backbone, wanted, {revision, backbone.provenance.model_revision}))
         return backbone

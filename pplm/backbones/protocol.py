@@ -40,7 +40,7 @@ CacheT = TypeVar("CacheT", bound=Cache)
 @dataclass(frozen=True)
 class Provenance:
     model: str
-    revision: str | None
+    model_revision: str | None
     device: str
     device_name: str
     dtype: str

@@ -1,16 +1,17 @@
 """Finds the attribute models that a spec names, and checks all that can be known without loading the model."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_attributes
-from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
+from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
 from pplm.catalog.models import KNOWN_MODELS, checked_model
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
-from pplm.spec.attributes import Attribute
+from pplm.spec.attributes import Attribute, NewAttribute
 from pplm.spec.generate import Condition, GenerateSpec
+from pplm.spec.parsing import parse
 
 
 class Shelf(Protocol):
@@ -21,11 +22,28 @@ class Shelf(Protocol):
     def definition(self, name: str, version: int) -> Definition: ...
 
 
+class GivenAttributes:
+    """A shelf without a database, from bodies of `POST /v1/attributes`."""
+
+    def __init__(self, attributes: Iterable[Mapping[str, Any]]) -> None:
+        self._given: dict[str, list[Definition]] = {}
+        for attribute in attributes:
+            new = parse(NewAttribute, dict(attribute))
+            self._given.setdefault(new.name, []).append(define(new, None))
+
+    def versions(self) -> Mapping[str, Sequence[int]]:
+        return {name: range(1, len(given) + 1) for name, given in self._given.items()}
+
+    def definition(self, name: str, version: int) -> Definition:
+        return self._given[name][version - 1]
+
+
 @dataclass(frozen=True)
 class Pinned:
     """An attribute model as a job holds it. An inline bag has no version."""
 
     definition: Definition
+    name: str | None
     version: int | None
     label: str | None
 
@@ -59,9 +77,11 @@ def resolve(spec: GenerateSpec, shelf: Shelf, allowed_models: Collection[str] | 
         if key not in pinned:
             if len(pinned) == limits.ATTRIBUTES_PER_JOB:
                 raise invalid(field, f"a job names at most {limits.ATTRIBUTES_PER_JOB} attributes. Split the job.")
-            pinned[key] = Pinned(_definition(attribute, shelf), attribute.version, attribute.label)
+            pinned[key] = Pinned(_definition(attribute, shelf), attribute.name, attribute.version, attribute.label)
         known = pinned[key]
-        if known.version != attribute.version or (attribute.words and known.definition != _definition(attribute, shelf)):
+        if known.version != attribute.version or (
+            attribute.words and known.definition != _definition(attribute, shelf)
+        ):
             raise invalid(field, f"{quoted(key)} is another word list or version earlier in this job. Rename one.")
         _check_use(attribute, known.definition, spec.model, spec.conditions[at], field)
     return pinned

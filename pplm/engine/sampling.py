@@ -17,7 +17,9 @@ def uniforms(stream: str, count: int) -> Tensor:
 
 
 class Sampler:
-    def __init__(self, batch: Sequence[Row], vocabulary_size: int, eos_ids: Sequence[int], device: torch.device) -> None:
+    def __init__(
+        self, batch: Sequence[Row], vocabulary_size: int, eos_ids: Sequence[int], device: torch.device
+    ) -> None:
         settings = [row.decoding for row in batch]
         top_k = [min(s.top_k or vocabulary_size, vocabulary_size) for s in settings]
         steps = max(s.max_new_tokens for s in settings)

@@ -1,0 +1,1 @@
+"""The HTTP API. A route parses, calls the store and renders; nothing here imports torch."""

@@ -1,0 +1,36 @@
+"""Builds the Flask application."""
+
+from flask import Flask, Response
+from flask.json.provider import DefaultJSONProvider
+
+from pplm.broker import Broker
+from pplm.settings import Settings
+from pplm.spec import limits
+from pplm.store.schema import open_database
+from pplm_api import access, problems
+from pplm_api.routes import attributes, docs, health, jobs, models, samples
+from pplm_api.services import Services
+
+
+class _InOrder(DefaultJSONProvider):
+    sort_keys = False
+
+
+def create_app(settings: Settings) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.json = _InOrder(app)
+    app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
+    app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES
+    app.extensions["pplm"] = Services(settings, open_database(settings), Broker(settings))
+    for routes in (jobs, samples, attributes, models, health, docs):
+        app.register_blueprint(routes.blueprint)
+    app.register_blueprint(docs.pages)
+    app.before_request(access.guard)
+    app.after_request(_forbid_sniffing)
+    app.register_error_handler(Exception, problems.render)
+    return app
+
+
+def _forbid_sniffing(response: Response) -> Response:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response

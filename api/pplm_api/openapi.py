@@ -1,0 +1,81 @@
+"""The OpenAPI document, made from the routes' declarations and the spec's own models."""
+
+import re
+from collections import defaultdict
+from http import HTTPStatus
+from inspect import getdoc
+from typing import Any
+
+from flask import Flask
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+import pplm
+from pplm_api.access import OPEN_BLUEPRINTS
+from pplm_api.operations import Operation
+from pplm_api.problems import MEDIA_TYPE, Problem
+
+_REFERENCE = "#/components/schemas/{model}"
+
+
+def document(app: Flask) -> dict[str, Any]:
+    paths: dict[str, dict[str, Any]] = defaultdict(dict)
+    models: set[type[BaseModel]] = {Problem}
+    for rule in app.url_map.iter_rules():
+        view = app.view_functions[rule.endpoint]
+        if operation := getattr(view, "operation", None):
+            models.update(model for model in (operation.body, operation.returns) if isinstance(model, type))
+            (method,) = (rule.methods or set()) - {"HEAD", "OPTIONS"}
+            tag, name = rule.endpoint.split(".")
+            summary, _, description = (getdoc(view) or "").partition("\n\n")
+            paths[re.sub(r"<(\w+)>", r"{\1}", rule.rule)][method.lower()] = {
+                "operationId": name,
+                "tags": [tag],
+                "summary": summary,
+                "description": description,
+                **_describe(operation, sorted(rule.arguments), guarded=tag not in OPEN_BLUEPRINTS),
+            }
+    ordered = sorted(models, key=lambda model: model.__name__)
+    _, schemas = models_json_schema([(model, "validation") for model in ordered], ref_template=_REFERENCE)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "pplm", "version": pplm.__version__, "description": "Batches of controlled text, by PPLM."},
+        "paths": paths,
+        "components": {"schemas": schemas["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict[str, Any]:
+    text = {"type": "string"}
+    query = operation.query.model_json_schema()["properties"] if operation.query else {}
+    parameters = [
+        *({"name": name, "in": "path", "required": True, "schema": text} for name in arguments),
+        *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
+        *(
+            {"name": name, "in": "header", "description": why, "schema": text}
+            for name, why in operation.headers.items()
+        ),
+    ]
+    errors = {
+        *operation.errors,
+        *([401, 403, 503] if guarded else []),
+        *([404] if arguments else []),
+        *([422] if operation.query else []),
+        *([400, 413, 415, 422] if operation.body else []),
+    }
+    returns = operation.returns
+    success = _content(returns) if isinstance(returns, type) else {media_type: {} for media_type in returns}
+    contents = {operation.status: success} | dict.fromkeys(sorted(errors), _content(Problem, MEDIA_TYPE))
+    return {
+        "parameters": parameters,
+        "security": [{"token": []}] if guarded else [],
+        **({"requestBody": {"required": True, "content": _content(operation.body)}} if operation.body else {}),
+        "responses": {
+            str(status): {"description": HTTPStatus(status).phrase, "content": content}
+            for status, content in contents.items()
+        },
+    }
+
+
+def _content(model: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
+    return {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}

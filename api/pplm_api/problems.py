@@ -1,0 +1,59 @@
+"""Every error as application/problem+json (RFC 9457)."""
+
+import logging
+from dataclasses import asdict
+from http import HTTPStatus
+
+from flask import Response, request
+from werkzeug.exceptions import HTTPException
+
+from pplm.errors import PplmError, quoted
+from pplm.spec import limits
+from pplm.spec.job import Failure
+
+MEDIA_TYPE = "application/problem+json"
+# By number, because Python's names for some statuses differ between versions.
+_CODES = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "body_too_large",
+    415: "unsupported_media_type",
+    429: "too_many_requests",
+    431: "headers_too_large",
+    500: "internal_error",
+}
+log = logging.getLogger(__name__)
+
+
+class Problem(Failure):
+    type: str = "about:blank"
+    title: str
+    status: int
+
+
+def http_problem(status: int, detail: str) -> Problem:
+    if status == 413:
+        detail = f"The body is larger than {limits.BODY_BYTES // 2**20} MiB. Split it into several jobs."
+    return Problem(title=HTTPStatus(status).phrase, status=status, code=_CODES.get(status, "http_error"), detail=detail)
+
+
+def render(error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, PplmError):
+        about = {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}
+        problem = Problem.model_validate({"title": HTTPStatus(error.status).phrase, "status": error.status, **about})
+    elif isinstance(error, HTTPException):
+        headers = dict(error.get_headers())
+        details = {
+            404: f"There is no route {quoted(request.path)}. /docs lists them.",
+            405: f"This route takes {headers.get('Allow')}, not {quoted(request.method)}.",
+        }
+        status = error.code or 500
+        problem = http_problem(status, details.get(status, str(error.description)))
+    else:
+        log.error("%s %r failed", request.method, request.path, exc_info=error)
+        problem = http_problem(500, "The server met an error of its own. Its log has the cause.")
+    return Response(problem.model_dump_json(), problem.status, headers, content_type=MEDIA_TYPE)

@@ -1,0 +1,88 @@
+"""Built-in and stored attribute models."""
+
+from datetime import datetime
+from typing import Any
+
+from flask import Blueprint, Response, url_for
+from pydantic import BaseModel, Field
+
+from pplm.catalog.builtin import BUILTIN_VERSION, builtin_attributes
+from pplm.catalog.definitions import BagDefinition, define
+from pplm.errors import NotFound, quoted, suggest
+from pplm.spec.attributes import NewAttribute
+from pplm.spec.parsing import parse
+from pplm.store.attributes import StoredAttributes
+from pplm_api.operations import Operation, json_body, reply
+from pplm_api.services import services
+
+blueprint = Blueprint("attributes", __name__, url_prefix="/v1/attributes")
+
+
+class AttributeSummary(BaseModel):
+    name: str
+    kind: str = Field(description="`bag` or `head`.")
+    builtin: bool
+    version: int = Field(description="The newest. A built-in is version 0.")
+    versions: list[int]
+    model: str | None = None
+    labels: list[str] = []
+    metrics: dict[str, Any] = Field(default={}, description="Empty unless the server measured the attribute.")
+    created_at: datetime | None = None
+
+
+class AttributeDetail(AttributeSummary):
+    words: list[str] | None
+
+
+class AttributeList(BaseModel):
+    items: list[AttributeSummary]
+
+
+@blueprint.get("")
+@Operation(AttributeList)
+def list_attributes() -> Response:
+    """List the attribute models that jobs may name"""
+    return reply(AttributeList(items=list(_summaries().values())))
+
+
+@blueprint.get("/<name>")
+@Operation(AttributeDetail)
+def get_attribute(name: str) -> Response:
+    """Get the newest version of an attribute model"""
+    return reply(_detail(name))
+
+
+@blueprint.post("")
+@Operation(AttributeDetail, 201, body=NewAttribute)
+def create_attribute() -> Response:
+    """Store a bag of words or a linear head
+
+    A name used again makes a new version. Jobs keep the one that they were submitted with.
+    """
+    new = parse(NewAttribute, json_body())
+    version = StoredAttributes(services().database).add(new.name, define(new, services().settings.models))
+    return reply(_detail(new.name, version), 201, url_for(".get_attribute", name=new.name))
+
+
+def _summaries(up_to: float = float("inf")) -> dict[str, AttributeSummary]:
+    found = {
+        name: AttributeSummary(
+            name=name, kind=bag.kind, builtin=True, version=BUILTIN_VERSION, versions=[BUILTIN_VERSION]
+        )
+        for name, bag in builtin_attributes().items()
+    }
+    for stored in StoredAttributes(services().database).all():
+        if stored.version <= up_to:
+            older = found[stored.name].versions if stored.name in found else []
+            found[stored.name] = AttributeSummary(**vars(stored), builtin=False, versions=[*older, stored.version])
+    return found
+
+
+def _detail(name: str, up_to: float = float("inf")) -> AttributeDetail:
+    summaries = _summaries(up_to)
+    if not (summary := summaries.get(name)):
+        raise NotFound(f"There is no attribute {quoted(name)}. {suggest(name, summaries)}")
+    stored = StoredAttributes(services().database)
+    definition = builtin_attributes()[name] if summary.builtin else stored.definition(name, summary.version)
+    words = list(definition.words) if isinstance(definition, BagDefinition) else None
+    return AttributeDetail(**dict(summary), words=words)

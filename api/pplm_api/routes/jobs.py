@@ -1,0 +1,95 @@
+"""Submitting jobs, and following and changing their state."""
+
+import json
+from hashlib import sha256
+
+from flask import Blueprint, Response, jsonify, request, url_for
+from pydantic import BaseModel, Field
+
+from pplm.catalog.resolve import resolve
+from pplm.errors import invalid
+from pplm.spec import limits
+from pplm.spec.generate import GenerateSpec
+from pplm.spec.job import Job, NewJob, Status
+from pplm.spec.parsing import parse
+from pplm.store import jobs
+from pplm.store.attributes import StoredAttributes
+from pplm_api.operations import Operation, Query, json_body, query_string, reply
+from pplm_api.services import services
+
+blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
+_KEY = "Idempotency-Key"
+
+
+class JobsQuery(Query):
+    status: Status | None = None
+    limit: int = Field(default=50, ge=1, le=limits.PAGE)
+    after: int | None = Field(default=None, ge=0, lt=2**31, description="The `next` of the page before.")
+
+
+class JobPage(BaseModel):
+    items: list[Job]
+    next: str | None
+
+
+@blueprint.post("")
+@Operation(Job, 202, body=NewJob, headers={_KEY: "Sent again with the same body, it gives the same job."}, errors=[409])
+def submit_job() -> Response:
+    """Submit a job"""
+    body, key, database = json_body(), request.headers.get(_KEY), services().database
+    if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
+        raise invalid(_KEY, "must be 1 to 255 printable characters. Send a UUID, for instance.")
+    new = parse(NewJob, body)
+    digest = sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    if not (job := jobs.find_submitted(database, key, digest)):
+        attributes = resolve(new.spec, StoredAttributes(database), services().settings.models)
+        job = jobs.create_job(database, new, attributes, digest, key)
+        services().broker.wake(new.spec.model)
+    return reply(job, 202, url_for(".get_job", id=job.id))
+
+
+@blueprint.get("")
+@Operation(JobPage, query=JobsQuery)
+def list_jobs() -> Response:
+    """List jobs, newest first"""
+    query = parse(JobsQuery, query_string())
+    items, cursor = jobs.list_jobs(services().database, query.status, query.limit, query.after)
+    return reply(JobPage(items=items, next=None if cursor is None else str(cursor)))
+
+
+@blueprint.get("/<id>")
+@Operation(Job)
+def get_job(id: str) -> Response:
+    """Poll a job"""
+    return reply(jobs.get_job(services().database, id))
+
+
+@blueprint.get("/<id>/spec")
+@Operation(GenerateSpec)
+def get_spec(id: str) -> Response:
+    """Get the spec with every default filled in, ready to submit again"""
+    return jsonify(jobs.get_spec(services().database, id))
+
+
+@blueprint.post("/<id>/cancel")
+@Operation(Job, errors=[409])
+def cancel_job(id: str) -> Response:
+    """Stop a job and keep its finished samples"""
+    return reply(jobs.cancel_job(services().database, id))
+
+
+@blueprint.post("/<id>/resume")
+@Operation(Job, errors=[409])
+def resume_job(id: str) -> Response:
+    """Have a failed or cancelled job make what it lacks"""
+    job = jobs.resume_job(services().database, id)
+    services().broker.wake(job.resolved["model"])
+    return reply(job)
+
+
+@blueprint.delete("/<id>")
+@Operation(status=204, errors=[409])
+def delete_job(id: str) -> Response:
+    """Delete a job that has ended, with its samples"""
+    jobs.delete_job(services().database, id)
+    return Response(status=204)

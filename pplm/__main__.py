@@ -1,0 +1,3 @@
+from pplm.cli import main
+
+main(prog_name="pplm")

@@ -1,0 +1,64 @@
+"""`pplm generate`."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from pplm.catalog.resolve import GivenAttributes, Shelf, resolve
+from pplm.settings import Settings
+from pplm.spec.job import NewJob
+from pplm.spec.parsing import parse
+from pplm.store.attributes import StoredAttributes
+from pplm.store.database import EMBEDDED_FILE
+from pplm.store.schema import open_database
+
+
+def print_samples(
+    settings: Settings,
+    prompt: str,
+    attributes: Sequence[str],
+    words: Sequence[str],
+    samples: int,
+    model: str,
+    max_new_tokens: int | None,
+    method: str | None,
+    strength: float | None,
+    seed: int | None,
+) -> None:
+    named = [dict(zip(("name", "label"), attribute.split(":", 1), strict=False)) for attribute in attributes]
+    bags = [{"words": [word for word in bag.split(",") if word.strip()]} for bag in words]
+    asked = {
+        "model": model,
+        "prompts": [prompt],
+        "conditions": [{"name": "words", "attributes": [*named, *bags]}],
+        "samples_per_prompt": samples,
+        "seed": seed,
+        "decoding": _given(max_new_tokens=max_new_tokens),
+        "steering": _given(method=method, strength=strength),
+    }
+    spec = parse(NewJob, {"spec": asked}).spec
+    pinned = resolve(spec, _shelf(settings), None)
+
+    # After the checks, since torch takes seconds to import.
+    import torch
+
+    from pplm.library import run_spec
+
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+    made = run_spec(spec, pinned, settings.device, settings.dtype)
+    click.echo("\n\n---\n\n".join(sample.prompt + sample.completion for sample in made))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _shelf(settings: Settings) -> Shelf:
+    """Stored attributes, where there is a database already."""
+    if settings.database_url or (settings.home / EMBEDDED_FILE).exists():
+        return StoredAttributes(open_database(settings))
+    return GivenAttributes(())

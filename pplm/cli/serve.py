@@ -1,0 +1,35 @@
+"""`pplm api` and `pplm serve`."""
+
+import logging
+from _thread import interrupt_main
+
+from pplm.cli.supervisor import Supervisor
+from pplm.settings import Settings
+from pplm.store.database import Database
+from pplm.store.schema import migrate
+from pplm_api.server import Server
+
+log = logging.getLogger(__name__)
+
+
+def serve_api(settings: Settings, host: str, port: int) -> None:
+    _listen(Server(settings, host, port))
+
+
+def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> None:
+    migrate(Database(settings))
+    server = Server(settings, host, port)
+    chosen = [device.strip() for device in (devices or settings.device).split(",")]
+    if chosen in (["auto"], ["cuda"]):
+        from pplm.backbones.devices import available_devices, choose_device
+
+        choose_device(chosen[0])
+        chosen = available_devices()
+    with Supervisor(settings, chosen, logging.INFO, on_failure=interrupt_main) as workers:
+        _listen(server)
+        workers.check()
+
+
+def _listen(server: Server) -> None:
+    log.info("Serving on %s, with its documentation at /docs", server.url)
+    server.run()

@@ -1,0 +1,93 @@
+"""Worker processes that are restarted when they die, and never outlive their parent."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Event, Thread
+from typing import Self
+
+from pplm.errors import PplmError
+from pplm.settings import Settings
+
+_GRACE_SECONDS = 10
+_HEALTHY_SECONDS = 30
+_QUICK_DEATHS = 12  # more than a chunk's expiries, so that a chunk which kills workers fails its job first
+log = logging.getLogger(__name__)
+
+
+def stop_with_parent() -> None:
+    """For a supervised worker. Its standard input closes however its parent ends, even by SIGKILL."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_GRACE_SECONDS)
+        os._exit(1)
+
+    Thread(target=watch, name="parent", daemon=True).start()
+
+
+class Supervisor:
+    """Runs a worker on each device. If one cannot be kept running, it calls `on_failure` and `check` raises."""
+
+    def __init__(
+        self, settings: Settings, devices: Sequence[str], log_level: int, on_failure: Callable[[], None] = lambda: None
+    ) -> None:
+        self._command = [sys.executable, "-P", "-m", "pplm", "worker", "--supervised", str(log_level)]
+        self._environment = dict(os.environ)
+        if len(devices) > 1 and not settings.threads:
+            self._environment["PPLM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(devices)))
+        self._on_failure = on_failure
+        self._failure: PplmError | None = None
+        self._stopping = Event()
+        self._keepers = [Thread(target=self._keep, args=(device,), daemon=True) for device in devices]
+
+    def __enter__(self) -> Self:
+        for keeper in self._keepers:
+            keeper.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        for keeper in self._keepers:
+            keeper.join()
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def _keep(self, device: str) -> None:
+        quick_deaths = 0
+        while True:
+            start = time.monotonic()
+            status = self._run_once(device)
+            if self._stopping.is_set():
+                return
+            quick_deaths = quick_deaths + 1 if time.monotonic() - start < _HEALTHY_SECONDS else 0
+            # Status 2 is a bad setting, which a restart would not mend.
+            if status == 2 or quick_deaths >= _QUICK_DEATHS:
+                self._failure = PplmError(f"The worker on device {device} cannot run. Its error is above.")
+                self._on_failure()
+                return
+            log.warning("The worker on device %s ended with status %d; starting another", device, status)
+            if self._stopping.wait(1):
+                return
+
+    def _run_once(self, device: str) -> int:
+        # In a session of its own, so that Ctrl-C reaches the parent alone and the worker is asked to stop only once.
+        environment = {**self._environment, "PPLM_DEVICE": device}
+        with subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=sys.stderr, env=environment, start_new_session=True
+        ) as process:
+            while process.poll() is None and not self._stopping.wait(0.2):
+                pass
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_SECONDS)
+            process.kill()
+        return process.returncode

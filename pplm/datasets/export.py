@@ -1,0 +1,102 @@
+"""Streams pages of samples as JSONL, CSV or Parquet, holding one page at a time."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pplm.spec.sample import Sample
+
+Pages = Iterable[Sequence[Sample]]
+
+_COLUMNS = {
+    "index": pa.int64(),
+    "prompt_index": pa.int64(),
+    "prompt_id": pa.string(),
+    "prompt": pa.string(),
+    "condition": pa.string(),
+    "sample_index": pa.int64(),
+    "completion": pa.string(),
+    "token_ids": pa.list_(pa.int64()),
+    "finish_reason": pa.string(),
+    "accepted": pa.bool_(),
+    "metadata": pa.string(),
+    "scores.perplexity": pa.float64(),
+    "scores.distinct": pa.float64(),
+}
+# JSON may hold these as they are, but some readers of JSONL take them for the end of a line.
+_LINE_BREAKS = {ord(mark): f"\\u{ord(mark):04x}" for mark in "\x85\u2028\u2029"}
+
+
+def _schema(attribute_keys: Sequence[str]) -> pa.Schema:
+    return pa.schema(_COLUMNS | {f"scores.attributes.{key}": pa.float64() for key in attribute_keys})
+
+
+def _flat(sample: Sample) -> dict[str, Any]:
+    scores = sample.scores
+    return {
+        **sample.model_dump(exclude={"scores"}),
+        "metadata": json.dumps(sample.metadata, ensure_ascii=False),
+        "scores.perplexity": scores.perplexity,
+        "scores.distinct": scores.distinct,
+        **{f"scores.attributes.{key}": score for key, score in scores.attributes.items()},
+    }
+
+
+def _jsonl(pages: Pages, _: Sequence[str]) -> Iterator[bytes]:
+    for page in pages:
+        yield "".join(sample.model_dump_json() + "\n" for sample in page).translate(_LINE_BREAKS).encode()
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+    return json.dumps(value) if isinstance(value, bool | list) else value
+
+
+def _csv(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
+    def lines(rows: Iterable[Iterable[Any]]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        return text.getvalue().encode()
+
+    columns = _schema(attribute_keys).names
+    yield lines([columns])
+    for page in pages:
+        yield lines([_cell(row[column]) for column in columns] for row in map(_flat, page))
+
+
+def _parquet(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
+    schema, sink = _schema(attribute_keys), io.BytesIO()
+
+    def drain() -> bytes:
+        # pyarrow counts the bytes it has written itself, so emptying the sink leaves its offsets right.
+        written = sink.getvalue()
+        sink.seek(0)
+        sink.truncate()
+        return written
+
+    with pq.ParquetWriter(sink, schema) as writer:
+        for page in pages:
+            writer.write_table(pa.Table.from_pylist(list(map(_flat, page)), schema))
+            yield drain()
+    yield drain()
+
+
+@dataclass(frozen=True)
+class Format:
+    media_type: str
+    write: Callable[[Pages, Sequence[str]], Iterator[bytes]]
+
+
+FORMATS = {
+    "jsonl": Format("application/x-ndjson", _jsonl),
+    "csv": Format("text/csv", _csv),
+    "parquet": Format("application/vnd.apache.parquet", _parquet),
+}

@@ -1,0 +1,181 @@
+"""Claiming a job's next step, holding it, and letting it go. A lease's token fences out whoever held it before."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import ColumnElement, Connection, Row, Select, exists, func, select, update
+
+from pplm.errors import PplmError
+from pplm.spec.job import ACTIVE
+from pplm.store.database import Database, now
+from pplm.store.tables import chunks, jobs
+from pplm.store.transitions import UNLEASED, JobRow, Phase, fail_job, update_job
+
+MAX_EXPIRIES = 10
+MAX_ERRORS = 3
+_PATIENCE = timedelta(minutes=1)
+_CANDIDATES = 8
+
+
+class LeaseLost(Exception):
+    """The job was cancelled or failed, or the step went to another worker."""
+
+
+@dataclass(frozen=True)
+class Claimant:
+    name: str
+    models: Collection[str]
+    device_type: str
+    lease_seconds: float
+
+
+@dataclass(frozen=True)
+class Lease:
+    job_id: str
+    job_number: int
+    kind: str
+    resolved: dict[str, Any]
+    chunk: int
+    phase: Phase
+    ranges: list[tuple[int, int]]
+    token: str
+
+    def held(self) -> ColumnElement[bool]:
+        return _chunk(self.job_number, self.chunk) & (chunks.c.token == self.token)
+
+
+def claim(database: Database, claimant: Claimant, loaded_models: Collection[str] = ()) -> Lease | None:
+    """By priority; then a loaded model, unless another job has waited a minute; then the least recently served."""
+    with database.read() as connection:
+        time = now(connection)
+        waited = func.coalesce(jobs.c.served_at, jobs.c.created_at) < time - _PATIENCE
+        order = (
+            jobs.c.priority.desc(),
+            (jobs.c.model.in_(loaded_models) | waited).desc(),
+            jobs.c.served_at.asc().nulls_first(),
+            jobs.c.number,
+        )
+        numbers = connection.scalars(_claimable(claimant, time).order_by(*order).limit(_CANDIDATES)).all()
+    return next(filter(None, (_claim_from(database, claimant, number) for number in numbers)), None)
+
+
+def claimable_model(database: Database, claimant: Claimant) -> str | None:
+    """The model of some job that has a step for this claimant."""
+    with database.read() as connection:
+        query = _claimable(claimant, now(connection)).with_only_columns(jobs.c.model).limit(1)
+        model: str | None = connection.scalar(query)
+    return model
+
+
+def renew(database: Database, lease: Lease, seconds: float) -> bool:
+    """Whether the lease is still held. It locks the chunk's row alone, so it never waits for another's commit."""
+    with database.write() as connection:
+        expires_at = now(connection) + timedelta(seconds=seconds)
+        return connection.execute(update(chunks).where(lease.held()).values(expires_at=expires_at)).rowcount == 1
+
+
+@contextmanager
+def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Connection, JobRow]]:
+    """A transaction that ends the lease and leaves its step in `state`, or raises LeaseLost."""
+    with database.write() as connection:
+        job = connection.execute(select(jobs).where(jobs.c.number == lease.job_number).with_for_update()).first()
+        ending = update(chunks).where(lease.held()).values(state=state, **UNLEASED)
+        if job is None or connection.execute(ending).rowcount != 1:
+            raise LeaseLost
+        yield connection, job
+
+
+def hand_back(database: Database, lease: Lease) -> None:
+    """At no cost to the step's attempts."""
+    with settling(database, lease, "pending"):
+        pass
+
+
+def fail(database: Database, lease: Lease, error: PplmError) -> None:
+    """For a cause that trying again would not mend."""
+    with settling(database, lease, "pending") as (connection, job):
+        fail_job(connection, job, error)
+
+
+def retry_or_fail(database: Database, lease: Lease, error: PplmError) -> None:
+    with settling(database, lease, "pending") as (connection, job):
+        if _count_attempt(connection, job, lease.chunk) >= MAX_ERRORS:
+            fail_job(connection, job, error)
+
+
+def free_expired(database: Database) -> int:
+    """Put back the steps of workers that went silent, and return how many."""
+    with database.read() as connection:
+        numbers = connection.scalars(select(chunks.c.job_number).where(chunks.c.expires_at < now(connection))).all()
+    return sum(_free_expired_of(database, number) for number in set(numbers))
+
+
+def _free_expired_of(database: Database, job_number: int) -> int:
+    with database.write() as connection:
+        locked = select(jobs).where(jobs.c.number == job_number).with_for_update(skip_locked=True)
+        if (job := connection.execute(locked).first()) is None:
+            return 0
+        expired = select(chunks).where(chunks.c.job_number == job_number, chunks.c.expires_at < now(connection))
+        found = connection.execute(expired.with_for_update(skip_locked=True)).all()
+        for chunk in found:
+            connection.execute(
+                update(chunks).where(_chunk(job_number, chunk.number)).values(state="pending", **UNLEASED)
+            )
+            if _count_attempt(connection, job, chunk.number) >= MAX_EXPIRIES:
+                fail_job(connection, job, _kept_dying(chunk))
+        return len(found)
+
+
+def _kept_dying(chunk: Row[Any]) -> PplmError:
+    return PplmError(
+        f"Chunk {chunk.number} lost its worker {MAX_EXPIRIES} times, last {chunk.worker}. See that worker's log, "
+        "then resume the job. If it ran out of memory, submit the job with a lower batch_size.",
+        "worker_lost",
+    )
+
+
+def _count_attempt(connection: Connection, job: JobRow, chunk: int) -> int:
+    """The step goes behind the job's others, after a delay that grows."""
+    this = _chunk(job.number, chunk)
+    attempts: int = connection.execute(select(chunks.c.attempts).where(this)).scalar_one() + 1
+    not_before = now(connection) + timedelta(seconds=min(2 ** (attempts - 1) - 1, 60))
+    connection.execute(update(chunks).where(this).values(attempts=attempts, not_before=not_before))
+    return attempts
+
+
+def _claim_from(database: Database, claimant: Claimant, job_number: int) -> Lease | None:
+    with database.write() as connection:
+        locked = select(jobs).where(jobs.c.number == job_number, _served_by(claimant)).with_for_update()
+        job, time = connection.execute(locked).first(), now(connection)
+        ready = select(chunks).where(chunks.c.job_number == job_number, _ready(time))
+        chunk = connection.execute(ready.order_by(chunks.c.attempts, chunks.c.number).limit(1)).first()
+        if job is None or chunk is None:
+            return None
+        token, expires_at = uuid4().hex, time + timedelta(seconds=claimant.lease_seconds)
+        taken = {"state": "leased", "token": token, "worker": claimant.name, "expires_at": expires_at}
+        connection.execute(update(chunks).where(_chunk(job_number, chunk.number)).values(**taken))
+        update_job(connection, job, status="running", started_at=job.started_at or time, served_at=time)
+    ranges = [(start, stop) for start, stop in chunk.ranges]
+    return Lease(job.id, job_number, job.kind, job.resolved, chunk.number, chunk.phase, ranges, token)
+
+
+def _claimable(claimant: Claimant, time: datetime) -> Select[Any]:
+    has_step = exists().where(chunks.c.job_number == jobs.c.number, _ready(time))
+    return select(jobs.c.number).where(_served_by(claimant), has_step)
+
+
+def _served_by(claimant: Claimant) -> ColumnElement[bool]:
+    on_its_device = jobs.c.device_type.is_(None) | (jobs.c.device_type == claimant.device_type)
+    return jobs.c.status.in_(ACTIVE) & jobs.c.model.in_(claimant.models) & on_its_device
+
+
+def _ready(time: datetime) -> ColumnElement[bool]:
+    return (chunks.c.state == "pending") & (chunks.c.not_before.is_(None) | (chunks.c.not_before <= time))
+
+
+def _chunk(job_number: int, number: int) -> ColumnElement[bool]:
+    return (chunks.c.job_number == job_number) & (chunks.c.number == number)

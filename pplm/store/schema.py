@@ -1,0 +1,70 @@
+"""Brings a database to this version's schema, or says that it is not there."""
+
+from contextlib import nullcontext
+from functools import cache
+
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
+from sqlalchemy import Connection, func, select
+
+from pplm.errors import Unavailable
+from pplm.settings import Settings
+from pplm.store.database import Database
+
+_MIGRATION_LOCK = int.from_bytes(b"pplm")
+
+
+def open_database(settings: Settings) -> Database:
+    """SQLite migrates itself. A server is migrated by its operator, who may want a backup first."""
+    database = Database(settings)
+    if database.sqlite_file:
+        migrate(database)
+    else:
+        check_schema(database)
+    return database
+
+
+def migrate(database: Database) -> None:
+    """Safe to run from several processes at once."""
+    # SQLite's own lock does not cover the first switch to WAL.
+    with FileLock(f"{database.sqlite_file}.lock") if database.sqlite_file else nullcontext():
+        with database.read() as connection:
+            if _revision(connection) == _known_revisions()[0]:
+                return
+        with database.write() as connection:
+            if not database.sqlite_file:
+                for timeout in ("statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"):
+                    connection.execute(select(func.set_config(timeout, "0", True)))
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config = _config()
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+def check_schema(database: Database) -> None:
+    newest = _known_revisions()[0]
+    with database.read() as connection:
+        if _revision(connection) != newest:
+            raise Unavailable("The database is not migrated to this version. Run `pplm migrate`.", "not_migrated")
+
+
+def _revision(connection: Connection) -> str | None:
+    revision = MigrationContext.configure(connection).get_current_revision()
+    if revision is not None and revision not in _known_revisions():
+        raise Unavailable("A newer version of pplm has migrated this database. Upgrade pplm.", "newer_database")
+    return revision
+
+
+@cache
+def _known_revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", "pplm_migrations:")
+    return config

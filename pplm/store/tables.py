@@ -1,0 +1,140 @@
+"""The schema. A change here needs a migration in `migrations/`."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+
+class Utc(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _job_number() -> Column[int]:
+    return Column("job_number", ForeignKey("jobs.number", ondelete="CASCADE"), primary_key=True)
+
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text),
+    Column("metadata", JSON, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("idempotency_key", Text, unique=True),
+    Column("request_digest", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("model", Text),
+    Column("device_type", Text),  # pinned by Prepare
+    Column("total", Integer, nullable=False),
+    Column("done", Integer, nullable=False),  # also numbers the samples in commit order
+    Column("tokens", BigInteger, nullable=False),
+    Column("work_seconds", Double, nullable=False),
+    Column("created_at", Utc, nullable=False),
+    Column("started_at", Utc),
+    Column("served_at", Utc),  # null puts the job first in line
+    Column("expected_at", Utc),
+    Column("finished_at", Utc),
+    Column("cancel_requested_at", Utc),
+    Column("error", JSON(none_as_null=True)),
+    Column("warnings", JSON, nullable=False),
+    Column("resolved", JSON, nullable=False),
+    Column("result", JSON(none_as_null=True)),
+    Index("ix_jobs_status", "status", "number"),
+    sqlite_autoincrement=True,
+)
+
+# Apart from the job's row, so that polling costs the same however large these are.
+job_inputs = Table(
+    "job_inputs",
+    metadata,
+    _job_number(),
+    Column("spec", Text, nullable=False),  # JSON
+    Column("attributes", JSON, nullable=False),  # by key: version, label, and a bag's words or a head's name
+)
+
+# A job's leased steps: Prepare, its chunks of work, and Finish.
+chunks = Table(
+    "chunks",
+    metadata,
+    _job_number(),
+    Column("number", Integer, primary_key=True),
+    Column("phase", Text, nullable=False),
+    Column("ranges", JSON, nullable=False),
+    Column("state", Text, nullable=False),  # pending, leased or done
+    Column("attempts", Integer, nullable=False),  # that ended in an error or an expired lease
+    Column("not_before", Utc),
+    Column("token", Text),
+    Column("worker", Text),
+    Column("expires_at", Utc),
+    Index("ix_chunks_next", "job_number", "state", "attempts", "number"),
+    Index("ix_chunks_expiry", "expires_at"),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    _job_number(),
+    Column("index", Integer, primary_key=True),
+    Column("sequence", Integer, nullable=False),  # commit order, from 1
+    Column("prompt_index", Integer, nullable=False),
+    Column("prompt_id", Text, nullable=False),
+    Column("prompt", Text, nullable=False),
+    Column("condition", Text, nullable=False),
+    Column("sample_index", Integer, nullable=False),
+    Column("completion", JSON, nullable=False),  # a JSON string, since a model can emit NUL and text refuses it
+    Column("token_ids", JSON, nullable=False),
+    Column("finish_reason", Text, nullable=False),
+    Column("accepted", Boolean, nullable=False),
+    Column("metadata", JSON, nullable=False),
+    Column("perplexity", Double),
+    Column("distinct", Double),
+    Column("attribute_scores", JSON, nullable=False),
+    UniqueConstraint("job_number", "sequence"),
+)
+
+# A version never changes, so a job pins one by its number.
+attributes = Table(
+    "attributes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("model", Text),
+    Column("labels", JSON, nullable=False),
+    Column("content", LargeBinary, nullable=False),  # a bag's words as JSON; a head as safetensors
+    Column("created_at", Utc, nullable=False),
+)

@@ -1,0 +1,48 @@
+"""The pieces that state changes are made of. Each change locks the job's row before it touches a chunk."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from pplm.errors import NotFound, PplmError, quoted
+from pplm.spec.job import Status
+from pplm.store.database import now
+from pplm.store.tables import chunks, jobs
+
+Phase = Literal["prepare", "work", "finish"]
+JobRow = Row[Any]
+UNLEASED = {"token": None, "expires_at": None}
+
+
+def find_job(connection: Connection, job_id: str, lock: bool = False) -> JobRow:
+    query = select(jobs).where(jobs.c.id == job_id)
+    # PostgreSQL refuses to so much as look for a NUL.
+    job = connection.execute(query.with_for_update() if lock else query).first() if job_id.isalnum() else None
+    if job is None:
+        raise NotFound(f"There is no job {quoted(job_id)}. GET /v1/jobs lists them.")
+    return job
+
+
+def update_job(connection: Connection, job: JobRow, **values: Any) -> None:
+    connection.execute(update(jobs).where(jobs.c.number == job.number).values(**values))
+
+
+def add_chunks(connection: Connection, job_number: int, phase: Phase, first: int, ranges: Sequence[Any]) -> None:
+    fixed = {"job_number": job_number, "phase": phase, "state": "pending", "attempts": 0}
+    connection.execute(
+        insert(chunks), [{**fixed, "number": at, "ranges": each} for at, each in enumerate(ranges, first)]
+    )
+
+
+def end_job(connection: Connection, job: JobRow, status: Status, **values: Any) -> None:
+    """Revokes all of its leases, so that no worker can add to it."""
+    leased = (chunks.c.job_number == job.number) & (chunks.c.state == "leased")
+    connection.execute(update(chunks).where(leased).values(state="pending", **UNLEASED))
+    update_job(connection, job, status=status, finished_at=now(connection), expected_at=None, **values)
+
+
+def fail_job(connection: Connection, job: JobRow, error: PplmError) -> None:
+    failure = {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}
+    end_job(connection, job, "failed", error=failure)

@@ -1,0 +1,51 @@
+"""A worker process: Celery's wiring around one Worker."""
+
+import logging
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import torch
+from celery import signals
+
+from pplm.broker import TASK, Broker
+from pplm.settings import Settings
+from pplm.store.schema import open_database
+from pplm_workers.sweeper import sweep
+from pplm_workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
+    """Runs until SIGTERM or SIGINT, and returns the exit status."""
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    broker = Broker(settings)
+    worker = Worker(settings, open_database(settings), broker)
+
+    def work() -> None:
+        worker.work()
+
+    def on_ready(**_: Any) -> None:
+        log.info("Worker %s is ready on %s", worker.claimant.name, worker.backbones.device)
+        Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True).start()
+
+    broker.app.task(name=TASK, shared=False)(work)
+    signals.worker_ready.connect(on_ready, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: worker.stopping.set(), weak=False)
+    # Any receiver keeps Celery from taking over the logging.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    # One thread: nothing forks once CUDA has started, and unlike the solo pool it leaves Celery free to answer.
+    consumer = broker.app.Worker(
+        hostname=worker.claimant.name,
+        pool_cls="threads",
+        concurrency=1,
+        quiet=True,
+        redirect_stdouts=False,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    consumer.start()
+    return int(consumer.exitcode or 0)
