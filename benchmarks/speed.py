@@ -62,9 +62,10 @@ def contenders(name: str, device: torch.device) -> dict[str, Contender]:
 
     return {
         "one-row loop": one_row,
+        "one-row generate, unsteered": lambda prompts, tokens: unsteered(prompts[:1], tokens),
         "original": engine("original"),
         "adaptive": engine("adaptive"),
-        "generate, unsteered": unsteered,
+        "batched generate, unsteered": unsteered,
     }
 
 
@@ -98,10 +99,10 @@ def main() -> None:
         f"{options.model}, float32, {device_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}"
     )
     print(f"{options.rows} rows × {options.tokens} new tokens, median (range) of {options.rounds} rounds\n")
-    print("| | Tokens per second | Against the one-row loop | Time against `generate` |\n|---|---|---|---|")
+    print("| | Tokens per second | Against the one-row loop | Time against batched `generate` |\n|---|---|---|---|")
     for name, rate in medians.items():
         spread = f"{rate:.1f} ({min(rates[name]):.1f}–{max(rates[name]):.1f})"
-        speed, time_taken = rate / medians["one-row loop"], medians["generate, unsteered"] / rate
+        speed, time_taken = rate / medians["one-row loop"], medians["batched generate, unsteered"] / rate
         print(f"| {name} | {spread} | {speed:.1f}× | {time_taken:.2f}× |")
     if medians["original"] < TARGET * medians["one-row loop"]:
         raise SystemExit(f"\n`original` is below its target of {TARGET}× the one-row loop.")

@@ -10,9 +10,11 @@ class BagProgress:
     def __init__(self, bag: Bag, rows: int) -> None:
         self._tokens, self._words = bag.forms
         self._lengths = (self._tokens >= 0).sum(1)
+        self.is_one_token = self._lengths == 1
         self._forms = torch.arange(len(self._words), device=self._words.device)
         self._matched = self._words.new_zeros(rows, len(self._words))  # each form's tokens that the text ends with
         self._uses = torch.zeros_like(self._matched)  # [rows, words]; there are no more words than forms
+        self.since_word = self._words.new_zeros(rows)  # new tokens since the last word, or since the start
 
     def advance(self, rows: Tensor, tokens: Tensor) -> None:
         matched, tokens = self._matched[rows], tokens[:, None]
@@ -20,6 +22,7 @@ class BagProgress:
         complete = matched == self._lengths
         self._uses[rows] = self._uses[rows].index_add(1, self._words, complete.long())
         self._matched[rows] = matched.masked_fill(complete, 0)
+        self.since_word[rows] = (self.since_word[rows] + 1) * ~complete.any(1)
 
     def words_used(self, rows: Tensor) -> Tensor:
         return (self._uses[rows] > 0).sum(1)

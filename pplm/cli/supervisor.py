@@ -82,7 +82,7 @@ class Supervisor:
         # In a session of its own, so that Ctrl-C reaches the parent alone and the worker is asked to stop only once.
         environment = {**self._environment, "PPLM_DEVICE": device}
         with subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, stdout=sys.stderr, env=environment, start_new_session=True
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
         ) as process:
             while process.poll() is None and not self._stopping.wait(0.2):
                 pass

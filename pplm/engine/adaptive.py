@@ -26,6 +26,9 @@ LATE_BONUS = 1.0
 FINISHING_BONUS = 6.0
 AWAY_PENALTY = 8.0
 GOAL_WORDS = 2
+RAMP_TOKENS = 6
+RAMP_TOP = 1.0
+OPENING_SHARE = 0.5
 GOAL_MARGIN = 3.0
 
 
@@ -45,7 +48,7 @@ class Adaptive(Method):
             for progress in self.progress.values():
                 progress.advance(self.rows, plain.tokens)
         if not self.heads:
-            self._keep_cached(self._budget(self.cached_rows, plain) > 0)
+            self._keep_cached(torch.stack([pull != 0 for _, pull in self._bag_pulls(self.cached_rows)]).any(0))
 
         logits = plain.log_probs.clone()
         if len(self.cached_rows):
@@ -64,7 +67,7 @@ class Adaptive(Method):
 
     def _fused(self, plain: PlainPass) -> Tensor:
         """One gradient step, unless the carried perturbation fills the budget; then as much fusion as fits in it."""
-        budget = self._budget(plain.rows, plain)
+        budget = self._budget(plain)
         if budget.any():
             probe = self.backbone.probe(self.cache, plain.tokens)
             probs = probabilities(probe.logits)
@@ -90,8 +93,12 @@ class Adaptive(Method):
             for head, pull in self.heads.items()
         ]
 
-    def _budget(self, rows: Tensor, plain: PlainPass) -> Tensor:
-        budgets = [BAG_BUDGET * pull.abs() for _, pull in self._bag_pulls(rows)]
+    def _budget(self, plain: PlainPass) -> Tensor:
+        rows = plain.rows
+        budgets = [
+            BAG_BUDGET * pull.abs() * torch.where(pull > 0, _pressure(progress, rows), 1)
+            for progress, pull in self._bag_pulls(rows)
+        ]
         budgets += [HEAD_BUDGET * pull.abs() for pull in self._head_pulls(plain)]
         return torch.stack(budgets).amax(0) * self.strength[rows]
 
@@ -120,9 +127,18 @@ class Adaptive(Method):
         rows = self.rows
         for bag, progress in self.progress.items():
             pull = (self.bags[bag] * self.strength)[rows, None]
-            fading = torch.where(progress.words_used(rows) < GOAL_WORDS, EARLY_BONUS, LATE_BONUS)[:, None]
-            toward = torch.where(progress.begun(rows), FINISHING_BONUS, fading)
+            fading = torch.where(progress.words_used(rows) < GOAL_WORDS, EARLY_BONUS, LATE_BONUS)
+            # A longer word's first token also starts other words, so its probability overstates how well that one fits.
+            opening = (fading * _pressure(progress, rows))[:, None] * torch.where(
+                progress.is_one_token, 1, OPENING_SHARE
+            )
+            toward = torch.where(progress.begun(rows), FINISHING_BONUS, opening)
             tokens = torch.where(pull < 0, progress.completing(rows), progress.wanted(rows))
             sizes = torch.where(pull < 0, AWAY_PENALTY, toward) * (tokens >= 0)
             # Forms may share a token, which then gets the largest of their bonuses and not the sum.
             logits.addcmul_(torch.zeros_like(logits).scatter_reduce_(1, tokens.clamp(min=0), sizes, "amax"), pull)
+
+
+def _pressure(progress: BagProgress, rows: Tensor) -> Tensor:
+    """Rises from nothing after each of a bag's words, so that the next comes where it fits and not straight after."""
+    return (progress.since_word[rows] / RAMP_TOKENS).clamp(max=RAMP_TOP)

@@ -115,7 +115,7 @@ class Generation:
                         'Add shorter words, or use method "adaptive".',
                     )
                 shown = ", ".join(map(quoted, dropped[:_NAMES_SHOWN])) + (", …" if len(dropped) > _NAMES_SHOWN else "")
-                yield f'"original" steers by single tokens only, so {quoted(key)} loses {len(dropped)} words: {shown}.'
+                yield f'"original" takes single tokens, so {quoted(key)} loses {len(dropped)} of its words: {shown}.'
 
     def _check_lengths(self, lengths: Sequence[int]) -> None:
         spec, limit = self.spec, self.backbone.context_length

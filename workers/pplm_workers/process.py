@@ -1,12 +1,14 @@
 """A worker process: Celery's wiring around one Worker."""
 
 import logging
+import warnings
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 import torch
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from pplm.broker import TASK, Broker
 from pplm.settings import Settings
@@ -36,6 +38,8 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     signals.worker_shutting_down.connect(lambda **_: worker.stopping.set(), weak=False)
     # Any receiver keeps Celery from taking over the logging.
     signals.setup_logging.connect(lambda **_: None, weak=False)
+    # Its warning to root and sudoers is about pickled messages, and only JSON is accepted.
+    warnings.simplefilter("ignore", SecurityWarning)
     # One thread: nothing forks once CUDA has started, and unlike the solo pool it leaves Celery free to answer.
     consumer = broker.app.Worker(
         hostname=worker.claimant.name,

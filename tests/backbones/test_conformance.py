@@ -1,0 +1,112 @@
+"""What every backbone must do, checked against the stock model."""
+
+import copy
+
+import pytest
+import torch
+
+from pplm.backbones.causal import CausalBackbone
+from pplm.backbones.devices import choose_device, choose_dtype
+from pplm.backbones.loading import LoadedBackbones
+from pplm.errors import InvalidInput, PplmError
+from tests.support.models import FAMILIES, stock_model, tiny_backbone, tiny_tokenizer
+
+PROMPTS = ["The lake is deep", "", "A", "The lake is deep"]
+
+
+@pytest.fixture(params=FAMILIES)
+def pair(request):
+    with torch.no_grad():
+        yield tiny_backbone(request.param), stock_model(request.param)
+
+
+def started(backbone):
+    contexts = [backbone.context(prompt) for prompt in PROMPTS]
+    return contexts, *backbone.start(contexts, 4), torch.tensor([context[-1] for context in contexts])
+
+
+def test_padded_cached_steps_equal_a_full_pass(pair):
+    backbone, stock = pair
+    contexts, cache, before, last = started(backbone)
+    first, second = backbone.step(cache, last), backbone.step(cache, torch.full_like(last, 9))
+    for row, context in enumerate(contexts):
+        full = stock(torch.tensor([[*context, 9]]), output_hidden_states=True)
+        torch.testing.assert_close(backbone.logits(second)[row], full.logits[0, -1], atol=2e-4, rtol=0)
+        torch.testing.assert_close((before + first + second)[row], full.hidden_states[-1][0].sum(0), atol=5e-4, rtol=0)
+
+
+def test_selected_rows_go_on_as_they_would_have_and_share_nothing(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    rows = torch.tensor([2, 0, 0])
+    chosen = cache.select(rows)
+    expected = backbone.step(cache, last)[rows]
+    for keys in cache.keys:
+        keys.zero_()
+    torch.testing.assert_close(backbone.step(chosen, last[rows]), expected, atol=1e-4, rtol=0)
+
+
+def test_a_probe_and_a_look_ahead_leave_the_cache_as_it_was(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    probe = backbone.probe(cache, last)
+    ahead = backbone.look_ahead(cache, torch.eye(backbone.vocabulary_size)[last], 2, as_published=True)
+    steps = torch.stack([backbone.step(cache, last), backbone.step(cache, last)], 1)
+    torch.testing.assert_close(probe.hidden, steps[:, 0])
+    torch.testing.assert_close(ahead, steps, atol=1e-4, rtol=0)
+
+
+def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    probe, before = backbone.probe(cache, last), cache.select(torch.arange(4))
+    gradient = probe.gradient(torch.eye(backbone.vocabulary_size)[[7] * 4], None)
+    norms = gradient.norms()
+    gradient.descend(torch.full_like(norms, 1e-3))
+    moves = [
+        (new - old)[:, :, : cache.length]
+        for new, old in zip(cache.keys + cache.values, before.keys + before.values, strict=True)
+    ]
+    moved = sum(move.square().sum((1, 2, 3)) for move in moves).sqrt()
+    torch.testing.assert_close(moved, 1e-3 * norms.norm(dim=0), atol=1e-5, rtol=1e-2)
+    drop = probe.logits[:, 7] - backbone.probe(cache, last).logits[:, 7]
+    torch.testing.assert_close(drop, 1e-3 * norms.square().sum(0), atol=1e-5, rtol=0.1)
+    assert norms[:, 1].tolist() == [0, 0], "an empty prompt has no cache to move"
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides"),
+    [
+        ("bloom", {}),
+        ("gemma2", {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 1.0}),
+    ],
+)
+def test_a_model_that_our_attention_would_get_wrong_is_refused_by_name(family, overrides):
+    with pytest.raises(PplmError, match=r"odd is a \w+ForCausalLM, whose cache cannot be steered"):
+        CausalBackbone(copy.deepcopy(stock_model(family, **overrides)), tiny_tokenizer(), "odd")
+
+
+def test_a_special_token_typed_in_a_prompt_is_text():
+    backbone = tiny_backbone()
+    assert backbone.context("a<|end|>b").count(0) == 1
+
+
+def test_a_loaded_model_is_kept(tiny_model):
+    loaded = LoadedBackbones("cpu")
+    assert loaded.get(tiny_model) is loaded.get(tiny_model, None, "float32")
+    assert loaded.get(tiny_model, None, "bfloat16").provenance.dtype == "bfloat16"
+
+
+def test_pickled_weights_are_never_loaded(tmp_path):
+    stock_model().config.save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    torch.save(stock_model().state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(PplmError, match=r"Could not load .*safetensors"):
+        LoadedBackbones("cpu").get(str(tmp_path))
+
+
+def test_a_bad_device_or_dtype_names_its_setting():
+    with pytest.raises(InvalidInput, match=r'PPLM_DEVICE: .*"cuda:99"'):
+        choose_device("cuda:99")
+    with pytest.raises(InvalidInput, match=r'PPLM_DTYPE: .*Did you mean "float32"'):
+        choose_dtype("float23")

@@ -1,0 +1,89 @@
+"""Service packages are imported by the fixtures that need them, so the engine's tests run without any."""
+
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-programs", action="store_true", help="Fail, not skip, where a program is missing.")
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    """No test may reach the database or server of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith("PPLM_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PPLM_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def program(request):
+    def find(name, *folders):
+        if found := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders])):
+            return found
+        (pytest.fail if request.config.getoption("--require-programs") else pytest.skip)(f"{name} is not installed")
+        return None
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def postgres(program):
+    from tests.support.servers import Postgres
+
+    with Postgres(program) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(program):
+    from tests.support.servers import Redis
+
+    with Redis(program) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a random-weight model, which a worker loads like any other."""
+    from tests.support.models import stock_model, tiny_tokenizer
+
+    folder = tmp_path_factory.mktemp("tiny-model")
+    stock_model().save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
+
+
+@pytest.fixture
+def make_stack(tmp_path, tiny_model):
+    from tests.support.stack import Stack
+
+    made = []
+
+    def make(**settings):
+        made.append(Stack(home=tmp_path / "home", tiny_model=tiny_model, **settings))
+        return made[-1]
+
+    yield make
+    for stack in made:
+        stack.database.engine.dispose()
+
+
+@pytest.fixture
+def stack(make_stack, database_url):
+    """The API and a worker in this process, on each database."""
+    return make_stack(database_url=database_url)

@@ -1,0 +1,58 @@
+import csv
+import io
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pplm.datasets.export import FORMATS
+from tests.support.stack import fake_sample
+
+awkward = st.text(st.sampled_from("a ,\"'\n\r\0\t\x85\u2028=é😀"), max_size=6)
+pages_of_text = st.lists(st.lists(awkward, max_size=3), max_size=3)
+
+
+def export(form, pages):
+    samples = [[fake_sample(0, text, metadata={"note": text}) for text in page] for page in pages]
+    return b"".join(FORMATS[form].write(samples, ["sky"])), [text for page in pages for text in page]
+
+
+def csv_rows(data):
+    return list(csv.DictReader(io.StringIO(data.decode(), newline="")))
+
+
+@given(pages_of_text)
+def test_jsonl_is_exact_and_has_one_line_a_sample(pages):
+    data, texts = export("jsonl", pages)
+    assert [json.loads(line)["completion"] for line in data.decode().splitlines()] == texts
+
+
+@given(pages_of_text)
+def test_parquet_is_exact(pages):
+    data, texts = export("parquet", pages)
+    rows = pq.read_table(io.BytesIO(data)).to_pylist()
+    assert [(row["completion"], json.loads(row["metadata"])["note"]) for row in rows] == [(t, t) for t in texts]
+    assert all((row["token_ids"], row["scores.attributes.sky"]) == ([1, 2], 0.25) for row in rows)
+
+
+@given(pages_of_text)
+def test_csv_changes_a_text_by_a_leading_apostrophe_at_most(pages):
+    data, texts = export("csv", pages)
+    assert all(row["completion"] in (text, f"'{text}") for row, text in zip(csv_rows(data), texts, strict=True))
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t1", "\r1"])
+def test_a_formula_stays_text_in_csv(formula):
+    guarded, plain = csv_rows(export("csv", [[formula, " a = b"]])[0])
+    assert (guarded["completion"], plain["completion"]) == (f"'{formula}", " a = b")
+    assert (plain["accepted"], plain["scores.perplexity"], plain["token_ids"]) == ("true", "", "[1, 2]")
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_export_streams_page_by_page(form):
+    pages = iter([[fake_sample(0)]] * 10)
+    pieces = FORMATS[form].write(pages, ["sky"])
+    assert next(pieces) + next(pieces)
+    assert len(list(pages)) >= 8

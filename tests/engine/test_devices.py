@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from tests.support.models import WORDS, bag_term, decode_watched, head_term, make_row, random_head, tiny_backbone
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+def run(device, dtype):
+    backbone = tiny_backbone("llama", device, dtype)
+    bag, head = bag_term(backbone, [*WORDS, "coral reef"]), head_term(backbone, random_head())
+    rows = [
+        make_row(backbone, "The lake", terms, {"method": method}, top_k=0, max_new_tokens=3 + len(terms))
+        for method in ("original", "adaptive")
+        for terms in ([], [bag], [bag, head])
+    ]
+    return decode_watched(backbone, rows)
+
+
+@needs_cuda
+def test_cuda_gives_the_cpus_text_and_gives_it_again():
+    on_cpu, on_cuda = run("cpu", torch.float32), run("cuda", torch.float32)
+    assert [text.token_ids for text, _ in on_cuda] == [text.token_ids for text, _ in on_cpu]
+    assert run("cuda", torch.float32) == on_cuda
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_half_precision_weights_steer_to_nearly_the_same_distribution(device, dtype):
+    for (_, half), (_, full) in zip(run(device, dtype), run("cpu", torch.float32), strict=True):
+        assert sum(abs(half[0][token] - p) for token, p in full[0].items()) < 0.15
