@@ -22,12 +22,11 @@ KL_SCALE = 0.01
 BAG_BUDGET = 0.3
 HEAD_BUDGET = 0.8
 EARLY_BONUS = 4.0
-LATE_BONUS = 1.0
+LATE_BONUS = 2.0
 FINISHING_BONUS = 6.0
 AWAY_PENALTY = 8.0
 GOAL_WORDS = 2
 RAMP_TOKENS = 6
-RAMP_TOP = 1.0
 OPENING_SHARE = 0.5
 GOAL_MARGIN = 3.0
 
@@ -140,5 +139,5 @@ class Adaptive(Method):
 
 
 def _pressure(progress: BagProgress, rows: Tensor) -> Tensor:
-    """Rises from nothing after each of a bag's words, so that the next comes where it fits and not straight after."""
-    return (progress.since_word[rows] / RAMP_TOKENS).clamp(max=RAMP_TOP)
+    """Falls to nothing after each of a bag's words and climbs back to 1, so that they do not come in strings."""
+    return torch.where(progress.words_used(rows) > 0, progress.since_word[rows] / RAMP_TOKENS, 1).clamp(max=1)
