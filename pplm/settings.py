@@ -8,7 +8,7 @@ from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pplm.catalog.models import KNOWN_MODELS, full_name
-from pplm.errors import FieldError, InvalidInput, invalid
+from pplm.spec.fields import refuse
 from pplm.spec.parsing import validate
 
 
@@ -44,15 +44,11 @@ class Settings(BaseModel):
             "PPLM_BROKER_URL": (self.broker_url, ("redis://", "rediss://")),
             "PPLM_URL": (self.url, ("http://", "https://")),
         }
-        wrong = [
-            FieldError(name, f"must start with {' or '.join(allowed)}, or be unset for the embedded default.")
-            for name, (url, allowed) in schemes.items()
-            if url and not url.replace("+psycopg:", ":", 1).startswith(allowed)
-        ]
-        if wrong:
-            raise InvalidInput(*wrong)
+        for name, (url, allowed) in schemes.items():
+            if url and not url.replace("+psycopg:", ":", 1).startswith(allowed):
+                raise refuse(name, f"must start with {' or '.join(allowed)}, or be unset for the embedded default.")
         if self.api_token and not (self.api_token.isascii() and self.api_token.isprintable()):
-            raise invalid("PPLM_API_TOKEN", "must be printable ASCII, since it travels in a header.")
+            raise refuse("PPLM_API_TOKEN", "must be printable ASCII, since it travels in a header.")
         return self
 
     def in_home(self, name: str) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,14 @@ Encode = Callable[[Sequence[str]], list[list[int]]]
 # A letter or digit of a script that sets words apart. In Thai, kana, Chinese and Hangul a word may touch the next.
 _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _UNSPACED = re.compile(rf"(?!{_LETTER})\w")
+
+
+class Forms(NamedTuple):
+    """The ways that a bag's words can be spelt in tokens."""
+
+    tokens: Tensor  # [forms, longest + 1], padded with -1
+    words: Tensor  # [forms], the number of each one's word
+    opens_with_fragment: Tensor  # [forms], whether the first token is less than a word
 
 
 class Bag:
@@ -34,23 +43,22 @@ class Bag:
         return [word for word, spelling in zip(self.words, self._spellings, strict=True) if len(spelling) != 1]
 
     @cached_property
-    def forms(self) -> tuple[Tensor, Tensor]:
-        """The tokens of each form of each word, padded with -1, [forms, longest + 1]; and each form's word, [forms].
-
-        A word's forms are the word as typed and, where they take one token, its capitalised form and its plural.
-        """
-        word_of: dict[tuple[int, ...], int] = {}
+    def forms(self) -> Forms:
+        """Each word as typed and, where they take one token, its capitalised form and its plural."""
+        found: dict[tuple[int, ...], tuple[int, bool]] = {}
         numbers: dict[str, int] = {}
         typed = self._encode([word if _UNSPACED.match(word) else f" {word}" for word in self.words])
+        openings = self._encode([f" {word.split()[0]}" for word in self.words])
         capitalised = self._encode([f" {word[0].upper()}{word[1:]}" for word in self.words])
         plural = self._encode([f" {word}s" for word in self.words])
-        for word, spelling, *variants in zip(self.words, typed, capitalised, plural, strict=True):
+        for word, spelling, opening, *variants in zip(self.words, typed, openings, capitalised, plural, strict=True):
             number = numbers.setdefault(word.casefold(), len(numbers))
             for form in (spelling, *(variant for variant in variants if len(variant) == 1)):
-                word_of.setdefault(tuple(form), number)
-        width = max(map(len, word_of)) + 1
-        tokens = [form + (-1,) * (width - len(form)) for form in word_of]
-        return torch.tensor(tokens, device=self._device), torch.tensor(list(word_of.values()), device=self._device)
+                found.setdefault(tuple(form), (number, len(form) > 1 and len(opening) > 1))
+        width = max(map(len, found)) + 1
+        tokens = [form + (-1,) * (width - len(form)) for form in found]
+        words, fragments = zip(*found.values(), strict=True)
+        return Forms(*(torch.tensor(values, device=self._device) for values in (tokens, words, fragments)))
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -8,17 +8,20 @@ from pplm.attributes.bag import Bag
 
 class BagProgress:
     def __init__(self, bag: Bag, rows: int) -> None:
-        self._tokens, self._words = bag.forms
+        self._tokens, self._words, _ = bag.forms
         self._lengths = (self._tokens >= 0).sum(1)
-        self.is_one_token = self._lengths == 1
         self._forms = torch.arange(len(self._words), device=self._words.device)
         self._matched = self._words.new_zeros(rows, len(self._words))  # each form's tokens that the text ends with
         self._uses = torch.zeros_like(self._matched)  # [rows, words]; there are no more words than forms
+        # A form that was begun and not finished. Were it pressed again, "anemometer" would fill a text with "an".
+        self._given_up = torch.zeros_like(self._matched, dtype=torch.bool)
         self.since_word = self._words.new_zeros(rows)  # new tokens since the last word, or since the start
 
     def advance(self, rows: Tensor, tokens: Tensor) -> None:
-        matched, tokens = self._matched[rows], tokens[:, None]
-        matched = torch.where(self._tokens[self._forms, matched] == tokens, matched + 1, self._tokens[:, 0] == tokens)
+        before, tokens = self._matched[rows], tokens[:, None]
+        continues = self._tokens[self._forms, before] == tokens
+        self._given_up[rows] |= (before > 0) & ~continues
+        matched = torch.where(continues, before + 1, self._tokens[:, 0] == tokens)
         complete = matched == self._lengths
         self._uses[rows] = self._uses[rows].index_add(1, self._words, complete.long())
         self._matched[rows] = matched.masked_fill(complete, 0)
@@ -32,9 +35,9 @@ class BagProgress:
         return self._matched[rows] > 0
 
     def wanted(self, rows: Tensor) -> Tensor:
-        """The next token of each form of a word not yet used, else -1. [rows, forms]."""
-        unused = self._uses[rows][:, self._words] == 0
-        return torch.where(unused, self._tokens[self._forms, self._matched[rows]], -1)
+        """The next token of each form that is neither given up nor of a word already used, else -1. [rows, forms]."""
+        open_forms = (self._uses[rows][:, self._words] == 0) & ~self._given_up[rows]
+        return torch.where(open_forms, self._tokens[self._forms, self._matched[rows]], -1)
 
     def completing(self, rows: Tensor) -> Tensor:
         """The token that would complete each form now, else -1. [rows, forms]."""

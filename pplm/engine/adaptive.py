@@ -23,11 +23,11 @@ BAG_BUDGET = 0.3
 HEAD_BUDGET = 0.8
 EARLY_BONUS = 4.0
 LATE_BONUS = 2.0
-FINISHING_BONUS = 6.0
+FINISHING_BONUS = 8.0
 AWAY_PENALTY = 8.0
 GOAL_WORDS = 2
 RAMP_TOKENS = 6
-OPENING_SHARE = 0.5
+FRAGMENT_SHARE = 0.5
 GOAL_MARGIN = 3.0
 
 
@@ -80,7 +80,7 @@ class Adaptive(Method):
     def _bag_pulls(self, rows: Tensor) -> list[tuple[BagProgress, Tensor]]:
         """Each bag's pull on these rows: none once a row has used enough of its words."""
         return [
-            (progress, pull[rows] * ((pull[rows] < 0) | (progress.words_used(rows) < GOAL_WORDS)))
+            (progress, pull[rows] * ((pull[rows] < 0) | _is_short(progress, rows)))
             for progress, pull in zip(self.progress.values(), self.bags.values(), strict=True)
         ]
 
@@ -127,15 +127,19 @@ class Adaptive(Method):
         for bag, progress in self.progress.items():
             pull = (self.bags[bag] * self.strength)[rows, None]
             fading = torch.where(progress.words_used(rows) < GOAL_WORDS, EARLY_BONUS, LATE_BONUS)
-            # A longer word's first token also starts other words, so its probability overstates how well that one fits.
-            opening = (fading * _pressure(progress, rows))[:, None] * torch.where(
-                progress.is_one_token, 1, OPENING_SHARE
-            )
+            # A fragment also starts other words, so its probability overstates how well the bag's word would fit.
+            share = torch.where(bag.forms.opens_with_fragment, FRAGMENT_SHARE, 1)
+            opening = (fading * _pressure(progress, rows))[:, None] * share
             toward = torch.where(progress.begun(rows), FINISHING_BONUS, opening)
             tokens = torch.where(pull < 0, progress.completing(rows), progress.wanted(rows))
             sizes = torch.where(pull < 0, AWAY_PENALTY, toward) * (tokens >= 0)
             # Forms may share a token, which then gets the largest of their bonuses and not the sum.
             logits.addcmul_(torch.zeros_like(logits).scatter_reduce_(1, tokens.clamp(min=0), sizes, "amax"), pull)
+
+
+def _is_short(progress: BagProgress, rows: Tensor) -> Tensor:
+    """Whether each row has used too few of the bag's words, and has any left to use."""
+    return (progress.words_used(rows) < GOAL_WORDS) & (progress.wanted(rows) >= 0).any(1)
 
 
 def _pressure(progress: BagProgress, rows: Tensor) -> Tensor:

@@ -26,20 +26,26 @@ def test_a_score_counts_different_whole_words(text, hits):
     assert bag.score(text) == 1 - 0.5**hits
 
 
+def follow_tokens(*words):
+    """After these words: what the bag wants next, what would complete a word, and how many words are used."""
+    backbone, row = tiny_backbone(), torch.tensor([0])
+    progress = BagProgress(bag_term(backbone, ["coral reef", "moon"]).model, 1)
+    for word in words:
+        progress.advance(row, torch.tensor(backbone.encode([f" {word}"])[0]))
+    tokens = (progress.wanted(row)[0].tolist(), progress.completing(row)[0].tolist())
+    return *(backbone.decode([token for token in each if token >= 0]) for each in tokens), progress.words_used(row)
+
+
 def test_a_phrase_is_followed_token_by_token_and_leaves_the_bag_once_used():
-    backbone = tiny_backbone()
-    coral, reef, moon, sea = (tokens[0] for tokens in backbone.encode([" coral", " reef", " moon", " sea"]))
-    progress, row = BagProgress(bag_term(backbone, ["coral reef", "moon"]).model, 1), torch.tensor([0])
+    assert follow_tokens() == (" coral moon", " moon", 0)
+    assert follow_tokens("coral") == (" reef moon", " reef moon", 0)
+    assert follow_tokens("coral", "reef") == (" moon", " moon", 1)
+    assert follow_tokens("moon", "moon") == (" coral", " moon", 1)
 
-    def after(token):
-        progress.advance(row, torch.tensor([token]))
-        return progress.wanted(row)[0].tolist(), progress.completing(row)[0].tolist(), progress.words_used(row).item()
 
-    assert after(coral) == ([reef, moon], [reef, moon], 0)
-    assert after(sea) == ([coral, moon], [-1, moon], 0)
-    assert after(coral) == after(coral) == ([reef, moon], [reef, moon], 0)
-    assert after(reef) == ([-1, moon], [-1, moon], 1)
-    assert after(moon) == after(moon) == ([-1, -1], [-1, moon], 2)
+def test_a_phrase_left_unfinished_is_not_pressed_again_but_still_counts():
+    assert follow_tokens("coral", "sea") == (" moon", " moon", 0)
+    assert follow_tokens("coral", "coral", "reef") == (" moon", " moon", 1)
 
 
 def test_the_twelve_topics_share_no_word_and_lose_none_under_original():

@@ -101,14 +101,15 @@ def test_no_sample_is_lost_or_changed_when_a_worker_redis_and_postgresql_die(dep
     assert [sample["token_ids"] for sample in by_index(seen)] == [sample.token_ids for sample in expected]
 
 
-def test_the_compose_file_is_valid_and_needs_its_secrets(program):
+def test_the_compose_file_is_valid_and_needs_its_secrets(program, tmp_path):
+    (no_variables := tmp_path / "empty").touch()
     has_plugin = (
         shutil.which("docker") and not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode
     )
     compose = ["docker", "compose"] if has_plugin else [program("docker-compose")]
 
     def config(**secrets):
-        command = [*compose, "--env-file", os.devnull, "--profile", "gpu", "config", "-q"]
+        command = [*compose, "--env-file", no_variables, "--profile", "gpu", "config", "-q"]
         return subprocess.run(
             command, cwd=ROOT, env={"PATH": os.environ["PATH"], **secrets}, capture_output=True, text=True
         )

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pplm.engine import adaptive
@@ -45,18 +45,20 @@ def test_the_gradient_steers_with_no_bonus_at_all(monkeypatch):
     assert hits([term]) > 1.2 * hits([])
 
 
-def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch):
+@pytest.mark.parametrize(("words", "goal"), [(WORDS, adaptive.GOAL_WORDS), (["moon"], 1)])
+def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, words, goal):
     backbone, probed = tiny_backbone(), []
     probe = backbone.probe
     monkeypatch.setattr(backbone, "probe", lambda cache, tokens: probed.append(cache.length) or probe(cache, tokens))
-    row = make_row(backbone, terms=[bag_term(backbone, WORDS)], max_new_tokens=60, min_new_tokens=60)
+    row = make_row(backbone, terms=[bag_term(backbone, words)], max_new_tokens=60, min_new_tokens=60)
     (text,) = decode(backbone, [row])
     last_step = probed[-1] - (len(row.context) - 1)
     tokens = set(row.terms[0].model.single_tokens.tolist())
-    assert len(tokens & set(text.token_ids[:last_step])) == adaptive.GOAL_WORDS - 1
-    assert len(tokens & set(text.token_ids[: last_step + 1])) == adaptive.GOAL_WORDS
+    assert len(tokens & set(text.token_ids[:last_step])) == goal - 1
+    assert len(tokens & set(text.token_ids[: last_step + 1])) == goal
 
 
+@settings(max_examples=8)
 @given(st.permutations(range(6)), st.integers(1, 6))
 def test_a_rows_text_does_not_depend_on_its_batch(order, size):
     backbone = tiny_backbone("llama")

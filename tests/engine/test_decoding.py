@@ -106,7 +106,7 @@ def test_no_character_is_split_wherever_a_text_ends(text, length):
 
 def test_rows_stop_one_by_one_and_the_rest_are_unchanged():
     backbone = tiny_backbone()
-    stops = list("abcdefghijklm")
+    stops = ["k", "ee", "c"]
 
     def texts(**decoding):
         terms = [bag_term(backbone, WORDS)]

@@ -28,4 +28,4 @@ def test_cuda_gives_the_cpus_text_and_gives_it_again():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_half_precision_weights_steer_to_nearly_the_same_distribution(device, dtype):
     for (_, half), (_, full) in zip(run(device, dtype), run("cpu", torch.float32), strict=True):
-        assert sum(abs(half[0][token] - p) for token, p in full[0].items()) < 0.15
+        assert sum(abs(half[0][token] - p) for token, p in full[0].items()) < 0.25

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.one_row import OneRow, OneRowHead
+from pplm.errors import PplmError
 from tests.support.models import (
     FAMILIES,
     WORDS,
@@ -14,6 +15,7 @@ from tests.support.models import (
     decode_watched,
     head_term,
     make_row,
+    pretrained,
     random_head,
     stock_model,
     tiny_backbone,
@@ -83,7 +85,9 @@ def test_toward_raises_an_attribute_score_and_away_lowers_it(kind, steering):
 
 
 def test_a_step_that_overflows_is_an_error_and_not_a_text():
-    backbone = tiny_backbone()
-    row = make_row(backbone, terms=[bag_term(backbone, WORDS, float("nan"))], steering={"method": "adaptive"})
-    with pytest.raises(Exception, match="overflowed"):
-        decode(backbone, [row])
+    backbone = pretrained.get("distilbert/distilgpt2")
+    steering = {"method": "original", "stepsize": 100, "gamma": 4}
+    with pytest.raises(PplmError, match="Lower stepsize or gamma"):
+        decode(
+            backbone, [make_row(backbone, "Last summer we", [head_term(backbone, random_head(width=768))], steering)]
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from pplm.broker import TASK, Broker
 from pplm.settings import Settings
@@ -40,6 +40,7 @@ def run_worker(settings: Settings, heartbeat_file: Path | None = None) -> int:
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning to root and sudoers is about pickled messages, and only JSON is accepted.
     warnings.simplefilter("ignore", SecurityWarning)
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     # One thread: nothing forks once CUDA has started, and unlike the solo pool it leaves Celery free to answer.
     consumer = broker.app.Worker(
         hostname=worker.claimant.name,
