@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.11-slim
 
 # A CPU build of torch, unless TORCH_INDEX is empty, which takes PyPI's build with CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

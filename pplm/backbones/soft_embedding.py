@@ -30,6 +30,8 @@ class SoftEmbedding:
         embeddings: Tensor = self._product(probs.to(self._table.dtype))
         if not (in_order and probs.is_cpu and self._table.dtype == torch.float32):
             return embeddings
-        tokens = torch.arange(probs.shape[1], dtype=torch.int32).expand(len(probs), -1).contiguous()
+        tokens = (
+            torch.arange(probs.shape[1], dtype=torch.int32, device=probs.device).expand(len(probs), -1).contiguous()
+        )
         sums = [embedding_bag(tokens, slab, mode="sum", per_sample_weights=probs.detach()) for slab in self._slabs]
         return embeddings + (torch.cat(sums, 1) - embeddings.detach())

@@ -2,6 +2,7 @@
 
 import logging
 from _thread import interrupt_main
+from signal import SIGTERM
 
 from pplm.cli.supervisor import Supervisor
 from pplm.settings import Settings
@@ -25,7 +26,7 @@ def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> 
 
         choose_device(chosen[0])
         chosen = available_devices()
-    with Supervisor(settings, chosen, logging.INFO, on_failure=interrupt_main) as workers:
+    with Supervisor(settings, chosen, logging.INFO, on_failure=lambda: interrupt_main(SIGTERM)) as workers:
         _listen(server)
         workers.check()
 

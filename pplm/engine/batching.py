@@ -13,6 +13,8 @@ _USUAL_ROWS = {"cuda": 512, "mps": 64, "cpu": 64}
 # The rest is for the system, other workers and the copies made when rows are dropped.
 _MEMORY_SHARE = {"cuda": 0.6, "mps": 0.3, "cpu": 0.3}
 _VOCABULARY_TENSORS = 12
+# A plan is stored in one transaction, so a job that would have more chunks gets chunks of several batches.
+MAX_CHUNKS = 100_000
 
 
 def usual_rows(backbone: Backbone[Any]) -> int:
@@ -30,6 +32,7 @@ def rows_that_fit(backbone: Backbone[Any], tokens: int) -> int:
 def cut(ranges: Sequence[tuple[int, int]], most: int) -> Iterator[Ranges]:
     """The ranges, in order, as the fewest chunks of at most `most` samples, all about the same size."""
     total = sum(stop - start for start, stop in ranges)
+    most *= math.ceil(total / most / MAX_CHUNKS)
     size = math.ceil(total / math.ceil(total / most))
     chunk: Ranges = []
     room = size

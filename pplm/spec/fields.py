@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from inspect import isclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -36,8 +37,21 @@ class Request(BaseModel):
             known = cls.model_fields
             for key in data:
                 if key not in known:
-                    raise refuse(str(key)[:80], f"there is no such field. {suggest(str(key), known)}")
+                    home = cls._home_of(key)
+                    fix = f"Move it into {quoted(home)}." if home else suggest(str(key), known)
+                    raise refuse(str(key)[:80], f"there is no such field here. {fix}")
         return data
+
+    @classmethod
+    def _home_of(cls, key: str) -> str | None:
+        """The path of the object below this one that has such a field."""
+        for name, field in cls.model_fields.items():
+            if isclass(inner := field.annotation) and issubclass(inner, Request):
+                if key in inner.model_fields:
+                    return name
+                if deeper := inner._home_of(key):
+                    return f"{name}.{deeper}"
+        return None
 
 
 def _small(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pplm.store.tables import chunks, jobs
 Phase = Literal["prepare", "work", "finish"]
 JobRow = Row[Any]
 UNLEASED = {"token": None, "expires_at": None}
+_CHUNKS_A_STATEMENT = 2_000
 
 
 def find_job(connection: Connection, job_id: str, lock: bool = False) -> JobRow:
@@ -31,9 +32,10 @@ def update_job(connection: Connection, job: JobRow, **values: Any) -> None:
 
 def add_chunks(connection: Connection, job_number: int, phase: Phase, first: int, ranges: Sequence[Any]) -> None:
     fixed = {"job_number": job_number, "phase": phase, "state": "pending", "attempts": 0}
-    connection.execute(
-        insert(chunks), [{**fixed, "number": at, "ranges": each} for at, each in enumerate(ranges, first)]
-    )
+    # In pages, so that the transaction is never idle for long enough to be taken for a frozen worker's.
+    for start in range(0, len(ranges), _CHUNKS_A_STATEMENT):
+        page = enumerate(ranges[start : start + _CHUNKS_A_STATEMENT], first + start)
+        connection.execute(insert(chunks), [{**fixed, "number": at, "ranges": each} for at, each in page])
 
 
 def end_job(connection: Connection, job: JobRow, status: Status, **values: Any) -> None:

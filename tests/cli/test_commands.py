@@ -39,11 +39,11 @@ def running():
 
 
 def test_run_carries_on_after_ctrl_c_or_a_kill_and_leaves_no_process(commands, job_file, tmp_path):
-    job, output = job_file(samples_per_prompt=120), tmp_path / "new" / "out.parquet"
+    job, output = job_file(samples_per_prompt=50), tmp_path / "new" / "out.parquet"
     ids = set()
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         run = commands.start("run", job, "-o", output)
-        wait_for(lambda run=run: len(set(re.findall(r"(\d+)/720", run.output()))) > 1)
+        wait_for(lambda run=run: len(set(re.findall(r"(\d+)/300", run.output()))) > 1)
         (worker,) = [pid for pid, parent in running().items() if parent == run.pid]
         run.send_signal(stop)
         assert run.wait(60) == status
@@ -53,7 +53,7 @@ def test_run_carries_on_after_ctrl_c_or_a_kill_and_leaves_no_process(commands, j
 
     status, printed = commands.run("run", job, "-o", output)
     assert (status, ids) == (0, {re.search(r"Job (\w+)", printed)[1]})
-    assert "\n0/720" not in printed
+    assert "\n0/300" not in printed
     expected = pplm.generate(json.loads(job.read_bytes())["spec"], device="cpu")
     assert pq.read_table(output)["token_ids"].to_pylist() == [sample.token_ids for sample in expected]
 
@@ -89,7 +89,7 @@ def test_generate_prints_the_prompt_and_its_steered_continuation(commands, tiny_
 def test_bad_input_is_one_clear_error_and_status_2(commands, job_file, tmp_path):
     for arguments, words in [
         (["generate", "x", "-a", "spcae"], 'Did you mean "space"?'),
-        (["run", job_file(sead=1), "-o", tmp_path / "out.csv"], "spec.sead: there is no such field."),
+        (["run", job_file(sead=1), "-o", tmp_path / "out.csv"], "spec.sead: there is no such field here."),
         (["run", job_file(sead=1), "-o", tmp_path / "out.txt"], "End it with .jsonl, .csv, .parquet."),
         (["api", "--host", "0.0.0.0"], "Set PPLM_API_TOKEN"),
     ]:

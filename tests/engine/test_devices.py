@@ -29,3 +29,10 @@ def test_cuda_gives_the_cpus_text_and_gives_it_again():
 def test_half_precision_weights_steer_to_nearly_the_same_distribution(device, dtype):
     for (_, half), (_, full) in zip(run(device, dtype), run("cpu", torch.float32), strict=True):
         assert sum(abs(half[0][token] - p) for token, p in full[0].items()) < 0.25
+
+
+def test_no_tensor_is_made_on_the_default_device():
+    """One that was would be on the CPU while the model is on a GPU."""
+    expected = run("cpu", torch.float32)
+    with torch.device("meta"):
+        assert run("cpu", torch.float32) == expected

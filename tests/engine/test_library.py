@@ -126,3 +126,7 @@ def test_chunks_hold_every_index_once_and_are_the_fewest_that_fit(sizes, most):
     assert [index for chunk in chunks for index in chunk] == [index for pair in ranges for index in range(*pair)]
     assert max(map(len, chunks)) <= most
     assert len(chunks) == -(-sum(sizes) // most)
+
+
+def test_a_huge_job_of_tiny_batches_has_a_bounded_plan():
+    assert sum(1 for _ in batching.cut([(0, 10**7)], 1)) == batching.MAX_CHUNKS

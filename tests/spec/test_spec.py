@@ -60,6 +60,7 @@ AT = "conditions[0].attributes[0]"
     ("spec", "field", "words"),
     [
         ({"promts": []}, "promts", 'Did you mean "prompts"?'),
+        ({"max_new_tokens": 5}, "max_new_tokens", 'Move it into "decoding".'),
         ({"prompts": []}, "prompts", "at least 1 item"),
         ({"prompts": "The lake"}, "prompts", "valid list"),
         ({"prompts": [5]}, "prompts[0]", "must be a string"),
