@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pplm.errors import quoted
 from pplm.spec import limits
@@ -52,6 +52,8 @@ class Attribute(Request):
 
 class NewAttribute(Request):
     """An attribute model to store: a bag (`words`) or a linear head (`model`, `labels`, `weight`, `bias`)."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "sea", "words": ["ocean", "tide", "sailor"]}]})
 
     name: AttributeName
     words: Words | None = None

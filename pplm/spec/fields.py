@@ -32,15 +32,19 @@ class Request(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_fields(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            known = cls.model_fields
-            for key in data:
-                if key not in known:
-                    home = cls._home_of(key)
-                    fix = f"Move it into {quoted(home)}." if home else suggest(str(key), known)
-                    raise refuse(str(key)[:80], f"there is no such field here. {fix}")
-        return data
+    def _read_fields(cls, data: Any) -> Any:
+        """As in JSON Schema, 3.0 is a whole number. A null takes the field's default."""
+        if not isinstance(data, dict):
+            return data
+        known, read = cls.model_fields, {}
+        for key, value in data.items():
+            if key not in known:
+                home = cls._home_of(key)
+                fix = f"Move it into {quoted(home)}." if home else suggest(str(key), known)
+                raise refuse(str(key)[:80], f"there is no such field here. {fix}")
+            if value is not None or known[key].default is None:
+                read[key] = int(value) if type(value) is float and value.is_integer() else value
+        return read
 
     @classmethod
     def _home_of(cls, key: str) -> str | None:

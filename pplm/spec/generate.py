@@ -17,7 +17,7 @@ DEFAULT_MODEL = "openai-community/gpt2"
 
 class Prompt(Request):
     text: str = Field(max_length=limits.PROMPT_CHARACTERS, description="The start of the text. It may be empty.")
-    id: Name = Field(default="", description="Unique in the job; by default the prompt's position.")
+    id: Name = Field(default_factory=str, description="Unique in the job; by default the prompt's position.")
     metadata: Metadata = Field(default_factory=dict, description="Copied to each of the prompt's samples.")
     conditions: list[Name] | None = Field(
         default=None, min_length=1, max_length=limits.CONDITIONS, description="Run it under these conditions only."
@@ -73,13 +73,6 @@ class GenerateSpec(Request):
     decoding: Decoding = Field(default_factory=Decoding)
     steering: Steering = Field(default_factory=Steering)
     selection: Selection = Field(default_factory=Selection)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _draw_null_seed(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("seed") is None:
-            return {name: value for name, value in data.items() if name != "seed"}
-        return data
 
     @model_validator(mode="after")
     def _complete_conditions(self) -> Self:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from pplm.spec.fields import Metadata, Name, Request, refuse
 from pplm.spec.generate import GenerateSpec
@@ -12,7 +12,17 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 
+_EXAMPLE: JsonValue = {
+    "spec": {
+        "prompts": ["The lake", "The city"],
+        "conditions": [{"name": "plain"}, {"name": "space", "attributes": [{"name": "space"}]}],
+    }
+}
+
+
 class NewJob(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
     kind: Literal["generate"] = "generate"
     name: Name | None = None
     metadata: Metadata = Field(default_factory=dict)

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import Counter
+from itertools import chain
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -38,6 +39,7 @@ def read_json(raw: bytes) -> Any:
 
 def parse(model: type[Model], data: Any) -> Model:
     """Check JSON-like data from a user against `model`."""
+    _check_size(data)
     _check_storable(data, ())
     return validate(model, data)
 
@@ -58,6 +60,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _check_size(data: Any) -> None:
+    """Counts level by level, which is far quicker than the checks that it spares."""
+    level, count = [data], 0
+    for _ in range(limits.NESTING):
+        groups = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
+        if (count := count + sum(map(len, groups))) > limits.VALUES:
+            raise invalid("body", f"holds more than {limits.VALUES:,} values. Split it into several jobs.")
+        level = list(chain.from_iterable(groups))
+
+
 def _check_storable(value: Any, path: Path) -> None:
     if isinstance(value, str):
         if found := _UNSTORABLE.search(value):
@@ -67,8 +79,10 @@ def _check_storable(value: Any, path: Path) -> None:
         if len(path) >= limits.NESTING:
             raise invalid(_field(path), _TOO_DEEP)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _check_storable(key, (*path, key))
-            _check_storable(item, (*path, key))
+            below = (*path, key)
+            if isinstance(key, str):
+                _check_storable(key, below)
+            _check_storable(item, below)
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise invalid(_field(path), f"is {value}. Give a finite number.")

@@ -111,6 +111,9 @@ def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
         jsonschema.validate(instance, {**content["application/json"]["schema"], "components": document["components"]})
 
     check(job_body("gpt2"), document["paths"]["/v1/jobs"]["post"]["requestBody"]["content"])
+    for path, name, status in (("/v1/jobs", "NewJob", 202), ("/v1/attributes", "NewAttribute", 201)):
+        (example,) = document["components"]["schemas"][name]["examples"]
+        assert stack.http.post(path, json=example).status_code == status
     readable = [path for path, methods in document["paths"].items() if "get" in methods and "export" not in path]
     assert len(readable) == 9
     for path in readable:

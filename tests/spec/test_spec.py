@@ -144,6 +144,21 @@ def test_a_missing_seed_is_drawn():
     assert spec_of().seed != spec_of(seed=None).seed
 
 
+def test_null_takes_the_default_and_a_whole_number_may_have_a_point():
+    spec = spec_of(
+        decoding=None,
+        samples_per_prompt=3.0,
+        selection={"min_distinct": 0.5},
+        **steered_by(selection={"min_distinct": None}),
+    )
+    assert (spec.decoding.top_k, spec.samples_per_prompt, spec.conditions[0].selection.min_distinct) == (10, 3, None)
+
+
+def test_a_body_of_too_many_values_is_refused():
+    with pytest.raises(InvalidInput, match="body: holds more than 3,000,000 values"):
+        spec_of(prompts=[[0] * 2000] * 2000)
+
+
 def paths(value, path=()):
     yield path
     if isinstance(value, dict | list):
