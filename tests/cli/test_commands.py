@@ -18,7 +18,8 @@ from tests.support.stack import job_body
 
 
 @pytest.fixture
-def commands(tmp_path, tiny_model):
+def commands(tmp_path, tiny_model, program):
+    program("ps")
     with Processes(tmp_path, PPLM_MODELS=tiny_model, PPLM_LEASE_SECONDS="5", PPLM_THREADS="1") as processes:
         yield processes
 
