@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from difflib import get_close_matches
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Unavailable(PplmError):
 
     code = "unavailable"
     status = 503
+
+
+def as_failure(error: PplmError) -> dict[str, Any]:
+    """The fields that a problem response and a failed job's `error` share."""
+    return {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}
 
 
 def invalid(field: str, message: str) -> InvalidInput:

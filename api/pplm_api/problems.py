@@ -1,13 +1,12 @@
 """Every error as application/problem+json (RFC 9457)."""
 
 import logging
-from dataclasses import asdict
 from http import HTTPStatus
 
 from flask import Response, request
 from werkzeug.exceptions import HTTPException
 
-from pplm.errors import PplmError, quoted
+from pplm.errors import PplmError, as_failure, quoted
 from pplm.spec import limits
 from pplm.spec.job import Failure
 
@@ -43,8 +42,7 @@ def http_problem(status: int, detail: str) -> Problem:
 def render(error: Exception) -> Response:
     headers = {}
     if isinstance(error, PplmError):
-        about = {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}
-        problem = Problem.model_validate({"title": HTTPStatus(error.status).phrase, "status": error.status, **about})
+        problem = Problem(title=HTTPStatus(error.status).phrase, status=error.status, **as_failure(error))
     elif isinstance(error, HTTPException):
         headers = dict(error.get_headers())
         details = {

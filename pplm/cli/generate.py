@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -35,8 +34,8 @@ def print_samples(
         "conditions": [{"name": "words", "attributes": [*named, *bags]}],
         "samples_per_prompt": samples,
         "seed": seed,
-        "decoding": _given(max_new_tokens=max_new_tokens),
-        "steering": _given(method=method, strength=strength),
+        "decoding": {"max_new_tokens": max_new_tokens},
+        "steering": {"method": method, "strength": strength},
     }
     spec = parse(NewJob, {"spec": asked}).spec
     pinned = resolve(spec, _shelf(settings), None)
@@ -51,10 +50,6 @@ def print_samples(
     warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
     made = run_spec(spec, pinned, settings.device, settings.dtype)
     click.echo("\n\n---\n\n".join(sample.prompt + sample.completion for sample in made))
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _shelf(settings: Settings) -> Shelf:

@@ -105,9 +105,12 @@ def _follow(client: Client, job: Job, check: Callable[[], None] = lambda: None) 
         task, last = bar.add_task("", total=job.progress.total), None
         while True:
             done, total, stage = job.progress.done, job.progress.total, _stage(job)
-            bar.update(task, completed=done, description=stage)
-            if bar.disable and last != (last := (done, stage.partition(",")[0])):
-                console.print(f"{done:,}/{total:,} {stage}")
+            eta = job.progress.eta_seconds
+            description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
+            bar.update(task, completed=done, description=description)
+            if bar.disable and (done, stage) != last:
+                console.print(f"{done:,}/{total:,} {description}")
+            last = done, stage
             if job.status not in ACTIVE:
                 return job
             time.sleep(_POLL_SECONDS)
@@ -118,10 +121,7 @@ def _follow(client: Client, job: Job, check: Callable[[], None] = lambda: None) 
 def _stage(job: Job) -> str:
     if job.status != "running":
         return "waiting for a worker" if job.status == "queued" else job.status
-    if "batch_size" not in job.resolved:
-        return "loading the model"
-    eta = job.progress.eta_seconds
-    return f"generating, {timedelta(seconds=round(eta))} left" if eta else "generating"
+    return "generating" if "batch_size" in job.resolved else "loading the model"
 
 
 def _download(client: Client, job: Job, form: str, output: Path) -> None:

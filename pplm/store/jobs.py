@@ -38,8 +38,8 @@ def create_job(
     database: Database,
     new: NewJob,
     attributes: Mapping[str, Pinned],
-    request_digest: str = "",
-    idempotency_key: str | None = None,
+    request_digest: str,
+    idempotency_key: str | None,
 ) -> Job:
     """Store a job whose spec has been resolved, with its Prepare step."""
     spec = new.spec

@@ -1,12 +1,11 @@
 """The pieces that state changes are made of. Each change locks the job's row before it touches a chunk."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, insert, select, update
 
-from pplm.errors import NotFound, PplmError, quoted
+from pplm.errors import NotFound, PplmError, as_failure, quoted
 from pplm.spec.job import Status
 from pplm.store.database import now
 from pplm.store.tables import chunks, jobs
@@ -46,5 +45,4 @@ def end_job(connection: Connection, job: JobRow, status: Status, **values: Any) 
 
 
 def fail_job(connection: Connection, job: JobRow, error: PplmError) -> None:
-    failure = {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}
-    end_job(connection, job, "failed", error=failure)
+    end_job(connection, job, "failed", error=as_failure(error))
