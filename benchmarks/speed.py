@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import pplm
 from benchmarks.one_row import OneRow
 from pplm.backbones.devices import choose_device, device_name
-from pplm.catalog.builtin import builtin_attributes
+from pplm.catalog.builtin import builtin_topics
 from pplm.catalog.models import full_name
 from pplm.spec.steering import Steering
 
@@ -32,7 +32,7 @@ def contenders(name: str, device: torch.device) -> dict[str, Contender]:
     model.to(device).requires_grad_(False)
     tokenizer: Any = AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    spellings = [tokenizer.encode(f" {word}") for word in builtin_attributes()[TOPIC].words]
+    spellings = [tokenizer.encode(f" {word}") for word in builtin_topics()[TOPIC].words]
     loop = OneRow(model, Steering(method="original"), [[ids[0] for ids in spellings if len(ids) == 1]])
 
     def one_row(prompts: list[str], tokens: int) -> int:

@@ -1,13 +1,16 @@
-"""The calls to the HTTP API that `pplm run` makes."""
+"""The calls to the HTTP API that the commands make."""
 
 import time
-from collections.abc import Callable
-from typing import IO, TypeVar
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
 import httpx
 
 from pplm.errors import PplmError, Unavailable
+from pplm.spec import limits
+from pplm.spec.attributes import NewAttribute
 from pplm.spec.job import Job
+from pplm.spec.sample import Sample
 
 Result = TypeVar("Result")
 _RETRY_SECONDS = 60
@@ -15,7 +18,7 @@ _TRY_AGAIN = (429, 502, 503, 504)
 
 
 class Client:
-    """Every call is safe to repeat, so once the server has answered, a restart of it is waited out."""
+    """Calls on jobs are safe to repeat, so once the server has answered, a restart of it is waited out."""
 
     def __init__(self, url: str, token: str | None, transport: httpx.BaseTransport | None = None) -> None:
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
@@ -37,6 +40,20 @@ class Client:
     def resume(self, job_id: str) -> Job:
         return self._job(self._http.build_request("POST", f"/v1/jobs/{job_id}/resume"))
 
+    def samples(self, job_id: str) -> Iterator[Sample]:
+        """Those stored so far."""
+        query: dict[str, Any] = {"limit": limits.PAGE}
+        while True:
+            page = self._json(self._http.build_request("GET", f"/v1/jobs/{job_id}/samples", params=query))
+            yield from map(Sample.model_validate, page["items"])
+            if len(page["items"]) < limits.PAGE:
+                return
+            query["after"] = page["next"]
+
+    def store_attribute(self, new: NewAttribute) -> Any:
+        """Tried once, since every call makes a version."""
+        return self._json(self._http.build_request("POST", "/v1/attributes", json=new.model_dump()), patience=0)
+
     def export(self, job_id: str, form: str, file: IO[bytes]) -> None:
         def download() -> None:
             file.seek(0)
@@ -47,7 +64,10 @@ class Client:
         self._retrying(download)
 
     def _job(self, request: httpx.Request) -> Job:
-        return self._retrying(lambda: Job.model_validate_json(self._checked(self._http.send(request)).content))
+        return Job.model_validate(self._json(request))
+
+    def _json(self, request: httpx.Request, patience: float = _RETRY_SECONDS) -> Any:
+        return self._retrying(lambda: self._checked(self._http.send(request)).json(), patience)
 
     def _checked(self, response: httpx.Response) -> httpx.Response:
         self._has_answered = True
@@ -61,8 +81,8 @@ class Client:
         error.status = response.status_code
         raise error
 
-    def _retrying(self, call: Callable[[], Result]) -> Result:
-        deadline = time.monotonic() + _RETRY_SECONDS
+    def _retrying(self, call: Callable[[], Result], patience: float = _RETRY_SECONDS) -> Result:
+        deadline = time.monotonic() + patience
         while True:
             try:
                 return call()

@@ -1,6 +1,7 @@
 """Runs a spec in this process, with no server, queue or database."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.resolve import GivenAttributes, Pinned, resolve
 from pplm.engine.generation import Generation
+from pplm.engine.selection import Shortfall
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
@@ -34,4 +36,8 @@ def run_spec(spec: GenerateSpec, pinned: Mapping[str, Pinned], device: str, dtyp
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=3)
     samples = [sample for chunk in plan.chunks for sample in generation.run(chunk, plan.batch_size)]
+    shortfall = Shortfall(spec)
+    shortfall.add(samples)
+    for warning in shortfall.warnings(Counter(sample.condition for sample in samples)):
+        warnings.warn(warning, stacklevel=3)
     return sorted(samples, key=lambda sample: sample.index)

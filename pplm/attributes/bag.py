@@ -21,6 +21,7 @@ class Forms(NamedTuple):
     tokens: Tensor  # [forms, longest + 1], padded with -1
     words: Tensor  # [forms], the number of each one's word
     opens_with_fragment: Tensor  # [forms], whether the first token is less than a word
+    may_run_on: Tensor  # [forms], whether it takes several tokens, in a script that sets words apart
 
 
 class Bag:
@@ -39,13 +40,27 @@ class Bag:
         tokens = [spelling[0] for spelling in self._spellings if len(spelling) == 1]
         return torch.tensor(tokens, dtype=torch.long, device=self._device)
 
+    @cached_property
+    def whole_tokens(self) -> Tensor:
+        """The words of one token, and those of four letters or more within phrases."""
+        parts = [part for word in self.words for part in word.split() if part == word or len(part) > 3]
+        spellings = self._encode([f" {part}" for part in parts]) if parts else []
+        tokens = [spelling[0] for spelling in spellings if len(spelling) == 1]
+        return torch.tensor(tokens, dtype=torch.long, device=self._device)
+
+    @cached_property
+    def fragmented_words(self) -> list[str]:
+        """The words and phrases of which some part takes several tokens."""
+        spellings = dict(zip(self.words, self._spellings, strict=True))
+        return [word for word, spelling in spellings.items() if len(spelling) > len(word.split())]
+
     def longer_words(self) -> list[str]:
         return [word for word, spelling in zip(self.words, self._spellings, strict=True) if len(spelling) != 1]
 
     @cached_property
     def forms(self) -> Forms:
         """Each word as typed and, where they take one token, its capitalised form and its plural."""
-        found: dict[tuple[int, ...], tuple[int, bool]] = {}
+        found: dict[tuple[int, ...], tuple[int, bool, bool]] = {}
         numbers: dict[str, int] = {}
         typed = self._encode([word if _UNSPACED.match(word) else f" {word}" for word in self.words])
         openings = self._encode([f" {word.split()[0]}" for word in self.words])
@@ -54,11 +69,14 @@ class Bag:
         for word, spelling, opening, *variants in zip(self.words, typed, openings, capitalised, plural, strict=True):
             number = numbers.setdefault(word.casefold(), len(numbers))
             for form in (spelling, *(variant for variant in variants if len(variant) == 1)):
-                found.setdefault(tuple(form), (number, len(form) > 1 and len(opening) > 1))
+                found.setdefault(
+                    tuple(form),
+                    (number, len(form) > 1 and len(opening) > 1, len(form) > 1 and not _UNSPACED.match(word[-1])),
+                )
         width = max(map(len, found)) + 1
         tokens = [form + (-1,) * (width - len(form)) for form in found]
-        words, fragments = zip(*found.values(), strict=True)
-        return Forms(*(torch.tensor(values, device=self._device) for values in (tokens, words, fragments)))
+        facts = zip(*found.values(), strict=True)
+        return Forms(*(torch.tensor(values, device=self._device) for values in (tokens, *facts)))
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -8,16 +8,16 @@ from pplm.attributes.bag import Bag
 
 class BagProgress:
     def __init__(self, bag: Bag, rows: int) -> None:
-        self._tokens, self._words, _ = bag.forms
+        self._tokens, self._words, *_ = bag.forms
         self._lengths = (self._tokens >= 0).sum(1)
         self._forms = torch.arange(len(self._words), device=self._words.device)
         self._matched = self._words.new_zeros(rows, len(self._words))  # each form's tokens that the text ends with
         self._uses = torch.zeros_like(self._matched)  # [rows, words]; there are no more words than forms
         # A form that was begun and not finished. Were it pressed again, "anemometer" would fill a text with "an".
         self._given_up = torch.zeros_like(self._matched, dtype=torch.bool)
-        self.since_word = self._words.new_zeros(rows)  # new tokens since the last word, or since the start
 
-    def advance(self, rows: Tensor, tokens: Tensor) -> None:
+    def advance(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """Whether each row's token finishes each form. [rows, forms]."""
         before, tokens = self._matched[rows], tokens[:, None]
         continues = self._tokens[self._forms, before] == tokens
         self._given_up[rows] |= (before > 0) & ~continues
@@ -25,7 +25,7 @@ class BagProgress:
         complete = matched == self._lengths
         self._uses[rows] = self._uses[rows].index_add(1, self._words, complete.long())
         self._matched[rows] = matched.masked_fill(complete, 0)
-        self.since_word[rows] = (self.since_word[rows] + 1) * ~complete.any(1)
+        return complete
 
     def words_used(self, rows: Tensor) -> Tensor:
         return (self._uses[rows] > 0).sum(1)

@@ -86,44 +86,65 @@ class Read:
         pass
 
 
-class Append(Read):
-    """Also writes the new token's keys and values into the next slot."""
+class Append:
+    """One new token is written into the next slot, and attends to the cache with itself in it."""
 
-    def record(self, key: Tensor, value: Tensor, queries: Tensor, weights: Tensor, output: Tensor) -> None:
-        self.cache.keys[self.layer][:, :, self.cache.length] = key[:, :, 0]
-        self.cache.values[self.layer][:, :, self.cache.length] = value[:, :, 0]
+    def __init__(self, cache: KVCache) -> None:
+        self.cache = cache
+        self.layer = 0
+        self.visible = torch.nn.functional.pad(cache.positions() >= 0, (0, 1), value=True)[:, None, None, :]
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        self.cache.write(self.layer, key, value)
+        keys = self.cache.keys[self.layer][:, :, : self.cache.length + 1]
+        values = self.cache.values[self.layer][:, :, : self.cache.length + 1]
+        self.layer += 1
+        # A group's query heads stand in for tokens. This kernel reads the cache where it lies, and bmm copies it.
+        grouped = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
+        return scaled_dot_product_attention(grouped, keys, values, self.visible, scale=scale).reshape(
+            *query.shape[:3], -1
+        )
 
 
 class Trace(Read):
     """Also keeps the factors of the cache's gradient: ∂L/∂K = (∂L/∂scores)ᵀ queries, ∂L/∂V = weightsᵀ ∂L/∂output."""
 
     hidden: Tensor
-    logits: Tensor
 
-    def __init__(self, cache: KVCache) -> None:
+    def __init__(self, cache: KVCache, first_layer: int) -> None:
         super().__init__(cache)
+        self.first_layer, self.length = first_layer, cache.length
         self.scores: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.factors: list[tuple[Tensor, Tensor]] = []
+        self.new: list[tuple[Tensor, Tensor]] = []
 
     def watch(self, scores: Tensor) -> Tensor:
-        # The graph starts at the first layer's scores, so the backward pass stops there.
-        self.scores.append(scores.requires_grad_())
+        # The graph starts at these scores, so the backward pass stops there.
+        if self.layer >= self.first_layer:
+            self.scores.append(scores.requires_grad_())
         return scores
 
     def record(self, key: Tensor, value: Tensor, queries: Tensor, weights: Tensor, output: Tensor) -> None:
-        self.outputs.append(output)
-        self.factors.append((queries.detach(), weights.detach()))
+        self.new.append((key.detach(), value.detach()))
+        if self.layer >= self.first_layer:
+            self.outputs.append(output)
+            self.factors.append((queries.detach(), weights.detach()))
 
-    def gradient(self, at_logits: Tensor, mask: Tensor | None) -> KVGradient:
-        gradients = torch.autograd.grad(self.logits, self.scores + self.outputs, at_logits)
+    def gradient(self, at_hidden: Tensor, mask: Tensor | None) -> KVGradient:
+        gradients = torch.autograd.grad(self.hidden, self.scores + self.outputs, at_hidden)
         scale = 1.0 if mask is None else mask[:, None, None, :]
         layers = []
-        for layer, (queries, weights) in enumerate(self.factors):
-            at_scores, at_output = gradients[layer], gradients[self.layer + layer]
-            keys = self.cache.keys[layer][:, :, : self.cache.length]
-            values = self.cache.values[layer][:, :, : self.cache.length]
+        for at, (queries, weights) in enumerate(self.factors):
+            at_scores, at_output = gradients[at], gradients[len(self.factors) + at]
+            keys = self.cache.keys[self.first_layer + at][:, :, : self.length]
+            values = self.cache.values[self.first_layer + at][:, :, : self.length]
             layers.append(
                 (OuterProduct(keys, at_scores * scale, queries), OuterProduct(values, weights * scale, at_output))
             )
         return KVGradient(layers)
+
+    def commit(self) -> None:
+        for layer, (key, value) in enumerate(self.new):
+            self.cache.write(layer, key, value)
+        self.cache.length += 1

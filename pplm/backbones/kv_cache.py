@@ -1,6 +1,6 @@
 """A preallocated key/value cache, and its gradient in factored form."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -16,6 +16,7 @@ class KVCache:
     values: list[Tensor]
     padding: Tensor  # [rows]
     length: int  # slots in use
+    primed: Tensor  # [rows], slots that come before the text's and take up none of its positions
 
     def select(self, rows: Tensor) -> Self:
         def pick(stored: Tensor) -> Tensor:
@@ -23,9 +24,28 @@ class KVCache:
             picked[:, :, : self.length] = stored[rows, :, : self.length]
             return picked
 
-        return replace(
-            self, keys=list(map(pick, self.keys)), values=list(map(pick, self.values)), padding=self.padding[rows]
-        )
+        keys, values = list(map(pick, self.keys)), list(map(pick, self.values))
+        return type(self)(keys, values, self.padding[rows], self.length, self.primed[rows])
+
+    def after(self, primer: Self, counts: Tensor) -> Self:
+        """A copy in which each row follows the last `counts` slots of the same row of `primer`."""
+        added = primer.length
+        slots = torch.arange(added, device=counts.device)
+        # Each row's primer ends where its text begins, so that padding stays all on the left.
+        targets = (self.padding[:, None] + slots)[:, None, :, None]
+
+        def join(first: Tensor, second: Tensor) -> Tensor:
+            joined = second.new_zeros(*second.shape[:2], added + second.shape[2], second.shape[3])
+            joined[:, :, added : added + self.length] = second[:, :, : self.length]
+            return joined.scatter_(2, targets.expand_as(first), first)
+
+        keys, values = list(map(join, primer.keys, self.keys)), list(map(join, primer.values, self.values))
+        return type(self)(keys, values, self.padding + added - counts, added + self.length, self.primed + counts)
+
+    def write(self, layer: int, key: Tensor, value: Tensor) -> None:
+        """Into the next slot. key, value: [rows, kv heads, 1, head size]."""
+        self.keys[layer][:, :, self.length] = key[:, :, 0]
+        self.values[layer][:, :, self.length] = value[:, :, 0]
 
     def positions(self) -> Tensor:
         return torch.arange(self.length, device=self.padding.device) - self.padding[:, None]

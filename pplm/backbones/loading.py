@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from pplm.backbones.causal import CausalBackbone
+from pplm.backbones.causal import CausalBackbone, unsupported_model
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.protocol import Backbone
 from pplm.errors import PplmError
@@ -26,8 +26,13 @@ def load_backbone(name: str, revision: str | None, device: torch.device, dtype: 
         if not Path(name).is_dir():
             commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
         source: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
+        config = AutoConfig.from_pretrained(name, **source)
+        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+            raise unsupported_model(name, (config.architectures or [config.model_type])[0])
         tokenizer = AutoTokenizer.from_pretrained(name, **source)
         model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, use_safetensors=True, **source)
+    except PplmError:
+        raise
     except Exception as error:
         raise PplmError(
             f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",

@@ -1,11 +1,13 @@
 """All that the engine asks of a model. Hidden states and logits are float32, whatever the weights are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
+
+from pplm.backbones.vocabulary import Vocabulary
 
 
 class Cache(Protocol):
@@ -27,11 +29,13 @@ class CacheGradient(Protocol):
 class Probe(Protocol):
     """A step that leaves the cache as it was, and can be differentiated with respect to it once."""
 
-    hidden: Tensor  # [rows, hidden], with no gradient
-    logits: Tensor  # [rows, vocabulary]
+    hidden: Tensor  # [rows, hidden]
 
-    def gradient(self, at_logits: Tensor, mask: Tensor | None) -> CacheGradient:
+    def gradient(self, at_hidden: Tensor, mask: Tensor | None) -> CacheGradient:
         """The cache's gradient, each slot's times its mask. mask: [rows, slots]."""
+
+    def commit(self) -> None:
+        """Add the token to the cache after all. No gradient can be taken afterwards."""
 
 
 CacheT = TypeVar("CacheT", bound=Cache)
@@ -56,26 +60,41 @@ class Backbone(Protocol[CacheT]):
     weight_bytes: int
     eos_ids: Sequence[int]
 
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
     def context(self, prompt: str) -> list[int]:
         """A start token, then the prompt's tokens."""
+
+    def chat_context(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
+        """The tokens that a reply follows. Raises ChatRefused."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
+    def read(self, contexts: Sequence[Sequence[int]]) -> Tensor:
+        """Every token's hidden state, padded on the left with zeros. [rows, longest, hidden]."""
+
     def start(self, contexts: Sequence[Sequence[int]], new_tokens: int) -> tuple[CacheT, Tensor]:
         """A cache of each context but its last token, and the sum of those tokens' hidden states."""
+
+    def prime(self, cache: CacheT, primers: Sequence[Sequence[int]]) -> CacheT:
+        """The cache with each row's primer for new tokens to attend to. It takes up none of the context."""
 
     def step(self, cache: CacheT, tokens: Tensor) -> Tensor:
         """Add a token to each row and return its hidden state. tokens: [rows]."""
 
     def logits(self, hidden: Tensor) -> Tensor: ...
 
-    def probe(self, cache: CacheT, tokens: Tensor) -> Probe: ...
+    def output_vectors(self, tokens: Tensor) -> Tensor:
+        """The gradient of each token's logit with respect to the hidden state. [..., hidden]."""
 
-    def look_ahead(self, cache: CacheT, probs: Tensor, steps: int, as_published: bool) -> Tensor:
+    def probe(self, cache: CacheT, tokens: Tensor, depth: float = 1.0) -> Probe:
+        """depth: the share of the layers, from the top, that the gradient reaches."""
+
+    def look_ahead(self, cache: CacheT, probs: Tensor, steps: int) -> Tensor:
         """Hidden states from feeding the expected embedding `steps` times, differentiable in `probs`.
 
         The cache is left as it was. probs: [rows, vocabulary]; the result: [rows, steps, hidden].
-        `as_published` asks for the published script's rounding, at some cost in time.
         """

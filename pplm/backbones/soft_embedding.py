@@ -21,14 +21,14 @@ class SoftEmbedding:
     def _slabs(self) -> list[Tensor]:
         return [slab.contiguous() for slab in self._table.split(_SLAB_WIDTH, 1)]
 
-    def __call__(self, probs: Tensor, in_order: bool) -> Tensor:
-        """With `in_order`, a CPU adds the tokens up one by one, as the published script's one-row product does.
+    def __call__(self, probs: Tensor) -> Tensor:
+        """A CPU adds the tokens up one by one, as the published script's one-row product does.
 
         That sum loses the least likely tokens, a part in 10,000, and a head's normalised steps make enough of it to
         move a probability by 6e-4. A batched product is more exact, and so does not reproduce the script.
         """
         embeddings: Tensor = self._product(probs.to(self._table.dtype))
-        if not (in_order and probs.is_cpu and self._table.dtype == torch.float32):
+        if not (probs.is_cpu and self._table.dtype == torch.float32):
             return embeddings
         tokens = (
             torch.arange(probs.shape[1], dtype=torch.int32, device=probs.device).expand(len(probs), -1).contiguous()

@@ -33,17 +33,20 @@ class HeadDefinition:
     labels: tuple[str, ...]
     weight: NDArray[np.float32]  # [labels, hidden]
     bias: NDArray[np.float32]  # [labels]
+    # For a head trained on few examples: the direction that raises each label's words. [labels, hidden].
+    cues: NDArray[np.float32] | None = None
     kind = "head"
 
     def to_bytes(self) -> bytes:
         about = json.dumps({"model": self.model, "labels": self.labels}).encode()
-        return safetensors.numpy.save({"weight": self.weight, "bias": self.bias, "about": np.frombuffer(about, "u1")})
+        tensors = {"weight": self.weight, "bias": self.bias, "about": np.frombuffer(about, "u1")}
+        return safetensors.numpy.save(tensors if self.cues is None else {**tensors, "cues": self.cues})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         tensors = safetensors.numpy.load(data)
         about = json.loads(tensors["about"].tobytes())
-        return cls(about["model"], tuple(about["labels"]), tensors["weight"], tensors["bias"])
+        return cls(about["model"], tuple(about["labels"]), tensors["weight"], tensors["bias"], tensors.get("cues"))
 
 
 Definition = BagDefinition | HeadDefinition

@@ -11,6 +11,7 @@ class ModelFacts:
     hidden_size: int
     context_length: int
     causal: bool = True
+    chat: bool = False
 
 
 KNOWN_MODELS = {
@@ -18,7 +19,7 @@ KNOWN_MODELS = {
     "openai-community/gpt2-medium": ModelFacts(1024, 1024),
     "distilbert/distilgpt2": ModelFacts(768, 1024),
     "HuggingFaceTB/SmolLM2-135M": ModelFacts(576, 8192),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": ModelFacts(576, 8192),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ModelFacts(576, 8192, chat=True),
     "distilbert/distilbert-base-uncased": ModelFacts(768, 512, causal=False),
 }
 SHORT_NAMES = {

@@ -1,16 +1,19 @@
 """Finds the attribute models that a spec names, and checks all that can be known without loading the model."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import Any, Protocol
 
-from pplm.catalog.builtin import BUILTIN_VERSION, builtin_attributes
+from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
 from pplm.catalog.models import KNOWN_MODELS, checked_model
+from pplm.catalog.uses import Use, uses
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import Attribute, NewAttribute
-from pplm.spec.generate import Condition, GenerateSpec
+from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import parse
 
 
@@ -29,7 +32,10 @@ class GivenAttributes:
         self._given: dict[str, list[Definition]] = {}
         for attribute in attributes:
             new = parse(NewAttribute, dict(attribute))
-            self._given.setdefault(new.name, []).append(define(new, None))
+            self.add(new.name, define(new, None))
+
+    def add(self, name: str, definition: Definition) -> None:
+        self._given.setdefault(name, []).append(definition)
 
     def versions(self) -> Mapping[str, Sequence[int]]:
         return {name: range(1, len(given) + 1) for name, given in self._given.items()}
@@ -48,42 +54,24 @@ class Pinned:
     label: str | None
 
 
-def keyed_attributes(spec: GenerateSpec) -> Iterator[tuple[int, int, str, Attribute]]:
-    """Each attribute with its condition's position, its own position, and the key of its score."""
-    unnamed: dict[tuple[str, ...], str] = {}
-    for at, condition in enumerate(spec.conditions):
-        for position, attribute in enumerate(condition.attributes):
-            if attribute.name is None:
-                key = unnamed.setdefault(tuple(attribute.words or ()), f"{condition.name}[{position}]")
-            else:
-                key = attribute.name if attribute.label is None else f"{attribute.name}:{attribute.label}"
-            yield at, position, key, attribute
-
-
 def resolve(spec: GenerateSpec, shelf: Shelf, allowed_models: Collection[str] | None) -> dict[str, Pinned]:
     """Write the model's full name and each attribute's version into the spec, and return its attributes by key."""
     spec.model = checked_model(spec.model, allowed_models, "spec.model")
-    if spec.model in KNOWN_MODELS:
-        check_room(spec, KNOWN_MODELS[spec.model].context_length)
-    versions = {name: [BUILTIN_VERSION] for name in builtin_attributes()}
-    for name, stored in shelf.versions().items():
-        versions.setdefault(name, []).extend(stored)
-
+    if facts := KNOWN_MODELS.get(spec.model):
+        check_room(spec, facts.context_length)
+        if not facts.chat:
+            _refuse_chat(spec)
+    finder = _Finder(shelf, spec.model)
     pinned: dict[str, Pinned] = {}
-    for at, position, key, attribute in keyed_attributes(spec):
-        field = f"spec.conditions[{at}].attributes[{position}]"
-        if attribute.words is None:
-            attribute.version = _version(attribute, versions, field)
-        if key not in pinned:
-            if len(pinned) == limits.ATTRIBUTES_PER_JOB:
-                raise invalid(field, f"a job names at most {limits.ATTRIBUTES_PER_JOB} attributes. Split the job.")
-            pinned[key] = Pinned(_definition(attribute, shelf), attribute.name, attribute.version, attribute.label)
-        known = pinned[key]
-        if known.version != attribute.version or (
-            attribute.words and known.definition != _definition(attribute, shelf)
-        ):
+    for use in uses(spec):
+        attribute, key, field = use.attribute, use.key, use.field
+        if key not in pinned and len(pinned) == limits.ATTRIBUTES_PER_JOB:
+            raise invalid(field, f"a job names at most {limits.ATTRIBUTES_PER_JOB} attributes. Split the job.")
+        found = finder.pin(attribute, field)
+        attribute.version = found.version
+        if pinned.setdefault(key, found) != found:
             raise invalid(field, f"{quoted(key)} is another word list or version earlier in this job. Rename one.")
-        _check_use(attribute, known.definition, spec.model, spec.conditions[at], field)
+        _check_use(use, found.definition, spec)
     return pinned
 
 
@@ -95,35 +83,66 @@ def check_room(spec: GenerateSpec, context_length: int) -> None:
         )
 
 
-def _version(attribute: Attribute, versions: Mapping[str, Sequence[int]], field: str) -> int:
-    name = str(attribute.name)
-    if name not in versions:
-        raise invalid(f"{field}.name", f"{quoted(name)} is no built-in or stored attribute. {suggest(name, versions)}")
-    newest = max(versions[name])
-    if attribute.version is not None and attribute.version not in versions[name]:
-        raise invalid(f"{field}.version", f"{quoted(name)} has no such version. Its newest is {newest}.")
-    return newest if attribute.version is None else attribute.version
+class _Finder:
+    def __init__(self, shelf: Shelf, model: str) -> None:
+        self._shelf, self._model = shelf, model
+        self._versions = {name: [BUILTIN_VERSION] for name in (*builtin_topics(), *builtin_heads())}
+        for name, stored in shelf.versions().items():
+            self._versions.setdefault(name, []).extend(stored)
+        self._definition = cache(self._load)
+
+    def pin(self, attribute: Attribute, field: str) -> Pinned:
+        """The version asked for, or else the newest that suits the model."""
+        if attribute.words is not None:
+            return Pinned(BagDefinition(tuple(attribute.words)), attribute.name, None, None)
+        name = str(attribute.name)
+        if name not in self._versions:
+            hint = suggest(name, self._versions)
+            raise invalid(f"{field}.name", f"{quoted(name)} is no built-in or stored attribute. {hint}")
+        versions = sorted(self._versions[name], reverse=True)
+        if attribute.version is not None and attribute.version not in versions:
+            raise invalid(f"{field}.version", f"{quoted(name)} has no such version. Its newest is {versions[0]}.")
+        models: list[str] = []
+        for version in versions if attribute.version is None else [attribute.version]:
+            definition = self._definition(name, version)
+            if definition is None:
+                models += builtin_heads()[name]
+            elif isinstance(definition, HeadDefinition) and definition.model != self._model:
+                models.append(definition.model)
+            else:
+                return Pinned(definition, name, version, attribute.label)
+        raise invalid(
+            f"{field}.name",
+            f"{quoted(name)} is a head for {', '.join(dict.fromkeys(models))}, not {self._model}. Use a model that it "
+            f'is for, or train one with a job of kind "train_classifier", whose spec has this "name", this "model" '
+            'and your "examples".',
+        )
+
+    def _load(self, name: str, version: int) -> Definition | None:
+        if version != BUILTIN_VERSION:
+            return self._shelf.definition(name, version)
+        if name in builtin_topics():
+            return builtin_topics()[name]
+        return builtin_head(name, self._model) if self._model in builtin_heads()[name] else None
 
 
-def _definition(attribute: Attribute, shelf: Shelf) -> Definition:
-    if attribute.version is None:
-        return BagDefinition(tuple(attribute.words or ()))
-    if attribute.version == BUILTIN_VERSION:
-        return builtin_attributes()[str(attribute.name)]
-    return shelf.definition(str(attribute.name), attribute.version)
+def _refuse_chat(spec: GenerateSpec) -> None:
+    fields = chain(
+        (f"spec.conditions[{at}].system" for at, each in enumerate(spec.conditions) if each.system is not None),
+        (f"spec.prompts[{at}].messages" for at, each in enumerate(spec.prompts) if each.messages),
+    )
+    if field := next(fields, None):
+        chat = next(name for name, facts in KNOWN_MODELS.items() if facts.chat)
+        raise invalid(field, f"{spec.model} has no chat template. Use plain text, or a model such as {chat}.")
 
 
-def _check_use(attribute: Attribute, definition: Definition, model: str, condition: Condition, field: str) -> None:
-    name, label = quoted(str(attribute.name)), attribute.label
+def _check_use(use: Use, definition: Definition, spec: GenerateSpec) -> None:
+    name, label, field = quoted(str(use.attribute.name)), use.attribute.label, use.field
     if not isinstance(definition, HeadDefinition):
         if label is not None:
             raise invalid(f"{field}.label", f"{name} is a bag of words, which has no labels. Remove it.")
-    elif definition.model != model:
-        raise invalid(
-            f"{field}.name", f"{name} is a head for {definition.model}, not {model}. Use that model or another head."
-        )
     elif label not in definition.labels:
         cause = f"{name} needs a label" if label is None else f"{quoted(label)} is not a label of {name}"
         raise invalid(f"{field}.label", f"{cause}. {suggest(label or '', definition.labels)}")
-    elif condition.steering.horizon_length == 0:
+    elif use.steers and spec.conditions[use.condition].steering.horizon_length == 0:
         raise invalid(field, f"the head {name} steers by looking ahead. Set steering.horizon_length to 1 or more.")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 class _Commands(click.Group):
@@ -53,12 +54,15 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("job_file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("job_file", type=_FILE)
 @click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=".jsonl, .csv or .parquet"
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=".jsonl, .csv or .parquet. A training job needs none, or takes a .json for its metrics.",
 )
-def run(job_file: Path, output: Path) -> None:
-    """Run a job and write its samples to a file.
+def run(job_file: Path, output: Path | None) -> None:
+    """Run a job: write its samples to a file, or train a classifier.
 
     The job goes to PPLM_URL if that is set, and otherwise runs here. After an interruption, the same command
     carries on.
@@ -83,6 +87,29 @@ def generate(**options: Any) -> None:
     from pplm.cli.generate import print_samples
 
     print_samples(_start(logging.WARNING), **options)
+
+
+@main.command()
+@click.argument("job")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def evaluate(job: str, as_json: bool) -> None:
+    """Print each condition's mean scores. JOB is the job's id."""
+    from pplm.cli.evaluate import print_evaluation
+
+    print_evaluation(_start(logging.WARNING), job, as_json)
+
+
+@main.command("import")
+@click.argument("file", type=_FILE)
+@click.option("--name", help="[default: the file's]")
+@click.option("--model", help="The model that a head reads.")
+@click.option("--labels", metavar="LABEL,LABEL", help="A head's labels, in the order of its rows.")
+@click.option("--meta", type=_FILE, help="The JSON file with a head's model and labels.  [default: the one beside it]")
+def import_(**options: Any) -> None:
+    """Store a word list, or a .pt head of the published PPLM script, as an attribute."""
+    from pplm.cli.import_attribute import import_attribute
+
+    import_attribute(_start(logging.WARNING), **options)
 
 
 @main.command()

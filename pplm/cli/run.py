@@ -4,17 +4,19 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
-import httpx
+import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from pplm.cli.connection import connect
+from pplm.cli.evaluate import describe_training
 from pplm.cli.supervisor import Supervisor
 from pplm.client import Client
 from pplm.datasets.export import FORMATS
@@ -28,20 +30,25 @@ _POLL_SECONDS = 0.5
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def run_job(settings: Settings, job_file: Path, output: Path) -> None:
-    form = _checked_format(output)
+def run_job(settings: Settings, job_file: Path, output: Path | None) -> None:
     body = _read_job(job_file)
+    asked = read_json(body)
+    trains = isinstance(asked, dict) and asked.get("kind") not in (None, "generate")
+    if output is None and not trains:
+        raise invalid("--output", "is required. Name the file for the samples, such as -o samples.jsonl.")
+    form = _checked_format(output, ("json", "jsonl") if trains else FORMATS) if output else ""
     # An unfinished run leaves its idempotency key behind, so that the same command finds the same job.
-    identity = json.dumps([settings.url, str(output.resolve()), read_json(body)], sort_keys=True)
+    identity = json.dumps([settings.url, output and str(output.resolve()), asked], sort_keys=True)
     key_file = settings.in_home(f"runs/{sha256(identity.encode()).hexdigest()}")
     key = (key_file.read_text() if key_file.exists() else "") or uuid4().hex
     key_file.write_text(key)
 
-    client = Client(settings.url, settings.api_token) if settings.url else _embedded_client(settings)
+    client = connect(settings)
     job = client.submit(body, key)
     if job.status in ("failed", "cancelled"):
         job = client.resume(job.id)
-    console.print(f"Job {job.id}: {job.progress.total:,} samples from {job.resolved['model']}")
+    size = f"{job.progress.total:,} {job.progress.unit}"
+    console.print(f"Job {job.id}: {size} {'for' if trains else 'from'} {job.resolved['model']}")
     try:
         job = _follow(client, job) if settings.url else _work_here(settings, client, job)
     except KeyboardInterrupt:
@@ -54,18 +61,21 @@ def run_job(settings: Settings, job_file: Path, output: Path) -> None:
         raise PplmError(f"The job failed. {job.error.detail}", job.error.code)
     if job.status == "cancelled":
         raise PplmError("The job was cancelled. The same command carries on with it.")
-    _download(client, job, form, output)
+    if trains:
+        click.echo(describe_training(job))
+        if output:
+            output.write_text(json.dumps(job.result) + "\n")
+    elif output:
+        _download(client, job, form, output)
+        speed, seed = job.resolved["tokens_per_second"], job.resolved["seed"]
+        console.print(f"Wrote {job.progress.done:,} samples to {output} ({speed:,.0f} tokens/s, seed {seed})")
     key_file.unlink(missing_ok=True)
-    speed = job.resolved["tokens_per_second"]
-    console.print(
-        f"Wrote {job.progress.done:,} samples to {output} ({speed:,.0f} tokens/s, seed {job.resolved['seed']})"
-    )
 
 
-def _checked_format(output: Path) -> str:
+def _checked_format(output: Path, formats: Collection[str]) -> str:
     form = output.suffix.lower().removeprefix(".")
-    if form not in FORMATS:
-        raise invalid("--output", f"{quoted(output.name)} names no format. End it with .{', .'.join(FORMATS)}.")
+    if form not in formats:
+        raise invalid("--output", f"{quoted(output.name)} names no format. End it with .{', .'.join(formats)}.")
     output.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(output.parent, os.W_OK):
         raise invalid("--output", f"{quoted(str(output.parent))} cannot be written to. Choose another folder.")
@@ -78,13 +88,6 @@ def _read_job(job_file: Path) -> bytes:
     if len(body) > limits.BODY_BYTES:
         raise invalid(str(job_file), f"is larger than {limits.BODY_BYTES // 2**20} MiB. Split it into several jobs.")
     return body
-
-
-def _embedded_client(settings: Settings) -> Client:
-    """The real API, called in this process, so that no port is opened."""
-    from pplm_api.app import create_app
-
-    return Client("http://localhost", settings.api_token, httpx.WSGITransport(create_app(settings)))
 
 
 def _work_here(settings: Settings, client: Client, job: Job) -> Job:
@@ -121,7 +124,9 @@ def _follow(client: Client, job: Job, check: Callable[[], None] = lambda: None) 
 def _stage(job: Job) -> str:
     if job.status != "running":
         return "waiting for a worker" if job.status == "queued" else job.status
-    return "generating" if "batch_size" in job.resolved else "loading the model"
+    if "device" not in job.resolved:
+        return "loading the model"
+    return "generating" if job.kind == "generate" else "training"
 
 
 def _download(client: Client, job: Job, form: str, output: Path) -> None:

@@ -1,147 +1,123 @@
-"""`method: adaptive`: PPLM under a KL budget, with a fading bonus on a bag's words.
+"""`method: adaptive`: PPLM under a KL budget, with fading bonuses on an attribute's words.
 
-A row takes gradient steps only while it is short of its goal. After that the model stays on topic by itself.
+A row takes gradient steps only until it meets its goals. After that the model mostly keeps to them by itself.
 """
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from pplm.attributes.bag import add_bag_gradient
-from pplm.attributes.progress import BagProgress
+from pplm.attributes.bag import Bag
+from pplm.attributes.head import Head
 from pplm.backbones.protocol import Backbone, Cache, Probe
-from pplm.engine.fusion import budgeted_fusion
-from pplm.engine.perturbation import TINY, Method, PlainPass, kl_gradient, probabilities, through_softmax
+from pplm.engine.bag_guides import AwayFromBag, TowardBag
+from pplm.engine.fusion import budgeted_fusion, divergence
+from pplm.engine.guide import Guide
+from pplm.engine.head_guide import HeadGuide
+from pplm.engine.perturbation import TINY, Method, PlainPass
 from pplm.engine.rows import Row, column
 
 STEPSIZE = 0.3
-KL_SCALE = 0.01
-# Budgets are in nats a token, and bonuses in logits, all at strength 1.
-BAG_BUDGET = 0.3
-HEAD_BUDGET = 0.8
-EARLY_BONUS = 4.0
-LATE_BONUS = 2.0
-FINISHING_BONUS = 8.0
-AWAY_PENALTY = 8.0
-GOAL_WORDS = 2
+DEPTH = 0.5  # the share of the layers, from the top, whose cache moves
+SHORTLIST = 64  # the likeliest tokens, which are all that the perturbed pass is projected onto
 RAMP_TOKENS = 6
-FRAGMENT_SHARE = 0.5
-GOAL_MARGIN = 3.0
 
 
 class Adaptive(Method):
     def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int], cache: Cache) -> None:
-        super().__init__(backbone, batch, members, cache)
-        self.strength = column((row.steering.strength for row in batch), backbone.device)
-        # Weights share out a row's steering; only `strength` changes how much there is.
-        heaviest = torch.stack([*self.bags.values(), *self.heads.values()]).abs().amax(0).clamp(min=TINY)
-        self.bags = {bag: pull / heaviest for bag, pull in self.bags.items()}
-        self.heads = {head: pull / heaviest for head, pull in self.heads.items()}
-        self.progress = {bag: BagProgress(bag, len(batch)) for bag in self.bags}
-        self.cached_rows = self.rows  # those that may yet take a step, and so are still in the perturbed cache
+        super().__init__(backbone, batch, members)
+        self.guides = list(self._make_guides(batch, members))
+        self.cached_rows = self.rows  # those that have yet to meet their goals, and so are in the perturbed cache
+        self.cache = backbone.prime(cache.select(self.rows), self._primers(batch, members))
 
     def steer(self, plain: PlainPass) -> Tensor:
-        if plain.step:
-            for progress in self.progress.values():
-                progress.advance(self.rows, plain.tokens)
-        if not self.heads:
-            self._keep_cached(torch.stack([pull != 0 for _, pull in self._bag_pulls(self.cached_rows)]).any(0))
-
         logits = plain.log_probs.clone()
+        short, budget = self._observe(plain)
+        for guide in self.guides:
+            at, here = guide.among(self.rows)
+            tokens, sizes = guide.bonuses(at)
+            # By the root, because the divergence that a bonus causes grows with its square.
+            logits.index_put_((here[:, None], tokens), sizes * guide.amount[at, None].sqrt(), accumulate=True)
+
+        self._keep_cached(short[self.cached_rows])
         if len(self.cached_rows):
-            logits[torch.searchsorted(self.rows, self.cached_rows)] = self._fused(plain.select(self.cached_rows))
-        self._add_bonuses(logits)
+            here = torch.searchsorted(self.rows, self.cached_rows)
+            likely, tokens = logits[here].topk(min(SHORTLIST, logits.shape[1]), sorted=False)
+            last, hidden, log_q = plain.tokens[here], plain.hidden[here], likely.log_softmax(-1)
+            fused = self._perturb(last, hidden, tokens, log_q, budget[self.cached_rows])
+            logits[here[:, None], tokens] = fused + likely.logsumexp(-1, keepdim=True)
         return logits.div_(self.temperature[self.rows, None])
 
     def keep(self, live: Tensor) -> None:
         self.rows = self.rows[live[self.rows]]
         self._keep_cached(live[self.cached_rows])
 
+    def _perturb(self, last: Tensor, plain_hidden: Tensor, tokens: Tensor, log_q: Tensor, budget: Tensor) -> Tensor:
+        """Fused log-probabilities of `tokens`. The same pass gives the gradient, whose step acts on the next token."""
+        probe = self.backbone.probe(self.cache, last, DEPTH)
+        moved = self.backbone.output_vectors(tokens) @ (probe.hidden.detach() - plain_hidden)[..., None]
+        log_p = (log_q + moved[..., 0]).log_softmax(-1)
+        # No step while the perturbation that a row carries fills its budget.
+        stepping = divergence(log_p, log_q) < budget
+        if stepping.any():
+            self._descend(probe, stepping)
+        probe.commit()
+        return budgeted_fusion(log_p, log_q, budget)
+
+    def _descend(self, probe: Probe, stepping: Tensor) -> None:
+        """Each attribute that is short of its goal pulls by its share, whatever the size of its gradient."""
+        ascent = torch.zeros_like(probe.hidden)
+        for guide in self.guides:
+            at, here = guide.among(self.cached_rows)
+            ascent[here] += normalize(guide.ascent(at)) * (guide.amount[at] * guide.is_short(at))[:, None]
+        gradient = probe.gradient(-normalize(ascent), None)
+        norms = gradient.norms()
+        gradient.descend(torch.where(stepping & (norms > 0), STEPSIZE / (norms + TINY), 0))
+
+    def _observe(self, plain: PlainPass) -> tuple[Tensor, Tensor]:
+        """For each row of the batch: whether it is short of any goal, and its KL budget for this token."""
+        short, budget = torch.zeros_like(self.temperature, dtype=torch.bool), torch.zeros_like(self.temperature)
+        for guide in self.guides:
+            at, _ = guide.among(self.rows)
+            rows = guide.rows[at]
+            telling = guide.observe(at, plain.select(rows))
+            guide.pressure[at] = (guide.pressure[at] + 1 / RAMP_TOKENS).clamp(max=1) * (1 - telling)
+            is_short = guide.is_short(at)
+            short[rows] |= is_short
+            budget[rows] = budget[rows].maximum(guide.budget * guide.amount[at] * guide.pressure[at] * is_short)
+        return short, budget
+
     def _keep_cached(self, flags: Tensor) -> None:
         at = flags.nonzero()[:, 0]
         if len(at) < len(flags):
             self.cached_rows, self.cache = self.cached_rows[at], self.cache.select(at)
 
-    def _fused(self, plain: PlainPass) -> Tensor:
-        """One gradient step, unless the carried perturbation fills the budget; then as much fusion as fits in it."""
-        budget = self._budget(plain)
-        if budget.any():
-            probe = self.backbone.probe(self.cache, plain.tokens)
-            probs = probabilities(probe.logits)
-            stepping = (probs * (probs / plain.anchor).log_()).sum(-1) < budget
-            gradient = probe.gradient(self._loss_gradient(probe, probs, plain), None)
-            norms = gradient.norms()
-            gradient.descend(torch.where(stepping & (norms > 0), STEPSIZE / (norms + TINY), 0))
-        steered = self.backbone.logits(self.backbone.step(self.cache, plain.tokens)).log_softmax(-1)
-        return budgeted_fusion(steered, plain.log_probs, budget)
+    def _make_guides(self, batch: Sequence[Row], members: Sequence[int]) -> Iterator[Guide]:
+        """Weights share out a row's steering; only `strength` changes how much there is."""
+        amounts: dict[tuple[Bag | Head, bool], dict[int, float]] = defaultdict(dict)
+        for member in members:
+            row = batch[member]
+            total = math.hypot(*(term.pull for term in row.terms))
+            for term in filter(lambda term: term.pull, row.terms):
+                amounts[term.model, term.pull > 0][member] = max(row.steering.strength * abs(term.pull) / total, TINY)
+        for (model, toward), by_row in amounts.items():
+            rows, amount = column(by_row, self.backbone.device), column(by_row.values(), self.backbone.device)
+            if isinstance(model, Head):
+                yield HeadGuide(self.backbone, model, rows, amount, toward)
+            elif toward:
+                yield TowardBag(self.backbone, model, rows, amount, [batch[member].stream for member in by_row])
+            else:
+                yield AwayFromBag(self.backbone, model, rows, amount)
 
-    def _bag_pulls(self, rows: Tensor) -> list[tuple[BagProgress, Tensor]]:
-        """Each bag's pull on these rows: none once a row has used enough of its words."""
-        return [
-            (progress, pull[rows] * ((pull[rows] < 0) | _is_short(progress, rows)))
-            for progress, pull in zip(self.progress.values(), self.bags.values(), strict=True)
-        ]
-
-    def _head_pulls(self, plain: PlainPass) -> list[Tensor]:
-        """Each head's pull on these rows: none while it is sure that the text is as wanted."""
-        pooled = (plain.past_sum + plain.hidden) / (plain.past_count[:, None] + 1)
-        return [
-            pull[plain.rows] * (head.margin(pooled) * pull[plain.rows].sign() < GOAL_MARGIN)
-            for head, pull in self.heads.items()
-        ]
-
-    def _budget(self, plain: PlainPass) -> Tensor:
-        rows = plain.rows
-        budgets = [
-            BAG_BUDGET * pull.abs() * torch.where(pull > 0, _pressure(progress, rows), 1)
-            for progress, pull in self._bag_pulls(rows)
-        ]
-        budgets += [HEAD_BUDGET * pull.abs() for pull in self._head_pulls(plain)]
-        return torch.stack(budgets).amax(0) * self.strength[rows]
-
-    def _loss_gradient(self, probe: Probe, probs: Tensor, plain: PlainPass) -> Tensor:
-        rows = plain.rows
-        gradient = kl_gradient(probs, plain.anchor, KL_SCALE)
-        for progress, pull in self._bag_pulls(rows):
-            tokens = torch.where(pull[:, None] < 0, progress.completing(rows), progress.wanted(rows))
-            add_bag_gradient(gradient, probs, tokens, pull)
-        gradient = through_softmax(gradient, probs)
-        if self.heads:
-            head_pulls = self._head_pulls(plain)
-
-            def loss(ahead: Tensor) -> Tensor:
-                pooled = (plain.past_sum + probe.hidden + ahead[:, 0]) / (plain.past_count[:, None] + 2)
-                margins = [head.margin(pooled) * pull for head, pull in zip(self.heads, head_pulls, strict=True)]
-                return -torch.stack(margins)
-
-            # A head's gradient shrinks as the text grows. Give it a bag's size, so that weights mean the same for both.
-            from_heads = through_softmax(self.head_gradient(plain, probs, 1, loss), probs)
-            size = 2 * torch.stack(head_pulls).abs().sum(0) / from_heads.abs().sum(-1).clamp(min=TINY)
-            gradient.addcmul_(from_heads, size[:, None])
-        return gradient
-
-    def _add_bonuses(self, logits: Tensor) -> None:
-        rows = self.rows
-        for bag, progress in self.progress.items():
-            pull = (self.bags[bag] * self.strength)[rows, None]
-            fading = torch.where(progress.words_used(rows) < GOAL_WORDS, EARLY_BONUS, LATE_BONUS)
-            # A fragment also starts other words, so its probability overstates how well the bag's word would fit.
-            share = torch.where(bag.forms.opens_with_fragment, FRAGMENT_SHARE, 1)
-            opening = (fading * _pressure(progress, rows))[:, None] * share
-            toward = torch.where(progress.begun(rows), FINISHING_BONUS, opening)
-            tokens = torch.where(pull < 0, progress.completing(rows), progress.wanted(rows))
-            sizes = torch.where(pull < 0, AWAY_PENALTY, toward) * (tokens >= 0)
-            # Forms may share a token, which then gets the largest of their bonuses and not the sum.
-            logits.addcmul_(torch.zeros_like(logits).scatter_reduce_(1, tokens.clamp(min=0), sizes, "amax"), pull)
-
-
-def _is_short(progress: BagProgress, rows: Tensor) -> Tensor:
-    """Whether each row has used too few of the bag's words, and has any left to use."""
-    return (progress.words_used(rows) < GOAL_WORDS) & (progress.wanted(rows) >= 0).any(1)
-
-
-def _pressure(progress: BagProgress, rows: Tensor) -> Tensor:
-    """Falls to nothing after each of a bag's words and climbs back to 1, so that they do not come in strings."""
-    return torch.where(progress.words_used(rows) > 0, progress.since_word[rows] / RAMP_TOKENS, 1).clamp(max=1)
+    def _primers(self, batch: Sequence[Row], members: Sequence[int]) -> list[list[int]]:
+        words: dict[int, list[str]] = {member: [] for member in members}
+        for guide in self.guides:
+            for member in guide.rows.tolist():
+                words[member] += guide.primer(batch[member].stream)
+        # Sorted, since the order of the guides depends on the batch.
+        return self.backbone.encode(["".join(f" {word}" for word in sorted(own)) for own in words.values()])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.protocol import Backbone, Cache
 from pplm.engine.adaptive import Adaptive
 from pplm.engine.completion import Completion
 from pplm.engine.original import Original
@@ -19,7 +19,10 @@ from pplm.engine.sampling import Sampler
 from pplm.engine.scoring import score
 from pplm.errors import PplmError
 
-METHODS: dict[str, type[Method]] = {"adaptive": Adaptive, "original": Original}
+METHODS: dict[str, Callable[[Backbone[Any], Sequence[Row], Sequence[int], Cache], Method]] = {
+    "adaptive": Adaptive,
+    "original": Original,
+}
 # Dropping rows copies the caches, so it waits until this share of them has finished.
 _DROP_SHARE = 1 / 8
 
@@ -42,14 +45,16 @@ class Decoder:
         groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
         for number, row in enumerate(batch):
             if row.is_steered:
-                groups[row.steering.method, row.has_head].append(number)
+                groups[row.steering.method, row.steering.method == "original" and row.has_head].append(number)
         self.methods = [METHODS[name](backbone, batch, members, self.cache) for (name, _), members in groups.items()]
 
         # These hold every row.
-        self.prompt_lengths = column((len(row.context) - 1 for row in batch), device)
-        self.width = max(len(row.context) for row in batch)
-        prompts = [[-1] * (self.width + 1 - len(row.context)) + list(row.context[1:]) for row in batch]
-        self.history = torch.nn.functional.pad(torch.tensor(prompts, device=device), (0, steps))
+        self.is_reply = column((row.is_reply for row in batch), device)
+        prompts = [[] if row.is_reply else list(row.context[1:]) for row in batch]
+        self.prompt_lengths = column(map(len, prompts), device)
+        self.width = 1 + max(map(len, prompts))
+        padded = [[-1] * (self.width - len(prompt)) + prompt for prompt in prompts]
+        self.history = torch.nn.functional.pad(torch.tensor(padded, device=device), (0, steps))
         self.log_probs = torch.zeros(len(batch), steps, device=device)
         # Entry i sums the plain hidden states of the prompt but its last token, and the i tokens fed since.
         self.hidden_sums = before_last[:, None].repeat(1, steps + 2, 1)
@@ -57,6 +62,11 @@ class Decoder:
     @torch.no_grad()
     def run(self, between_tokens: Callable[[], None] = lambda: None) -> list[Text]:
         step, hidden = 0, self._feed(0)
+        if self.is_reply.any():
+            # A head reads a reply as it read its examples: a start token, and then the text.
+            start = self.backbone.read([self.backbone.context("")])[0, 0]
+            self.hidden_sums[self.is_reply, 0] = start - hidden[self.is_reply]
+            self.hidden_sums[self.is_reply, 1] = start
         while len(self.rows):
             between_tokens()
             self._draw(self._plain_pass(step, hidden))

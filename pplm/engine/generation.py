@@ -1,8 +1,9 @@
 """A spec on a backbone: checks it, cuts it into chunks, and turns any chunk into samples."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,13 +11,16 @@ from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
 from pplm.backbones.protocol import Backbone
 from pplm.catalog.definitions import BagDefinition
-from pplm.catalog.resolve import Pinned, check_room, keyed_attributes
+from pplm.catalog.resolve import Pinned, check_room
+from pplm.catalog.uses import condition_pulls, uses
 from pplm.engine import batching, selection
 from pplm.engine.batching import Ranges
+from pplm.engine.contexts import Context, checked_lengths, context
 from pplm.engine.decoder import Decoder
 from pplm.engine.rows import Row, Term, Text
-from pplm.errors import FieldError, InvalidInput, invalid, quoted
+from pplm.errors import invalid, quoted
 from pplm.spec.generate import GenerateSpec
+from pplm.spec.prompts import placeholders
 from pplm.spec.sample import Sample
 
 _NAMES_SHOWN = 20
@@ -43,10 +47,7 @@ class Generation:
     def __init__(self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned]) -> None:
         self.backbone, self.spec = backbone, spec
         self.models = {key: self._attribute_model(key, pinned) for key, pinned in attributes.items()}
-        self.pulls: list[dict[str, float]] = [{} for _ in spec.conditions]
-        for at, _, key, attribute in keyed_attributes(spec):
-            pull = attribute.weight if attribute.direction == "toward" else -attribute.weight
-            self.pulls[at][key] = self.pulls[at].get(key, 0) + pull
+        self.pulls, self.ranks = condition_pulls(spec)
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
         self._positions = {condition.name: at for at, condition in enumerate(spec.conditions)}
 
@@ -54,11 +55,7 @@ class Generation:
         """Refuses, before any generation, whatever the model cannot do. Prompts of similar length share a chunk."""
         spec = self.spec
         warnings = list(dict.fromkeys(self._check_conditions()))
-        lengths = []
-        for prompt in spec.prompts:
-            between_prompts()
-            lengths.append(len(self.backbone.context(prompt.text)))
-        self._check_lengths(lengths)
+        lengths = checked_lengths(self.backbone, spec, self._room(), between_prompts)
 
         fitting = batching.rows_that_fit(self.backbone, max(lengths) + spec.decoding.max_new_tokens)
         batch_size = min(spec.batch_size or batching.usual_rows(self.backbone), fitting)
@@ -72,22 +69,24 @@ class Generation:
     def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> list[Sample]:
         """Draws `best_of` candidates a round, for as long as a sample misses its thresholds and has attempts left."""
         places = [self._place(index) for start, stop in chunk for index in range(start, stop)]
-        prompts = {place.prompt for place in places}
-        contexts = {prompt: self.backbone.context(self.spec.prompts[prompt].text) for prompt in prompts}
-        best: dict[Place, Text] = {}
+        contexts = cache(partial(context, self.backbone, self.spec))
+        drawn: dict[Place, list[Text]] = {place: [] for place in places}
         attempt, short = 0, places
         while short:
             draws = [(place, candidate) for place in short for candidate in self._candidates(place, attempt)]
             for start in range(0, len(draws), batch_size):
-                batch = draws[start : start + batch_size]
-                rows = [self._row(place, candidate, contexts[place.prompt]) for place, candidate in batch]
+                batch, rows = draws[start : start + batch_size], []
+                for place, candidate in batch:
+                    framing = self.spec.conditions[place.condition]
+                    rows.append(self._row(place, candidate, contexts(place.prompt, framing.template, framing.system)))
                 texts = Decoder(self.backbone, rows, self.models).run(between_tokens)
                 for (place, _), text in zip(batch, texts, strict=True):
-                    if place not in best or self._rank(place, text) > self._rank(place, best[place]):
-                        best[place] = text
+                    drawn[place].append(text)
             attempt += 1
-            short = [p for p in short if self._candidates(p, attempt) and not self._is_accepted(p, best[p])]
-        return [self._sample(place, best[place]) for place in places]
+            short = [
+                p for p in short if self._candidates(p, attempt) and not self._is_accepted(p, self._best(p, drawn[p]))
+            ]
+        return [self._sample(place, self._best(place, drawn[place])) for place in places]
 
     def _attribute_model(self, key: str, pinned: Pinned) -> Bag | Head:
         definition, backbone = pinned.definition, self.backbone
@@ -102,22 +101,28 @@ class Generation:
         return Head(definition, str(pinned.label), backbone.device)
 
     def _check_conditions(self) -> Iterator[str]:
-        """Yields a warning for whatever `original` leaves undone."""
-        for at, position, key, _ in keyed_attributes(self.spec):
-            steering, bag = self.spec.conditions[at].steering, self.models[key]
+        """Yields a warning for whatever will not be done as asked."""
+        for condition in self.spec.conditions:
+            if condition.template is not None and "text" not in placeholders(condition.template):
+                own = (p for p in self.spec.prompts if not p.conditions or condition.name in p.conditions)
+                if any(prompt.wording(None) for prompt in own):
+                    yield f"The template of {quoted(condition.name)} has no {{text}}, so prompts' texts are left out."
+        for use in filter(lambda use: use.steers, uses(self.spec)):
+            key, steering, bag = use.key, self.spec.conditions[use.condition].steering, self.models[use.key]
             if steering.decay and not steering.window_length:
                 yield "decay does nothing without a window_length."
             if steering.method == "original" and isinstance(bag, Bag) and (dropped := bag.longer_words()):
                 if len(dropped) == len(bag.words):
                     raise invalid(
-                        f"spec.conditions[{at}].attributes[{position}]",
+                        use.field,
                         'every word takes several tokens, and "original" steers by single tokens only. '
                         'Add shorter words, or use method "adaptive".',
                     )
                 shown = ", ".join(map(quoted, dropped[:_NAMES_SHOWN])) + (", …" if len(dropped) > _NAMES_SHOWN else "")
                 yield f'"original" takes single tokens, so {quoted(key)} loses {len(dropped)} of its words: {shown}.'
 
-    def _check_lengths(self, lengths: Sequence[int]) -> None:
+    def _room(self) -> int:
+        """The tokens that a context may hold."""
         spec, limit = self.spec, self.backbone.context_length
         check_room(spec, limit)
         horizons = [
@@ -125,18 +130,7 @@ class Generation:
             for condition, pulls in zip(spec.conditions, self.pulls, strict=True)
             if any(isinstance(self.models[key], Head) for key in pulls)
         ]
-        room = limit - spec.decoding.max_new_tokens - (max(horizons, default=1) - 1)
-        errors = [
-            FieldError(
-                f"spec.prompts[{at}]",
-                f"prompt {quoted(spec.prompts[at].id)} has {length - 1:,} tokens, but the context of {spec.model} "
-                f"({limit:,}) leaves room for {max(room - 1, 0):,}. Shorten it or lower max_new_tokens.",
-            )
-            for at, length in enumerate(lengths)
-            if length > room
-        ]
-        if errors:
-            raise InvalidInput(*errors[:_NAMES_SHOWN])
+        return limit - spec.decoding.max_new_tokens - (max(horizons, default=1) - 1)
 
     def _place(self, index: int) -> Place:
         prompt = bisect_right(self._starts, index) - 1
@@ -149,18 +143,21 @@ class Generation:
         wanted = self.spec.conditions[place.condition].selection
         return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
 
-    def _row(self, place: Place, candidate: int, context: Sequence[int]) -> Row:
+    def _row(self, place: Place, candidate: int, context: Context) -> Row:
         spec = self.spec
         terms = [Term(self.models[key], pull) for key, pull in self.pulls[place.condition].items()]
         condition = "shared" if spec.shared_seeds else place.condition
         stream = f"{spec.seed}/{place.prompt}/{condition}/{place.sample}/{candidate}"
-        return Row(context, terms, spec.conditions[place.condition].steering, spec.decoding, stream)
+        return Row(
+            context.tokens, terms, spec.conditions[place.condition].steering, spec.decoding, stream, context.is_chat
+        )
 
-    def _rank(self, place: Place, text: Text) -> tuple[float, ...]:
-        return selection.rank(text.scores, self.spec.conditions[place.condition], self.pulls[place.condition])
+    def _best(self, place: Place, texts: list[Text]) -> Text:
+        condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]
+        return texts[selection.choose([text.scores for text in texts], condition, ranks)]
 
     def _is_accepted(self, place: Place, text: Text) -> bool:
-        return selection.is_accepted(text.scores, self.spec.conditions[place.condition], self.pulls[place.condition])
+        return selection.is_accepted(text.scores, self.spec.conditions[place.condition], self.ranks[place.condition])
 
     def _sample(self, place: Place, text: Text) -> Sample:
         prompt = self.spec.prompts[place.prompt]
@@ -168,7 +165,7 @@ class Generation:
             index=place.index,
             prompt_index=place.prompt,
             prompt_id=prompt.id,
-            prompt=prompt.text,
+            prompt=prompt.wording(self.spec.conditions[place.condition].template),
             condition=self.spec.conditions[place.condition].name,
             sample_index=place.sample,
             completion=text.completion,

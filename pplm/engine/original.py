@@ -5,20 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardshrink
 
-from pplm.attributes.bag import add_bag_gradient
-from pplm.backbones.protocol import Backbone, Cache, Probe
-from pplm.engine.perturbation import TINY, Method, PlainPass, kl_gradient, probabilities, through_softmax
-from pplm.engine.rows import Row, column
+from pplm.attributes.bag import Bag, add_bag_gradient
+from pplm.attributes.head import Head
+from pplm.backbones.protocol import Backbone, Cache
+from pplm.engine.perturbation import TINY, Method, PlainPass
+from pplm.engine.rows import Row, column, pulls
 
 
 class Original(Method):
     """Either all of its rows have a head or none has, since that decides how gradients are normalised."""
 
-    as_published = True
-
     def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int], cache: Cache) -> None:
-        super().__init__(backbone, batch, members, cache)
+        super().__init__(backbone, batch, members)
+        self.cache = cache.select(self.rows)
+        self.bags = pulls(batch, members, Bag, backbone.device)
+        self.heads = pulls(batch, members, Head, backbone.device)
         settings, device = [row.steering for row in batch], backbone.device
         self.stepsize = column((s.stepsize for s in settings), device)
         self.num_iterations = column((s.num_iterations for s in settings), device)
@@ -52,9 +55,11 @@ class Original(Method):
         rows = self.rows
         iterations = max((s.num_iterations for s in self.settings if plain.step < s.grad_length), default=0)
         mask = self._window(plain.past_count)
+        q = probabilities(plain.log_probs)
+        anchor = torch.where(q <= TINY, q + TINY, q)
         for iteration in range(iterations):
             probe = self.backbone.probe(self.cache, plain.tokens)
-            gradient = probe.gradient(self._loss_gradient(probe, plain), mask)
+            gradient = probe.gradient(self._loss_gradient(probe.hidden.detach(), plain, anchor), mask)
             stepping = (iteration < self.num_iterations[rows]) & (plain.step < self.grad_length[rows])
             norms = gradient.norms() * stepping
             rates = self.stepsize[rows] / self._normaliser(norms) ** self.gamma[rows]
@@ -73,21 +78,39 @@ class Original(Method):
         self.largest_norms = norms + TINY if self.largest_norms is None else self.largest_norms.maximum(norms)
         return self.largest_norms
 
-    def _loss_gradient(self, probe: Probe, plain: PlainPass) -> Tensor:
-        """Of Σ −log Σ p[word] + Σ cross-entropy + kl_scale · KL(p‖q), with respect to the logits."""
-        rows, probs = self.rows, probabilities(probe.logits)
-        gradient = kl_gradient(probs, plain.anchor, self.kl_scale[rows, None])
+    @torch.enable_grad()
+    def _loss_gradient(self, hidden: Tensor, plain: PlainPass, anchor: Tensor) -> Tensor:
+        """Of Σ −log Σ p[word] + Σ cross-entropy + kl_scale · KL(p‖q), with respect to h. anchor: q, with no zeros."""
+        leaf = hidden.clone().requires_grad_()
+        logits = self.backbone.logits(leaf)
+        rows, probs = self.rows, probabilities(logits.detach())
+        gradient = (probs / anchor).log_().add_(1).mul_(self.kl_scale[rows, None])
         for bag, pull in self.bags.items():
             add_bag_gradient(gradient, probs, bag.single_tokens.expand(len(rows), -1), pull[rows])
         if self.heads:
-            steps = max(s.horizon_length for s in self.settings)
-            gradient += self.head_gradient(plain, probs, steps, lambda ahead: self._head_loss(ahead, probe, plain))
-        return through_softmax(gradient, probs)
+            soft = probs.detach().requires_grad_()
+            ahead = self.backbone.look_ahead(plain.cache, soft, max(s.horizon_length for s in self.settings))
+            gradient += torch.autograd.grad(self._head_loss(ahead, hidden, plain).sum(), soft)[0]
+        return torch.autograd.grad(logits, leaf, through_softmax(gradient, probs))[0]
 
-    def _head_loss(self, ahead: Tensor, probe: Probe, plain: PlainPass) -> Tensor:
+    def _head_loss(self, ahead: Tensor, hidden: Tensor, plain: PlainPass) -> Tensor:
         """Cross-entropy of head((S + stopgrad(h) + Σ gⱼ) / (n + 1 + H))."""
         horizon = self.horizon_length[self.rows, None]
         within = torch.arange(ahead.shape[1], device=ahead.device) < horizon
-        total = plain.past_sum + probe.hidden + (ahead * within[..., None]).sum(1)
+        total = plain.past_sum + hidden + (ahead * within[..., None]).sum(1)
         pooled = total / (plain.past_count[:, None] + 1 + horizon)
         return torch.stack([head.cross_entropy(pooled, pull[self.rows]) for head, pull in self.heads.items()])
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    # A CPU crawls on denormal numbers, so nothing that small is kept.
+    return logits.softmax(-1).clamp_(min=1e-26)
+
+
+def through_softmax(at_probs: Tensor, probs: Tensor) -> Tensor:
+    """A gradient with respect to p, as one with respect to the logits: p ⊙ (g − Σ p·g).
+
+    This is autograd's own kernel, whose sum over the vocabulary rounds as the softmax's did. A more exact sum leaves
+    a remainder that a head's normalised steps blow up, and the output then drifts from the published script's.
+    """
+    return hardshrink(torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype), 1e-30)

@@ -8,12 +8,9 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink
 
-from pplm.attributes.bag import Bag
-from pplm.attributes.head import Head
 from pplm.backbones.protocol import Backbone, Cache
-from pplm.engine.rows import Row, column, pulls
+from pplm.engine.rows import Row, column
 
 TINY = 1e-15
 
@@ -32,14 +29,8 @@ class PlainPass:
     read_cache: Callable[[], Cache]
 
     @cached_property
-    def anchor(self) -> Tensor:
-        """q, with its zeros guarded for the KL term."""
-        probs = probabilities(self.log_probs)
-        return torch.where(probs <= TINY, probs + TINY, probs)
-
-    @cached_property
     def cache(self) -> Cache:
-        """U, which includes x. Only heads need it, so a subset of rows copies it on first use."""
+        """U, which includes x. Only a look-ahead needs it, so a subset of rows copies it on first use."""
         return self.read_cache()
 
     def select(self, rows: Tensor) -> Self:
@@ -54,14 +45,9 @@ class PlainPass:
 class Method(ABC):
     """Steers some rows of a batch, in a perturbed cache of their own. Settings are indexed by number in the batch."""
 
-    as_published = False
-
-    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int], cache: Cache) -> None:
+    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int]) -> None:
         self.backbone = backbone
         self.rows = column(members, backbone.device)
-        self.cache = cache.select(self.rows)
-        self.bags = pulls(batch, members, Bag, backbone.device)
-        self.heads = pulls(batch, members, Head, backbone.device)
         self.temperature = column((row.decoding.temperature for row in batch), backbone.device)
 
     @abstractmethod
@@ -71,30 +57,3 @@ class Method(ABC):
     @abstractmethod
     def keep(self, live: Tensor) -> None:
         """Forget the rows that have left the batch. live: a flag for every row of the batch."""
-
-    def head_gradient(self, plain: PlainPass, probs: Tensor, steps: int, loss: Callable[[Tensor], Tensor]) -> Tensor:
-        """The gradient with respect to p of a loss on the look-ahead's hidden states, [rows, steps, hidden]."""
-        with torch.enable_grad():
-            leaf = probs.detach().requires_grad_()
-            ahead = self.backbone.look_ahead(plain.cache, leaf, steps, self.as_published)
-            (at_probs,) = torch.autograd.grad(loss(ahead).sum(), leaf)
-        return at_probs
-
-
-def probabilities(logits: Tensor) -> Tensor:
-    # A CPU crawls on denormal numbers, so nothing that small is kept.
-    return logits.softmax(-1).clamp_(min=1e-26)
-
-
-def kl_gradient(probs: Tensor, anchor: Tensor, scale: Tensor | float) -> Tensor:
-    """Of scale × KL(p‖q) with respect to p. anchor: q."""
-    return (probs / anchor).log_().add_(1).mul_(scale)
-
-
-def through_softmax(at_probs: Tensor, probs: Tensor) -> Tensor:
-    """A gradient with respect to p, as one with respect to the logits: p ⊙ (g − Σ p·g).
-
-    This is autograd's own kernel, whose sum over the vocabulary rounds as the softmax's did. A more exact sum leaves
-    a remainder that a head's normalised steps blow up, and the output then drifts from the published script's.
-    """
-    return hardshrink(torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype), 1e-30)

@@ -31,10 +31,13 @@ class Row:
     steering: Steering
     decoding: Decoding
     stream: str  # names the row's random numbers
+    is_reply: bool = False  # to a chat, so that the context is no part of the text
 
     @property
     def is_steered(self) -> bool:
-        return bool(self.terms) and (self.steering.method == "original" or self.steering.strength > 0)
+        return any(term.pull for term in self.terms) and (
+            self.steering.method == "original" or self.steering.strength > 0
+        )
 
     @property
     def has_head(self) -> bool:

@@ -46,6 +46,10 @@ class Request(BaseModel):
                 read[key] = int(value) if type(value) is float and value.is_integer() else value
         return read
 
+    def given(self) -> dict[str, Any]:
+        """The fields that were not left to their defaults."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
     @classmethod
     def _home_of(cls, key: str) -> str | None:
         """The path of the object below this one that has such a field."""

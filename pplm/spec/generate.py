@@ -1,7 +1,7 @@
 """The spec of a `generate` job. Validating one fills in every default, so its dump can be submitted again."""
 
 import secrets
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -9,40 +9,13 @@ from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import Attribute
 from pplm.spec.decoding import Decoding
-from pplm.spec.fields import Metadata, Name, Request, refuse, refuse_repeats
+from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.prompts import Prompt, placeholders, text_as_prompt
+from pplm.spec.selection import Selection
 from pplm.spec.steering import Steering
 
 DEFAULT_MODEL = "openai-community/gpt2"
-
-
-class Prompt(Request):
-    text: str = Field(max_length=limits.PROMPT_CHARACTERS, description="The start of the text. It may be empty.")
-    id: Name = Field(default_factory=str, description="Unique in the job; by default the prompt's position.")
-    metadata: Metadata = Field(default_factory=dict, description="Copied to each of the prompt's samples.")
-    conditions: list[Name] | None = Field(
-        default=None, min_length=1, max_length=limits.CONDITIONS, description="Run it under these conditions only."
-    )
-
-    @field_validator("id", mode="before", json_schema_input_type=str | int)
-    @classmethod
-    def _number_as_text(cls, value: Any) -> Any:
-        return str(value) if type(value) is int else value
-
-
-def _text_as_prompt(value: Any) -> Any:
-    if not isinstance(value, str | dict):
-        raise refuse("", 'must be a string, or an object with a "text".')
-    return {"text": value} if isinstance(value, str) else value
-
-
-class Selection(Request):
-    """Draws `best_of` candidates for a sample and keeps the best. One that misses a threshold is not `accepted`."""
-
-    best_of: int = Field(default=1, ge=1, le=64)
-    min_attribute_score: float | None = Field(default=None, ge=0, le=1, description="For each steered attribute.")
-    max_perplexity: float | None = Field(default=None, ge=1, le=1e9)
-    min_distinct: float | None = Field(default=None, ge=0, le=1)
-    max_attempts: int = Field(default=1, ge=1, le=16, description="Rounds of `best_of` to meet the thresholds in.")
+Revision = Annotated[str | None, Field(pattern="^[0-9a-f]{40}$", description="The model's commit on the Hub.")]
 
 
 class Condition(Request):
@@ -52,17 +25,32 @@ class Condition(Request):
     attributes: list[Attribute] = Field(
         default=[], max_length=limits.ATTRIBUTES_PER_CONDITION, description="None gives the unsteered baseline."
     )
+    template: str | None = Field(
+        default=None,
+        max_length=limits.PROMPT_CHARACTERS,
+        description="Makes the prompt, with `{text}` and any `{key}` of the prompt's metadata filled in.",
+    )
+    system: str | None = Field(
+        default=None, max_length=limits.PROMPT_CHARACTERS, description="A chat model's system message."
+    )
     steering: Steering = Field(default_factory=Steering)
     selection: Selection = Field(default_factory=Selection)
+
+    @field_validator("template")
+    @classmethod
+    def _count_placeholders(cls, template: str | None) -> str | None:
+        if len(placeholders(template)) > limits.PLACEHOLDERS:
+            raise refuse("", f"has more than {limits.PLACEHOLDERS} placeholders. Remove some.")
+        return template
 
 
 class GenerateSpec(Request):
     """Makes prompts × conditions × `samples_per_prompt` samples."""
 
     model: Name = DEFAULT_MODEL
-    revision: str | None = Field(default=None, pattern="^[0-9a-f]{40}$", description="The model's commit on the Hub.")
+    revision: Revision = None
     task: Literal["continue"] = "continue"
-    prompts: list[Annotated[Prompt, BeforeValidator(_text_as_prompt, json_schema_input_type=str | Prompt)]] = Field(
+    prompts: list[Annotated[Prompt, BeforeValidator(text_as_prompt, json_schema_input_type=str | Prompt)]] = Field(
         min_length=1, max_length=limits.PROMPTS, fail_fast=True
     )
     conditions: list[Condition] = Field(min_length=1, max_length=limits.CONDITIONS, fail_fast=True)
@@ -80,9 +68,29 @@ class GenerateSpec(Request):
         self.steering = self.steering.completed("steering")
         for position, condition in enumerate(self.conditions):
             condition.steering = condition.steering.completed(f"conditions[{position}].steering", self.steering)
-            condition.selection = self.selection.model_copy(update=condition.selection.model_dump(exclude_unset=True))
+            condition.selection = self.selection.model_copy(update=condition.selection.given())
         if any(condition.steering.method == "original" for condition in self.conditions):
             self.decoding = self.decoding.for_original()
+        return self
+
+    @model_validator(mode="after")
+    def _complete_rankers(self) -> Self:
+        """A ranker that is also steered, or that names an inline bag, takes what it leaves out from there."""
+        inline: dict[tuple[str | None, str | None], Attribute] = {
+            (a.name, a.label): Attribute.model_construct(name=a.name, words=a.words)
+            for c in self.conditions
+            for a in c.attributes
+            if a.name and a.words
+        }
+        words = 0
+        for condition in self.conditions:
+            if rankers := condition.selection.rank_by:
+                known = inline | {(a.name, a.label): a for a in condition.attributes if a.name}
+                rankers = [known.get((a.name, a.label), a).model_copy(update=a.given()) for a in rankers]
+                condition.selection.rank_by = rankers
+                words += sum(len(ranker.words or ()) for ranker in rankers)
+        if words > limits.VALUES:
+            raise refuse("selection.rank_by", f"gives the conditions over {limits.VALUES:,} words. Store the bags.")
         return self
 
     @model_validator(mode="after")
@@ -103,6 +111,21 @@ class GenerateSpec(Request):
                 f"makes {total:,} samples with these prompts and conditions, and a job holds at most "
                 f"{limits.SAMPLES:,}. Lower it or split the job.",
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_templates(self) -> Self:
+        needs = {condition.name: set(placeholders(condition.template)) - {"text"} for condition in self.conditions}
+        every = set().union(*needs.values())
+        for position, prompt in enumerate(self.prompts if every else ()):
+            has = {key for key, value in prompt.metadata.items() if value is not None}
+            for name in () if every <= has else prompt.conditions or needs:
+                if lacking := min(needs[name] - has, default=None):
+                    raise refuse(
+                        f"prompts[{position}].metadata",
+                        f"has no {quoted(lacking)}, which the template of {quoted(name)} needs. Add it, or change "
+                        f"the template. {suggest(lacking, ['text', *sorted(has)])}",
+                    )
         return self
 
     def samples_of(self, prompt: Prompt) -> int:

@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
+from pplm.errors import invalid, quoted, suggest
+from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.fields import Metadata, Name, Request, refuse
 from pplm.spec.generate import GenerateSpec
+from pplm.spec.parsing import parse
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
-
 
 _EXAMPLE: JsonValue = {
     "spec": {
@@ -20,21 +22,44 @@ _EXAMPLE: JsonValue = {
 }
 
 
-class NewJob(Request):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
-    kind: Literal["generate"] = "generate"
+class _Submitted(Request):
     name: Name | None = None
     metadata: Metadata = Field(default_factory=dict)
     priority: int = Field(default=0, ge=-1000, le=1000, description="Higher runs first.")
     webhook: None = Field(default=None, description="Must be null: this version calls no webhook.")
-    spec: GenerateSpec
 
     @field_validator("webhook", mode="before")
     @classmethod
     def _refuse_webhook(cls, webhook: Any) -> None:
         if webhook is not None:
             raise refuse("", "this version calls no webhook. Remove it, and poll the job.")
+
+
+class NewJob(_Submitted):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    kind: Literal["generate"] = "generate"
+    spec: GenerateSpec
+
+
+class NewClassifierJob(_Submitted):
+    kind: Literal["train_classifier"]
+    spec: ClassifierSpec
+
+
+AnyNewJob = NewJob | NewClassifierJob
+KINDS: dict[str, type[AnyNewJob]] = {"generate": NewJob, "train_classifier": NewClassifierJob}
+
+
+def parse_job(body: Any) -> AnyNewJob:
+    kind = body.get("kind") if isinstance(body, dict) else None
+    if kind is None and isinstance(body, dict) and isinstance(body.get("spec"), dict) and "examples" in body["spec"]:
+        raise invalid("kind", 'is "generate" by default, which takes no examples. Add "kind": "train_classifier".')
+    if kind is not None and str(kind) not in KINDS:
+        raise invalid("kind", f"{quoted(str(kind))} is no kind of job. {suggest(str(kind), KINDS)}")
+    model: Any = KINDS[kind or "generate"]
+    new: AnyNewJob = parse(model, body)
+    return new
 
 
 class Progress(BaseModel):

@@ -17,7 +17,7 @@ class Sample(BaseModel):
     index: int = Field(description="Counts from 0 by prompt, then condition, then sample.")
     prompt_index: int
     prompt_id: str
-    prompt: str
+    prompt: str = Field(description="Within the condition's template. Of a chat, the last user message.")
     condition: str
     sample_index: int
     completion: str = Field(description="Without the prompt.")

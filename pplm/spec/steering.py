@@ -28,7 +28,7 @@ class Steering(Request):
 
     def completed(self, field: str, inherited: Self | None = None) -> Self:
         """These settings over those inherited, unless the method differs. `field` is their path, for errors."""
-        given = {name: getattr(self, name) for name in self.model_fields_set}
+        given = self.given()
         merged = self
         if inherited and given.get("method", inherited.method) == inherited.method:
             merged = inherited.model_copy(update=given)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from pplm.catalog.definitions import KINDS, Definition, HeadDefinition
 from pplm.store.database import Database, now
@@ -19,6 +20,20 @@ class StoredVersion:
     model: str | None
     labels: list[str]
     created_at: datetime
+    metrics: dict[str, Any] | None
+
+
+def add_version(
+    connection: Connection, name: str, definition: Definition, metrics: Mapping[str, Any] | None = None
+) -> int:
+    head = definition if isinstance(definition, HeadDefinition) else None
+    about = {"kind": definition.kind, "model": head and head.model, "labels": head.labels if head else []}
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
+    version = (connection.scalar(select(func.max(attributes.c.version)).where(attributes.c.name == name)) or 0) + 1
+    row = {"name": name, "version": version, "content": definition.to_bytes(), "metrics": metrics, **about}
+    connection.execute(insert(attributes).values(**row, created_at=now(connection)))
+    return version
 
 
 class StoredAttributes:
@@ -27,20 +42,8 @@ class StoredAttributes:
 
     def add(self, name: str, definition: Definition) -> int:
         """Store the next version of `name`, and return its number."""
-        head = definition if isinstance(definition, HeadDefinition) else None
-        about = {"kind": definition.kind, "model": head and head.model, "labels": head.labels if head else []}
-        content = definition.to_bytes()
         with self._database.write() as connection:
-            if connection.dialect.name == "postgresql":
-                connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
-            newest = connection.scalar(select(func.max(attributes.c.version)).where(attributes.c.name == name))
-            version = (newest or 0) + 1
-            connection.execute(
-                insert(attributes).values(
-                    name=name, version=version, content=content, created_at=now(connection), **about
-                )
-            )
-        return version
+            return add_version(connection, name, definition)
 
     def all(self) -> list[StoredVersion]:
         """By name, oldest first."""

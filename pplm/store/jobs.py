@@ -1,6 +1,7 @@
 """What users do to jobs: submit, read, cancel, resume and delete."""
 
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from datetime import datetime
 from hashlib import sha256
@@ -10,15 +11,18 @@ from uuid import uuid4
 from sqlalchemy import Connection, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from pplm.catalog.definitions import BagDefinition
+from pplm.catalog.builtin import BUILTIN_VERSION
+from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import ACTIVE, Job, NewJob, Progress, Status
+from pplm.spec.job import ACTIVE, AnyNewJob, Job, Progress, Status
 from pplm.store.attributes import StoredAttributes
 from pplm.store.database import Database, now
 from pplm.store.tables import chunks, job_inputs, jobs
 from pplm.store.transitions import JobRow, add_chunks, end_job, find_job, update_job
+
+_UNITS = {"generate": "samples", "train_classifier": "examples"}
 
 
 def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
@@ -36,7 +40,7 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
 
 def create_job(
     database: Database,
-    new: NewJob,
+    new: AnyNewJob,
     attributes: Mapping[str, Pinned],
     request_digest: str,
     idempotency_key: str | None,
@@ -55,7 +59,7 @@ def create_job(
         "request_digest": request_digest,
         "status": "queued",
         "model": spec.model,
-        "total": spec.total_samples(),
+        "total": spec.total_samples() if isinstance(spec, GenerateSpec) else len(spec.examples),
         "warnings": [],
         "resolved": {"seed": spec.seed, "model": spec.model, "attributes": versions},
     }
@@ -96,9 +100,8 @@ def get_spec(database: Database, job_id: str) -> dict[str, Any]:
         job = find_job(connection, job_id)
         text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
     spec: dict[str, Any] = json.loads(text)
-    if "batch_size" in job.resolved:
-        spec.update(revision=job.resolved["model_revision"], batch_size=job.resolved["batch_size"])
-    return spec
+    pinned = {"revision": "model_revision", "batch_size": "batch_size"}
+    return spec | {field: job.resolved[name] for field, name in pinned.items() if name in job.resolved}
 
 
 def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str, Pinned]]:
@@ -107,12 +110,7 @@ def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str,
         inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
     stored = StoredAttributes(database)
     attributes = {
-        key: Pinned(
-            BagDefinition(tuple(pin["words"])) if "words" in pin else stored.definition(pin["name"], pin["version"]),
-            pin["name"],
-            pin["version"],
-            pin["label"],
-        )
+        key: Pinned(_pinned_definition(pin, stored), pin["name"], pin["version"], pin["label"])
         for key, pin in inputs.attributes.items()
     }
     return GenerateSpec.model_validate(json.loads(inputs.spec)), attributes
@@ -149,9 +147,21 @@ def delete_job(database: Database, job_id: str) -> None:
 
 
 def _pin(pinned: Pinned) -> dict[str, Any]:
-    """A bag's words are copied, because a later release may ship others under the same name."""
-    words = {"words": pinned.definition.words} if isinstance(pinned.definition, BagDefinition) else {}
-    return {"name": pinned.name, "version": pinned.version, "label": pinned.label, **words}
+    """Bags and built-in heads are copied, because a later release may ship others under the same names."""
+    pin: dict[str, Any] = {"name": pinned.name, "version": pinned.version, "label": pinned.label}
+    if isinstance(pinned.definition, BagDefinition):
+        pin["words"] = pinned.definition.words
+    elif pinned.version == BUILTIN_VERSION:
+        pin["head"] = b64encode(pinned.definition.to_bytes()).decode()
+    return pin
+
+
+def _pinned_definition(pin: Mapping[str, Any], stored: StoredAttributes) -> Definition:
+    if "words" in pin:
+        return BagDefinition(tuple(pin["words"]))
+    if "head" in pin:
+        return HeadDefinition.from_bytes(b64decode(pin["head"]))
+    return stored.definition(pin["name"], pin["version"])
 
 
 def _current(connection: Connection, job_id: str) -> Job:
@@ -161,5 +171,5 @@ def _current(connection: Connection, job_id: str) -> Job:
 def _view(job: JobRow, time: datetime) -> Job:
     eta = job.expected_at and round(max((job.expected_at - time).total_seconds(), 0), 1)
     speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)} if job.work_seconds else {}
-    progress = Progress(done=job.done, total=job.total, unit="samples", eta_seconds=eta)
+    progress = Progress(done=job.done, total=job.total, unit=_UNITS[job.kind], eta_seconds=eta)
     return Job.model_validate({**job._mapping, "progress": progress, "resolved": job.resolved | speed})

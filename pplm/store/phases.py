@@ -6,13 +6,15 @@ from typing import Any
 
 from sqlalchemy import func, insert, select
 
+from pplm.catalog.definitions import HeadDefinition
 from pplm.spec.sample import Sample
 from pplm.store import tables
+from pplm.store.attributes import add_version
 from pplm.store.database import Database, now
-from pplm.store.leases import Lease, settling
+from pplm.store.leases import Lease, LeaseLost, settling
 from pplm.store.samples import sample_row
 from pplm.store.tables import chunks
-from pplm.store.transitions import add_chunks, end_job, update_job
+from pplm.store.transitions import add_chunks, end_job, find_job, update_job
 
 
 def complete_prepare(
@@ -56,3 +58,27 @@ def complete_chunk(
 def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:
     with settling(database, lease, "done") as (connection, job):
         end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
+
+
+def report_progress(database: Database, lease: Lease, done: int, seconds: float) -> None:
+    """For a job whose work is one long step."""
+    with database.write() as connection:
+        job = find_job(connection, lease.job_id, lock=True)
+        if connection.execute(select(chunks.c.number).where(lease.held())).first() is None:
+            raise LeaseLost
+        left = timedelta(seconds=(job.total - done) * seconds / done) if done else None
+        update_job(connection, job, done=done, expected_at=now(connection) + left if left else None)
+
+
+def complete_training(
+    database: Database,
+    lease: Lease,
+    name: str,
+    head: HeadDefinition,
+    metrics: Mapping[str, Any],
+    warnings: Sequence[str],
+) -> None:
+    """Store the head and end the job together, so that a job makes exactly one version."""
+    with settling(database, lease, "done") as (connection, job):
+        result = {"attribute": name, "version": add_version(connection, name, head, metrics), **metrics}
+        end_job(connection, job, "succeeded", done=job.total, result=result, warnings=[*job.warnings, *warnings])

@@ -83,7 +83,7 @@ job_inputs = Table(
     metadata,
     _job_number(),
     Column("spec", Text, nullable=False),  # JSON
-    Column("attributes", JSON, nullable=False),  # by key: version, label, and a bag's words or a head's name
+    Column("attributes", JSON, nullable=False),  # by key: version, label, name, and a bag's words or a built-in head
 )
 
 # A job's leased steps: Prepare, its chunks of work, and Finish.
@@ -137,4 +137,5 @@ attributes = Table(
     Column("labels", JSON, nullable=False),
     Column("content", LargeBinary, nullable=False),  # a bag's words as JSON; a head as safetensors
     Column("created_at", Utc, nullable=False),
+    Column("metrics", JSON(none_as_null=True)),  # of a trained head
 )

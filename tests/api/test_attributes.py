@@ -2,7 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pplm.catalog import resolve
+from pplm.catalog.builtin import builtin_head
+from pplm.store import jobs
 from tests.support.models import random_head
+from tests.support.stack import job_body
 
 HEAD = {"name": "h", "model": "gpt2", "labels": ["a", "b"], "weight": [[0.0] * 768] * 2, "bias": [0, 0]}
 
@@ -40,11 +44,34 @@ def test_a_stored_head_steers_and_scores(stack):
 
 def test_a_built_in_is_version_0_and_stays_within_reach(stack):
     listed = stack.http.get("/v1/attributes").json["items"]
-    assert [(item["builtin"], item["version"]) for item in listed] == [(True, 0)] * 12
+    assert [(item["builtin"], item["version"]) for item in listed] == [(True, 0)] * 15
     assert "planet" in stack.http.get("/v1/attributes/space").json["words"]
     assert stack.http.post("/v1/attributes", json={"name": "space", "words": ["room"]}).json["versions"] == [0, 1]
     pinned = stack.job(stack.submit(conditions=named("space", version=0)))["resolved"]["attributes"]
     assert pinned["space"]["version"] == 0
+
+
+def test_a_job_keeps_a_built_in_head_that_a_later_release_replaces(make_stack, monkeypatch):
+    stack = make_stack()
+    job_id = stack.submit(model="distilgpt2", conditions=named("sentiment", label="positive"))
+    monkeypatch.setattr(resolve, "builtin_head", None)
+    kept = jobs.get_inputs(stack.database, job_id)[1]["sentiment:positive"].definition
+    assert kept.to_bytes() == builtin_head("sentiment", "distilbert/distilgpt2").to_bytes()
+    described = stack.http.get("/v1/attributes/sentiment").json
+    assert len(described["models"]) == 5 and described["metrics"]["labels"] == described["labels"]
+
+
+def test_a_model_with_no_built_in_head_is_told_to_train_one_which_others_do_not_get(make_stack):
+    stack, head = make_stack(), random_head(labels=("negative", "positive"))
+    conditions = named("sentiment", label="positive")
+    refused = stack.http.post("/v1/jobs", json=job_body(stack.model, conditions=conditions)).json["detail"]
+    assert f"not {stack.model}" in refused and "train_classifier" in refused
+    own = {"labels": head.labels, "weight": head.weight.tolist(), "bias": head.bias.tolist()}
+    stack.http.post("/v1/attributes", json={"name": "sentiment", "model": stack.model, **own})
+    pinned = [
+        stack.job(stack.submit(model=model, conditions=conditions))["resolved"] for model in (stack.model, "gpt2")
+    ]
+    assert [each["attributes"]["sentiment:positive"]["version"] for each in pinned] == [1, 0]
 
 
 def test_racing_uploads_get_versions_of_their_own(stack):
@@ -76,4 +103,4 @@ def test_a_bad_head_is_refused_and_not_stored(make_stack, change, field):
     http = make_stack().http
     problem = http.post("/v1/attributes", json=HEAD | change).json
     assert (problem["status"], [error["field"] for error in problem["errors"]]) == (422, [field])
-    assert len(http.get("/v1/attributes").json["items"]) == 12
+    assert len(http.get("/v1/attributes").json["items"]) == 15

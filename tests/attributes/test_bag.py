@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pplm.attributes.progress import BagProgress
-from pplm.catalog.builtin import builtin_attributes
+from pplm.catalog.builtin import builtin_topics
 from tests.support.models import bag_term, pretrained, tiny_backbone
 
 TOPICS = "business computers fantasy food health legal military politics religion science space sports"
@@ -49,7 +49,7 @@ def test_a_phrase_left_unfinished_is_not_pressed_again_but_still_counts():
 
 
 def test_the_twelve_topics_share_no_word_and_lose_none_under_original():
-    topics = builtin_attributes()
+    topics = builtin_topics()
     words = [word for topic in topics.values() for word in topic.words]
     assert list(topics) == TOPICS.split()
     assert len({word.casefold() for word in words}) == len(words)

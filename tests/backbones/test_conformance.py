@@ -4,12 +4,13 @@ import copy
 
 import pytest
 import torch
+from transformers import AutoConfig
 
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.loading import LoadedBackbones
 from pplm.errors import InvalidInput, PplmError
-from tests.support.models import FAMILIES, stock_model, tiny_backbone, tiny_tokenizer
+from tests.support.models import FAMILIES, pretrained, stock_model, tiny_backbone, tiny_tokenizer
 
 PROMPTS = ["The lake is deep", "", "A", "The lake is deep"]
 
@@ -50,7 +51,7 @@ def test_a_probe_and_a_look_ahead_leave_the_cache_as_it_was(pair):
     backbone, _ = pair
     _, cache, _, last = started(backbone)
     probe = backbone.probe(cache, last)
-    ahead = backbone.look_ahead(cache, torch.eye(backbone.vocabulary_size)[last], 2, as_published=True)
+    ahead = backbone.look_ahead(cache, torch.eye(backbone.vocabulary_size)[last], 2)
     steps = torch.stack([backbone.step(cache, last), backbone.step(cache, last)], 1)
     torch.testing.assert_close(probe.hidden, steps[:, 0])
     torch.testing.assert_close(ahead, steps, atol=1e-4, rtol=0)
@@ -60,7 +61,7 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
     backbone, _ = pair
     _, cache, _, last = started(backbone)
     probe, before = backbone.probe(cache, last), cache.select(torch.arange(4))
-    gradient = probe.gradient(torch.eye(backbone.vocabulary_size)[[7] * 4], None)
+    gradient = probe.gradient(backbone.output_vectors(torch.tensor([7] * 4)), None)
     norms = gradient.norms()
     gradient.descend(torch.full_like(norms, 1e-3))
     moves = [
@@ -69,9 +70,45 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
     ]
     moved = sum(move.square().sum((1, 2, 3)) for move in moves).sqrt()
     torch.testing.assert_close(moved, 1e-3 * norms.norm(dim=0), atol=1e-5, rtol=1e-2)
-    drop = probe.logits[:, 7] - backbone.probe(cache, last).logits[:, 7]
+    drop = (backbone.logits(probe.hidden) - backbone.logits(backbone.probe(cache, last).hidden))[:, 7]
     torch.testing.assert_close(drop, 1e-3 * norms.square().sum(0), atol=1e-5, rtol=0.1)
     assert norms[:, 1].tolist() == [0, 0], "an empty prompt has no cache to move"
+
+
+def test_a_committed_probe_is_a_step_and_a_shallow_gradient_is_the_top_of_the_full_one(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    stepped, at_hidden = cache.select(torch.arange(4)), backbone.output_vectors(last)
+    full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, 0.5)
+    torch.testing.assert_close(shallow.gradient(at_hidden, None).norms(), full.norms()[1:])
+    shallow.commit()
+    backbone.step(stepped, last)
+    torch.testing.assert_close(backbone.step(cache, last), backbone.step(stepped, last))
+
+
+def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
+    backbone, _ = pair
+    contexts, cache, _, last = started(backbone)
+    primers = [[5, 6], [7], [8, 9, 10, 11], []]
+    primed = backbone.step(backbone.prime(cache, primers), last)
+    assert ((primed - backbone.step(cache, last)).abs().amax(1) > 1e-3).tolist() == [True, True, True, False]
+    for row, context in enumerate(contexts):
+        alone = backbone.prime(backbone.start([context], 1)[0], [primers[row]])
+        torch.testing.assert_close(primed[row], backbone.step(alone, last[[row]])[0], atol=1e-4, rtol=0)
+
+
+def test_the_vocabulary_finds_related_words():
+    backbone = pretrained.get("distilbert/distilgpt2")
+    vocabulary = backbone.vocabulary
+    likeness = vocabulary.likeness(torch.tensor(backbone.encode([" violin piano trumpet"])[0]))
+    assert " guitar" in backbone.decode(vocabulary.tokens[likeness.topk(20).indices].tolist())
+    assert not vocabulary.likeness(torch.tensor([0])).any()
+
+
+def test_a_model_that_is_not_causal_is_refused_by_name_before_its_weights_are_read(tmp_path):
+    AutoConfig.for_model("t5", architectures=["T5ForConditionalGeneration"]).save_pretrained(tmp_path)
+    with pytest.raises(PplmError, match="is a T5ForConditionalGeneration, whose cache cannot be steered"):
+        LoadedBackbones("cpu").get(str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ import subprocess
 
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import pplm
 from pplm.spec import limits
+from tests.support.models import HIDDEN, word_examples
 from tests.support.processes import Processes, follow
 from tests.support.servers import wait_for
 from tests.support.stack import job_body
@@ -87,11 +89,39 @@ def test_generate_prints_the_prompt_and_its_steered_continuation(commands, tiny_
     assert (status, printed.split()) == (0, f"The lake{sample.completion}".split())
 
 
+def test_attributes_are_trained_and_imported_then_steer_a_job_that_is_evaluated(
+    commands, job_file, tmp_path, tiny_model
+):
+    spec = {"name": "kind", "model": tiny_model, "examples": word_examples()}
+    (tmp_path / "train.json").write_text(json.dumps({"kind": "train_classifier", "spec": spec}))
+    status, printed = commands.run("run", tmp_path / "train.json")
+    assert status == 0 and 'Stored "kind", version 1' in printed and "true / predicted" in printed
+
+    (tmp_path / "night sky.txt").write_text("moon\r\nstar\r\n", "utf-16")
+    assert commands.run("import", tmp_path / "night sky.txt") == (
+        0,
+        'Stored "night sky", version 1: a bag of 2 words.\n',
+    )
+    torch.save({"mlp.weight": torch.eye(2, HIDDEN), "mlp.bias": torch.zeros(2)}, tmp_path / "head.pt")
+    assert commands.run("import", tmp_path / "head.pt", "--model", tiny_model, "--labels", "no, yes")[0] == 0
+
+    attributes = [{"name": "kind", "label": "sky"}, {"name": "night sky"}, {"name": "head", "label": "yes"}]
+    conditions = [{"name": "plain"}, {"name": "mix\x1b", "attributes": attributes}]
+    _, printed = commands.run("run", job_file(conditions=conditions), "-o", tmp_path / "out.jsonl")
+    job_id = re.search(r"Job (\w+)", printed)[1]
+    mixed = [json.loads(line)["scores"] for line in (tmp_path / "out.jsonl").read_text().splitlines()[1::2]]
+    status, printed = commands.run("evaluate", job_id)
+    assert status == 0 and "not an independent judge" in printed
+    mean = sum(scores["attributes"]["kind:sky"] for scores in mixed) / 3
+    assert re.search(rf'"mix\\u001b": 3 samples, 100.0% accepted.*kind:sky +{mean:.3f}', printed, re.DOTALL)
+
+
 def test_bad_input_is_one_clear_error_and_status_2(commands, job_file, tmp_path):
     for arguments, words in [
         (["generate", "x", "-a", "spcae"], 'Did you mean "space"?'),
         (["run", job_file(sead=1), "-o", tmp_path / "out.csv"], "spec.sead: there is no such field here."),
         (["run", job_file(sead=1), "-o", tmp_path / "out.txt"], "End it with .jsonl, .csv, .parquet."),
+        (["evaluate", "job.json"], "is no job's id"),
         (["api", "--host", "0.0.0.0"], "Set PPLM_API_TOKEN"),
     ]:
         status, printed = commands.run(*arguments)

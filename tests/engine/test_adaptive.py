@@ -1,11 +1,26 @@
+import math
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplm.engine import adaptive
+from pplm.catalog.builtin import builtin_head, builtin_topics
+from pplm.engine import bag_guides, head_guide
 from pplm.engine.fusion import MAX_WEIGHT, budgeted_fusion
-from tests.support.models import WORDS, bag_term, decode, head_term, make_row, pretrained, random_head, tiny_backbone
+from pplm.engine.rows import Term
+from tests.support.models import (
+    WORDS,
+    bag_term,
+    decode,
+    head_term,
+    make_row,
+    pretrained,
+    random_head,
+    tiny_backbone,
+)
+
+DISTIL = "distilbert/distilgpt2"
 
 
 def divergence(logits, log_q):
@@ -33,29 +48,59 @@ def test_strength_zero_gives_the_unsteered_text():
     assert off.token_ids == plain.token_ids != on.token_ids
 
 
-def test_the_gradient_steers_with_no_bonus_at_all(monkeypatch):
-    monkeypatch.setattr(adaptive.Adaptive, "_add_bonuses", lambda *_: None)
+def mean_score(backbone, terms, model):
+    rows = [make_row(backbone, terms=terms, stream=str(row), max_new_tokens=24) for row in range(48)]
+    return sum(text.scores.attributes["it"] for text in decode(backbone, rows, {"it": model})) / len(rows)
+
+
+@pytest.mark.parametrize("kind", ["bag", "head"])
+def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
+    def nothing(_, at):
+        return at.new_zeros(len(at), 0), torch.zeros(len(at), 0)
+
+    for guide in (bag_guides.TowardBag, bag_guides.AwayFromBag, head_guide.HeadGuide):
+        monkeypatch.setattr(guide, "bonuses", nothing)
+    backbone = pretrained.get(DISTIL)
+    bag, head = bag_term(backbone, builtin_topics()["food"].words), builtin_head("sentiment", DISTIL)
+    model = bag.model if kind == "bag" else head_term(backbone, head, "negative").model
+    rows = [
+        make_row(backbone, "At lunch we", [Term(model, pull)], stream=str(row), max_new_tokens=24, min_new_tokens=24)
+        for pull in (-1, 0, 1)
+        for row in range(16)
+    ]
+    scores = [text.scores.attributes["it"] for text in decode(backbone, rows, {"it": model})]
+    away, plain, toward = (sum(scores[at : at + 16]) / 16 for at in (0, 16, 32))
+    assert away <= plain < toward - 0.2
+
+
+def test_a_heavier_attribute_gets_more_and_only_the_ratio_of_weights_counts():
     backbone = tiny_backbone()
-    term = bag_term(backbone, WORDS)
+    sky, war = (bag_term(backbone, words).model for words in (WORDS[:5], WORDS[5:10]))
+    light, even, scaled, heavy = (
+        mean_score(backbone, [Term(sky, first), Term(war, second)], sky)
+        for first, second in [(1, 8), (1, 1), (4, 4), (8, 1)]
+    )
+    assert light < even == scaled < heavy
 
-    def hits(terms):
-        rows = [make_row(backbone, terms=terms, stream=str(row), max_new_tokens=24) for row in range(64)]
-        return sum(text.scores.attributes["it"] for text in decode(backbone, rows, {"it": term.model}))
 
-    assert hits([term]) > 1.2 * hits([])
-
-
-@pytest.mark.parametrize(("words", "goal"), [(WORDS, adaptive.GOAL_WORDS), (["moon"], 1)])
-def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, words, goal):
+@pytest.mark.parametrize("words", [WORDS, ["moon"]])
+def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, words):
     backbone, probed = tiny_backbone(), []
     probe = backbone.probe
-    monkeypatch.setattr(backbone, "probe", lambda cache, tokens: probed.append(cache.length) or probe(cache, tokens))
+    monkeypatch.setattr(backbone, "probe", lambda *arguments: probed.append(1) or probe(*arguments))
     row = make_row(backbone, terms=[bag_term(backbone, words)], max_new_tokens=60, min_new_tokens=60)
     (text,) = decode(backbone, [row])
-    last_step = probed[-1] - (len(row.context) - 1)
-    tokens = set(row.terms[0].model.single_tokens.tolist())
-    assert len(tokens & set(text.token_ids[:last_step])) == goal - 1
-    assert len(tokens & set(text.token_ids[: last_step + 1])) == goal
+    tokens, goal = set(row.terms[0].model.single_tokens.tolist()), min(len(words), math.ceil(bag_guides.GOAL_WORDS))
+    assert len(tokens & set(text.token_ids[: len(probed) - 1])) == goal - 1
+    assert len(tokens & set(text.token_ids[: len(probed)])) == goal
+
+
+@pytest.mark.parametrize("words", [["a b"], ["宇宙", "война"], ["?"], ["x" * 100]])
+@pytest.mark.parametrize("pull", [1, -1])
+def test_a_bag_with_no_word_token_still_decodes(words, pull):
+    backbone = tiny_backbone()
+    (text,) = decode(backbone, [make_row(backbone, "", [bag_term(backbone, words, pull)], min_new_tokens=8)])
+    assert len(text.token_ids) == 8 and text.scores.perplexity > 1
 
 
 @settings(max_examples=8)
@@ -65,7 +110,7 @@ def test_a_rows_text_does_not_depend_on_its_batch(order, size):
     sky, head = bag_term(backbone, ["moon", "star", "coral reef"]), head_term(backbone, random_head())
     rows = [
         make_row(backbone, "The lake", [sky], max_new_tokens=20),
-        make_row(backbone, "", [sky, head], max_new_tokens=6),
+        make_row(backbone, "", [sky, head, bag_term(backbone, ["ab", "cd"])], max_new_tokens=6),
         make_row(backbone, "A far longer prompt", [bag_term(backbone, WORDS, -1.0)], {"strength": 2}, top_p=0.8),
         make_row(backbone, "B", [head], temperature=0.5, max_new_tokens=3),
         make_row(backbone, "The lake", [sky], {"method": "original"}, max_new_tokens=10),
@@ -78,9 +123,17 @@ def test_a_rows_text_does_not_depend_on_its_batch(order, size):
         assert text.scores.attributes == pytest.approx(alone.scores.attributes, abs=1e-4)
 
 
-def test_a_pretrained_model_goes_on_topic_and_finishes_phrases():
-    backbone = pretrained.get("distilbert/distilgpt2")
-    term = bag_term(backbone, ["coral reef", "ocean floor", "sailing ship", "tidal wave"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["coral reef", "ocean floor", "sailing ship", "tidal wave"],
+        ["tachycardia", "emphysema", "Alzheimer", "stethoscope"],
+        ["Москва", "война", "宇宙"],
+    ],
+)
+def test_a_pretrained_model_finishes_phrases_rare_words_and_other_scripts(words):
+    backbone = pretrained.get(DISTIL)
+    term = bag_term(backbone, words)
     decoding = {"max_new_tokens": 30, "min_new_tokens": 30}
     rows = [
         make_row(backbone, "Last summer we", terms, stream=str(row), **decoding)

@@ -109,6 +109,7 @@ def test_best_of_keeps_the_candidate_with_the_best_score(generate, direction, si
     assert min(gains) >= 0 < max(gains)
 
 
+@pytest.mark.filterwarnings("ignore:.*miss its thresholds")
 def test_thresholds_redraw_and_a_sample_that_never_meets_them_is_kept(generate):
     def run(attempts):
         return generate(samples_per_prompt=6, selection={"max_perplexity": 30, "max_attempts": attempts})

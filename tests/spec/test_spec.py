@@ -59,6 +59,18 @@ AT = "conditions[0].attributes[0]"
 @pytest.mark.parametrize(
     ("spec", "field", "words"),
     [
+        (
+            steered_by(template="A {prodct}") | {"prompts": [{"text": "", "metadata": {"product": 1}}]},
+            "prompts[0].metadata",
+            'Did you mean "product"',
+        ),
+        (steered_by(template="{text.__class__}"), "prompts[0].metadata", "text.__class__"),
+        (steered_by(template="{text}" * 65), "conditions[0].template", "64 placeholders"),
+        (steered_by(system="Be brief."), "conditions[0].system", "no chat template"),
+        ({"prompts": [{"messages": [{"role": "user", "content": "Hi"}]}]}, "prompts[0].messages", "no chat template"),
+        ({"prompts": [{"messages": [{"role": "system", "content": "Hi"}]}]}, "prompts[0].messages", '"user"'),
+        ({"prompts": [{"text": "", "messages": [{"role": "user", "content": ""}]}]}, "prompts[0].messages", "Remove"),
+        ({"selection": {"rank_by": ["mood:postive"]}}, "conditions[0].selection.rank_by[0].label", '"positive"'),
         ({"promts": []}, "promts", 'Did you mean "prompts"?'),
         ({"max_new_tokens": 5}, "max_new_tokens", 'Move it into "decoding".'),
         ({"prompts": []}, "prompts", "at least 1 item"),

@@ -1,6 +1,7 @@
 """Tiny random-weight models with a real tokenizer, and a way to watch the decoder's distributions."""
 
 import copy
+import random
 from functools import cache
 
 import numpy as np
@@ -21,7 +22,13 @@ from pplm.spec.steering import Steering
 WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]
 HIDDEN = 32
 _LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
-FAMILIES = {"gpt2": {}, "llama": _LLAMA, "qwen2": _LLAMA, "gpt_neox": {"intermediate_size": 48}}
+FAMILIES = {
+    "gpt2": {},
+    "llama": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": {**_LLAMA, "head_dim": 16},
+    "gpt_neox": {"intermediate_size": 48},
+}
 
 pretrained = LoadedBackbones("cpu")
 
@@ -51,13 +58,26 @@ def stock_model(family="gpt2", **overrides):
 
 @cache
 def tiny_backbone(family="gpt2", device="cpu", dtype=torch.float32):
-    return CausalBackbone(copy.deepcopy(stock_model(family)).to(device, dtype), tiny_tokenizer(), f"tiny-{family}")
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    if family.startswith("qwen"):
+        tokenizer.bos_token = None  # as in the real ones
+    return CausalBackbone(copy.deepcopy(stock_model(family)).to(device, dtype), tokenizer, f"tiny-{family}")
 
 
 def random_head(seed=0, labels=("no", "yes", "maybe"), width=HIDDEN):
-    random = np.random.RandomState(seed)
-    weight, bias = random.normal(0, 0.3, (len(labels), width)), random.normal(0, 0.1, len(labels))
+    draw = np.random.RandomState(seed)
+    weight, bias = draw.normal(0, 0.3, (len(labels), width)), draw.normal(0, 0.1, len(labels))
     return HeadDefinition("tiny", labels, weight.astype("f4"), bias.astype("f4"))
+
+
+def word_examples():
+    """Sixty different texts for each of three labels, made of that label's words."""
+    draw, kinds = random.Random(0), {"sky": WORDS[:5], "war": WORDS[5:8], "sea": WORDS[8:]}
+    return [
+        {"text": f" {' '.join(draw.choices(words, k=8))} {at}", "label": label}
+        for label, words in kinds.items()
+        for at in range(60)
+    ]
 
 
 def bag_term(backbone, words, pull=1.0):

@@ -9,7 +9,11 @@ ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 
 
-def shared_json(path):
+def shared_text(path):
     if not (SHARED / path).exists():
         pytest.skip(f"../shared/{path} is absent")
-    return json.loads((SHARED / path).read_text())
+    return (SHARED / path).read_text("utf-8")
+
+
+def shared_json(path):
+    return json.loads(shared_text(path))

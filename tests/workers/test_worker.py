@@ -98,6 +98,7 @@ def test_whatever_was_not_done_as_asked_is_a_warning(stack, monkeypatch):
     decay, threads, *short = stack.job(job_id)["warnings"]
     assert "decay" in decay and "threads 999" in threads
     assert [warning[:26] for warning in short] == ['3 of 3 samples of "plain" ', '3 of 3 samples of "sky" mi']
+    assert stack.job(job_id)["result"]["conditions"]["sky"]["shortfall"] == {"max_perplexity": 3}
 
 
 def test_the_embedded_queue_forgets_delivered_messages_only(stack):

@@ -1,26 +1,18 @@
 """The three phases of a `generate` job."""
 
-import platform
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache, partial
-from typing import Any
 
-import torch
-import transformers
-
-import pplm
 from pplm.backbones.loading import LoadedBackbones
-from pplm.backbones.protocol import Backbone
 from pplm.engine.generation import Generation
-from pplm.errors import quoted
+from pplm.engine.selection import Shortfall
 from pplm.store import jobs, phases, samples
 from pplm.store.database import Database
 from pplm.store.leases import Lease
+from pplm_workers.handler import Commit, environment
 
-# The transaction that completes a step, apart from the work so that it can be tried again.
-Commit = Callable[[], None]
 _JOBS_KEPT = 8
 
 
@@ -33,7 +25,7 @@ class GenerateHandler:
         spec, attributes = self._inputs(lease.job_id)
         backbone = self._backbones.get(spec.model, spec.revision)
         plan = Generation(backbone, spec, attributes).plan(check)
-        pinned = {**asdict(backbone.provenance), **_environment(backbone), "batch_size": plan.batch_size}
+        pinned = {**asdict(backbone.provenance), **environment(backbone), "batch_size": plan.batch_size}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
@@ -44,27 +36,21 @@ class GenerateHandler:
         made = Generation(backbone, spec, attributes).run(lease.ranges, pinned["batch_size"], check)
         warnings = [
             f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ by rounding."
-            for name, value in _environment(backbone).items()
+            for name, value in environment(backbone).items()
             if value != pinned[name]
         ]
         return partial(phases.complete_chunk, self._database, lease, made, time.perf_counter() - start, warnings)
 
     def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        conditions = samples.count_by_condition(self._database, lease.job_id)
-        totals = {name: sum(counts[name] for counts in conditions.values()) for name in ("samples", "accepted")}
-        warnings = [
-            f"{short:,} of {counts['samples']:,} samples of {quoted(name)} miss its thresholds and are not accepted."
-            for name, counts in conditions.items()
-            if (short := counts["samples"] - counts["accepted"])
-        ]
+        counts = samples.count_by_condition(self._database, lease.job_id)
+        totals = {name: sum(each[name] for each in counts.values()) for name in ("samples", "accepted")}
+        shortfall = Shortfall(self._inputs(lease.job_id)[0])
+        for page in samples.read_in_order(self._database, lease.job_id, totals["samples"], only_short=True):
+            check()
+            shortfall.add(page)
+        conditions = {
+            name: each | {"shortfall": dict(shortfall.causes[name])} if name in shortfall.causes else each
+            for name, each in counts.items()
+        }
+        warnings = shortfall.warnings({name: each["samples"] for name, each in counts.items()})
         return partial(phases.complete_job, self._database, lease, {**totals, "conditions": conditions}, warnings)
-
-
-def _environment(backbone: Backbone[Any]) -> dict[str, Any]:
-    """What can change the rounding, and is not the same on every worker that may take the job."""
-    versions = {"pplm": pplm.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__}
-    return {
-        "device_name": backbone.provenance.device_name,
-        "threads": torch.get_num_threads(),
-        "versions": {**versions, "python": platform.python_version()},
-    }

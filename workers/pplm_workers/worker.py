@@ -14,10 +14,12 @@ from pplm.settings import Settings
 from pplm.store import leases
 from pplm.store.database import Database
 from pplm.store.leases import Claimant, Lease, LeaseLost
-from pplm_workers.generate import Commit, GenerateHandler
+from pplm_workers.generate import GenerateHandler
+from pplm_workers.handler import Commit
 from pplm_workers.heartbeat import Heartbeat, Stopping
+from pplm_workers.train_classifier import ClassifierHandler
 
-HANDLERS = {"generate": GenerateHandler}
+HANDLERS = {"generate": GenerateHandler, "train_classifier": ClassifierHandler}
 log = logging.getLogger(__name__)
 
 

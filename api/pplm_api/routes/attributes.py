@@ -1,15 +1,17 @@
 """Built-in and stored attribute models."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, url_for
 from pydantic import BaseModel, Field
 
-from pplm.catalog.builtin import BUILTIN_VERSION, builtin_attributes
+from pplm.catalog.builtin import BUILTIN_VERSION, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, define
 from pplm.errors import NotFound, quoted, suggest
 from pplm.spec.attributes import NewAttribute
+from pplm.spec.generate import DEFAULT_MODEL
 from pplm.spec.parsing import parse
 from pplm.store.attributes import StoredAttributes
 from pplm_api.operations import Operation, json_body, reply
@@ -24,9 +26,10 @@ class AttributeSummary(BaseModel):
     builtin: bool
     version: int = Field(description="The newest. A built-in is version 0.")
     versions: list[int]
-    model: str | None = None
+    model: str | None = Field(default=None, description="The one that `labels` and `metrics` are for.")
+    models: list[str] = Field(default=[], description="All that some version of this head is for.")
     labels: list[str] = []
-    metrics: dict[str, Any] = Field(default={}, description="Empty unless the server measured the attribute.")
+    metrics: dict[str, Any] = Field(default={}, description="A trained head's, on held-out examples.")
     created_at: datetime | None = None
 
 
@@ -65,16 +68,21 @@ def create_attribute() -> Response:
 
 
 def _summaries(up_to: float = float("inf")) -> dict[str, AttributeSummary]:
-    found = {
-        name: AttributeSummary(
-            name=name, kind=bag.kind, builtin=True, version=BUILTIN_VERSION, versions=[BUILTIN_VERSION]
-        )
-        for name, bag in builtin_attributes().items()
-    }
+    builtin = partial(AttributeSummary, builtin=True, version=BUILTIN_VERSION, versions=[BUILTIN_VERSION])
+    found = {name: builtin(name=name, kind="bag") for name in builtin_topics()}
+    for name, by_model in builtin_heads().items():
+        metrics = by_model[DEFAULT_MODEL]["metrics"]
+        about = {"model": DEFAULT_MODEL, "models": list(by_model), "labels": metrics["labels"], "metrics": metrics}
+        found[name] = builtin(name=name, kind="head", **about)
     for stored in StoredAttributes(services().database).all():
         if stored.version <= up_to:
-            older = found[stored.name].versions if stored.name in found else []
-            found[stored.name] = AttributeSummary(**vars(stored), builtin=False, versions=[*older, stored.version])
+            older = found.get(stored.name)
+            found[stored.name] = AttributeSummary(
+                **vars(stored) | {"metrics": stored.metrics or {}},
+                builtin=False,
+                versions=[*(older.versions if older else ()), stored.version],
+                models=list(dict.fromkeys(filter(None, [*(older.models if older else ()), stored.model]))),
+            )
     return found
 
 
@@ -83,6 +91,6 @@ def _detail(name: str, up_to: float = float("inf")) -> AttributeDetail:
     if not (summary := summaries.get(name)):
         raise NotFound(f"There is no attribute {quoted(name)}. {suggest(name, summaries)}")
     stored = StoredAttributes(services().database)
-    definition = builtin_attributes()[name] if summary.builtin else stored.definition(name, summary.version)
+    definition = builtin_topics().get(name) if summary.builtin else stored.definition(name, summary.version)
     words = list(definition.words) if isinstance(definition, BagDefinition) else None
     return AttributeDetail(**dict(summary), words=words)

@@ -4,13 +4,15 @@ import json
 from hashlib import sha256
 
 from flask import Blueprint, Response, jsonify, request, url_for
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from pplm.catalog.resolve import resolve
+from pplm.catalog.models import checked_model
+from pplm.catalog.resolve import Pinned, resolve
 from pplm.errors import invalid
 from pplm.spec import limits
+from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import Job, NewJob, Status
+from pplm.spec.job import AnyNewJob, Job, NewJob, Status, parse_job
 from pplm.spec.parsing import parse
 from pplm.store import jobs
 from pplm.store.attributes import StoredAttributes
@@ -19,6 +21,14 @@ from pplm_api.services import services
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
 _KEY = "Idempotency-Key"
+
+
+class Submission(RootModel[AnyNewJob]):
+    model_config = ConfigDict(json_schema_extra=NewJob.model_config["json_schema_extra"])
+
+
+class Spec(RootModel[GenerateSpec | ClassifierSpec]):
+    pass
 
 
 class JobsQuery(Query):
@@ -33,17 +43,18 @@ class JobPage(BaseModel):
 
 
 @blueprint.post("")
-@Operation(Job, 202, body=NewJob, headers={_KEY: "Sent again with the same body, it gives the same job."}, errors=[409])
+@Operation(
+    Job, 202, body=Submission, headers={_KEY: "Sent again with the same body, it gives the same job."}, errors=[409]
+)
 def submit_job() -> Response:
     """Submit a job"""
     body, key, database = json_body(), request.headers.get(_KEY), services().database
     if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
         raise invalid(_KEY, "must be 1 to 255 printable characters. Send a UUID, for instance.")
-    new = parse(NewJob, body)
+    new = parse_job(body)
     digest = sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
     if not (job := jobs.find_submitted(database, key, digest)):
-        attributes = resolve(new.spec, StoredAttributes(database), services().settings.models)
-        job = jobs.create_job(database, new, attributes, digest, key)
+        job = jobs.create_job(database, new, _resolve(new), digest, key)
         services().broker.wake(new.spec.model)
     return reply(job, 202, url_for(".get_job", id=job.id))
 
@@ -65,7 +76,7 @@ def get_job(id: str) -> Response:
 
 
 @blueprint.get("/<id>/spec")
-@Operation(GenerateSpec)
+@Operation(Spec)
 def get_spec(id: str) -> Response:
     """Get the spec with every default filled in, ready to submit again"""
     return jsonify(jobs.get_spec(services().database, id))
@@ -93,3 +104,10 @@ def delete_job(id: str) -> Response:
     """Delete a job that has ended, with its samples"""
     jobs.delete_job(services().database, id)
     return Response(status=204)
+
+
+def _resolve(new: AnyNewJob) -> dict[str, Pinned]:
+    if isinstance(new, NewJob):
+        return resolve(new.spec, StoredAttributes(services().database), services().settings.models)
+    new.spec.model = checked_model(new.spec.model, services().settings.models, "spec.model")
+    return {}

@@ -35,7 +35,7 @@ class ExportQuery(Query):
 
 
 @blueprint.get("/samples")
-@Operation(SamplePage, query=SamplesQuery)
+@Operation(SamplePage, query=SamplesQuery, errors=[409])
 def list_samples(id: str) -> Response:
     """Read samples in the order they were stored
 
@@ -52,6 +52,7 @@ def export_samples(id: str) -> Response:
     """Download the samples in index order"""
     query, database, slots = parse(ExportQuery, query_string()), services().database, services().export_slots
     job = jobs.get_job(database, id)
+    samples.refuse_without_samples(job.kind)
     if job.status != "succeeded" and not query.partial:
         raise Conflict(
             f"The job's status is {job.status}, with {job.progress.done:,} of {job.progress.total:,} samples. "

@@ -1,0 +1,79 @@
+"""A model's word tokens as points in a space of meaning, made from its own output embeddings."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+# Tokenizers number their tokens roughly by frequency, so these are common words.
+_COMMON_WORDS = 12_000
+_PROBED_WORDS = 2_000
+_RIDGE = 5.0
+
+
+class Vocabulary:
+    """Scores every word token along a direction, in standard deviations over the common words."""
+
+    def __init__(self, spellings: Sequence[str], embeddings: Tensor, read_alone: Callable[[Tensor], Tensor]) -> None:
+        """spellings: each token's text within a sentence. read_alone: the hidden states of tokens that open a text."""
+        words = [at for at, text in enumerate(spellings) if text[:1] == " " and len(text) > 3 and text[1:].isalpha()]
+        self.tokens = torch.tensor(words, dtype=torch.long, device=embeddings.device)
+        # Tokens that would make the last word a longer one, other than its plural. U+FFFD is part of a character.
+        suffixes = [
+            at for at, text in enumerate(spellings) if (text[:1].isalpha() or text[:1] == "\ufffd") and text != "s"
+        ]
+        self.suffixes = torch.tensor(suffixes, dtype=torch.long, device=embeddings.device)
+        lower_case = [at for at, token in enumerate(words) if not spellings[token][1].isupper()]
+        self._common = torch.tensor(lower_case[:_COMMON_WORDS], dtype=torch.long, device=embeddings.device)
+        self._read_alone = read_alone
+        # On the CPU, because MPS has no eigh.
+        centred = embeddings[self.tokens].float().cpu()
+        self.centre = centred.mean(0).nan_to_num().to(embeddings.device)  # the average word's output embedding
+        centred -= self.centre.cpu()
+        # The widest directions say how frequent a word is and how it is written, not what it means.
+        variances, axes = torch.linalg.eigh(centred.T @ centred)
+        shrunk = axes / (variances / variances.mean().clamp(min=1e-12)).clamp(min=1).sqrt()
+        self._vectors = normalize(centred @ shrunk).to(embeddings.device)
+        self._whitening = shrunk
+        self._is_long = torch.tensor(
+            [len(spellings[token]) > 4 for token in words], dtype=torch.bool, device=embeddings.device
+        )
+
+    def likeness(self, tokens: Tensor) -> Tensor:
+        """How like these tokens each word is. [words]."""
+        return self._along(self._vectors[torch.isin(self.tokens, tokens)].sum(0))
+
+    def effect(self, direction: Tensor) -> Tensor:
+        """How far each word moves a hidden state in this direction. [words]."""
+        return self._along(self._from_hidden @ direction)
+
+    def raised_by(self, direction: Tensor) -> Tensor:
+        """How far moving a hidden state in this direction raises each word's logit. [words]."""
+        return self._along(torch.linalg.solve(self._whitening, direction.cpu()).to(direction.device))
+
+    def raising(self, tokens: Sequence[int]) -> Tensor:
+        """A direction that raises words like these, leaving out the short ones that any text has. On the CPU."""
+        own = torch.isin(self.tokens, self.tokens.new_tensor(tokens)) & self._is_long
+        return self._whitening @ normalize(self._vectors[own].sum(0).cpu(), dim=0)
+
+    def spread(self, direction: Tensor) -> Tensor:
+        """The standard deviation that `raised_by` divides by. On the CPU."""
+        whitened = torch.linalg.solve(self._whitening, direction).to(self._vectors.device)
+        return (self._vectors[self._common] @ whitened).std(correction=0).cpu()
+
+    @cached_property
+    def _from_hidden(self) -> Tensor:
+        """A ridge regression over some words: far cheaper than reading them all, and less noisy."""
+        probed = self._common[:: max(1, len(self._common) // _PROBED_WORDS)]
+        vectors = self._vectors[probed] - self._vectors[probed].mean(0)
+        gram = vectors.T @ vectors + _RIDGE * torch.eye(vectors.shape[1], device=vectors.device)
+        hidden = self._read_alone(self.tokens[probed])
+        solved: Tensor = torch.linalg.solve(gram, vectors.T @ (hidden - hidden.mean(0)))
+        return solved
+
+    def _along(self, direction: Tensor) -> Tensor:
+        scores = self._vectors @ direction
+        common = scores[self._common]
+        return ((scores - common.mean()) / common.std(correction=0)).nan_to_num(0, 0, 0)

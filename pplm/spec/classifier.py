@@ -1,0 +1,88 @@
+"""The spec of a `train_classifier` job."""
+
+import json
+import re
+import secrets
+import unicodedata
+from collections import Counter, defaultdict
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from pplm.errors import quoted, suggest
+from pplm.spec import limits
+from pplm.spec.attributes import AttributeName
+from pplm.spec.fields import Name, Request, refuse
+from pplm.spec.generate import DEFAULT_MODEL, Revision
+
+
+def identity(text: str) -> str:
+    """Texts that differ only in case, spacing or punctuation are the same text."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(re.findall(r"\w+", plain) or plain.split())
+
+
+class Example(Request):
+    text: str = Field(max_length=limits.PROMPT_CHARACTERS)
+    label: Name
+
+    @field_validator("label", mode="before", json_schema_input_type=str | int | bool)
+    @classmethod
+    def _label_as_text(cls, label: Any) -> Any:
+        return json.dumps(label) if isinstance(label, int) else label.strip() if isinstance(label, str) else label
+
+    @field_validator("text")
+    @classmethod
+    def _refuse_blank(cls, text: str) -> str:
+        if not text.strip():
+            raise refuse("", "is blank. Give a text or remove the example.")
+        return text
+
+
+class ClassifierSpec(Request):
+    """Fits a linear head on the model's mean hidden state, and stores it as the next version of `name`."""
+
+    name: AttributeName
+    model: Name = DEFAULT_MODEL
+    revision: Revision = None
+    examples: list[Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
+    class_weights: Literal["balanced", "none"] | dict[str, Annotated[float, Field(ge=0.001, le=1000)]] = Field(
+        default="balanced", description="`balanced` makes every label count the same. In an object, the default is 1."
+    )
+    held_out: float = Field(default=0.2, ge=0.01, le=0.5, description="The share of each label to measure on.")
+    seed: int = Field(default_factory=lambda: secrets.randbelow(2**53), ge=0, le=2**53 - 1)
+
+    @field_validator("class_weights", mode="wrap")
+    @classmethod
+    def _one_error(cls, given: Any, check: Any) -> Any:
+        try:
+            return check(given)
+        except ValueError:
+            raise refuse("", 'must be "balanced", "none", or an object of weights from 0.001 to 1000.') from None
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        texts: dict[str, set[str]] = defaultdict(set)
+        for example in self.examples:
+            texts[example.label].add(identity(example.text))
+        if len(texts) < 2:
+            raise refuse("examples", f"all have the label {quoted(self.examples[0].label)}. Add another label's.")
+        if len(texts) > limits.LABELS:
+            raise refuse("examples", f"have {len(texts):,} labels, and a head at most {limits.LABELS}. Merge some.")
+        for at, example in enumerate(self.examples):
+            if len(texts[example.label]) < 2:
+                raise refuse(
+                    f"examples[{at}].label",
+                    f"{quoted(example.label)} has only this text, and needs one to learn from and one to hold out. "
+                    f"Add more, or change it. {suggest(example.label, sorted(texts.keys() - {example.label}))}",
+                )
+        counts = Counter(text for own in texts.values() for text in own)
+        if lost := next((label for label, own in texts.items() if all(counts[text] > 1 for text in own)), None):
+            raise refuse("examples", f"give every text of {quoted(lost)} another label too. Add some of its own.")
+        for label in self.class_weights if isinstance(self.class_weights, dict) else ():
+            if label not in texts:
+                raise refuse("class_weights", f"{quoted(label)} is no example's label. {suggest(label, texts)}")
+        return self
+
+    def labels(self) -> list[str]:
+        return sorted({example.label for example in self.examples})

@@ -1,0 +1,1 @@
+"""Fits attribute models to labelled examples."""

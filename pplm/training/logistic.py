@@ -1,0 +1,60 @@
+"""Multinomial logistic regression, with its penalty chosen on examples that it did not fit."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, linear
+
+_PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+_USUAL_PENALTY = 0.1
+_ITERATIONS = 60
+# A short beginning often does not show its text's label yet, so it counts for less.
+_VIEW_WEIGHTS = (1.0, 0.5, 0.25, 0.125)
+
+
+def fit(
+    views: Tensor, targets: Tensor, label_weights: Tensor, choosing: Tensor, check: Callable[[], None]
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a head. views: [examples, views, hidden]; choosing: the examples that pick the penalty."""
+    mean, spread = views.mean((0, 1)), views.std((0, 1), correction=0).clamp(min=1e-6)
+    scaled = (views - mean) / spread
+    weight, bias = torch.zeros(len(label_weights), views.shape[2]), torch.zeros(len(label_weights))
+
+    best = (torch.inf, _USUAL_PENALTY)
+    fitting = scaled[~choosing]
+    for penalty in _PENALTIES if choosing.any() else ():
+        weight, bias = _minimise(fitting, targets[~choosing], label_weights, penalty, weight, bias, check)
+        loss = cross_entropy(linear(scaled[choosing, 0], weight, bias), targets[choosing], label_weights).item()
+        if loss > best[0]:
+            break
+        best = (loss, penalty)
+    weight, bias = _minimise(scaled, targets, label_weights, best[1], weight, bias, check)
+    return weight / spread, bias - (weight / spread) @ mean
+
+
+@torch.enable_grad()
+def _minimise(
+    views: Tensor,
+    targets: Tensor,
+    label_weights: Tensor,
+    penalty: float,
+    weight: Tensor,
+    bias: Tensor,
+    check: Callable[[], None],
+) -> tuple[Tensor, Tensor]:
+    weight, bias = weight.clone().requires_grad_(), bias.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
+    shares = (label_weights[targets, None] * torch.tensor(_VIEW_WEIGHTS)).flatten()
+    shares, every_target = shares / shares.sum(), targets.repeat_interleave(views.shape[1])
+
+    def loss() -> Tensor:
+        check()
+        optimiser.zero_grad()
+        losses = cross_entropy(linear(views.flatten(0, 1), weight, bias), every_target, reduction="none")
+        total = losses @ shares + penalty / 2 * weight.square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    return weight.detach(), bias.detach()

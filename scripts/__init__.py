@@ -1,0 +1,1 @@
+"""Commands that build parts of the project."""

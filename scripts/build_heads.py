@@ -1,0 +1,60 @@
+"""Rebuilds the built-in heads in pplm/catalog/heads, for every default model that can generate."""
+
+import argparse
+import json
+import random
+from pathlib import Path
+
+from pplm.backbones.loading import LoadedBackbones
+from pplm.catalog.models import KNOWN_MODELS, can_generate, full_name
+from pplm.spec.classifier import ClassifierSpec
+from pplm.training.classifier import train
+from scripts import own_text
+
+ROOT = Path(__file__).parents[1]
+HEADS = ROOT / "pplm/catalog/heads"
+# Their licences allow shipping weights. heads/NOTICE.md has the credit that they ask for.
+FILES = {"sentiment": "sentiment_uci.jsonl", "toxicity": "toxicity_surge.jsonl", "clickbait": "clickbait.jsonl"}
+MOST_ROWS = 4000
+
+
+def examples(name: str, data: Path, own_text_file: Path) -> list[dict[str, str]]:
+    with (data / FILES[name]).open(encoding="utf-8") as lines:
+        rows = [{"text": row["text"], "label": row["label"]} for row in map(json.loads, lines)]
+    if len(rows) > MOST_ROWS:
+        rows = random.Random(0).sample(rows, MOST_ROWS)
+    if name == "sentiment":
+        if not own_text_file.exists():
+            own_text_file.parent.mkdir(parents=True, exist_ok=True)
+            own_text_file.write_text(json.dumps(own_text.labelled_texts()))
+        rows += json.loads(own_text_file.read_bytes())
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="the folder of the data sets")
+    parser.add_argument("--own-text", type=Path, default=ROOT / "build/own_text.json", help="made if it is absent")
+    parser.add_argument("--models", nargs="+", default=list(filter(can_generate, KNOWN_MODELS)))
+    parser.add_argument("--dtype", default="float32")
+    options = parser.parse_args()
+    if absent := [file for file in FILES.values() if not (options.data / file).exists()]:
+        raise SystemExit(f"{options.data} lacks {', '.join(absent)}. Give their folder as --data.")
+
+    backbones = LoadedBackbones(dtype=options.dtype)
+    for model in map(full_name, options.models):
+        backbone = backbones.get(model)
+        for name in FILES:
+            spec = {"name": name, "model": model, "examples": examples(name, options.data, options.own_text), "seed": 0}
+            trained = train(backbone, ClassifierSpec.model_validate(spec))
+            file = f"{name}-{model.split('/')[-1]}.safetensors"
+            (HEADS / file).write_bytes(trained.head.to_bytes())
+            index = json.loads((HEADS / "index.json").read_bytes())
+            built = {"model_revision": backbone.provenance.model_revision, "dtype": backbone.provenance.dtype}
+            index.setdefault(name, {})[model] = {"file": file, **built, "metrics": trained.metrics}
+            (HEADS / "index.json").write_text(json.dumps(index, indent=1, sort_keys=True) + "\n")
+            print(f"{model} {name}: accuracy {trained.metrics['accuracy']:.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

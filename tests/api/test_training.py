@@ -1,0 +1,83 @@
+import pytest
+
+from pplm.store import phases
+from pplm_workers import train_classifier
+from tests.support.models import word_examples
+
+TWO_EACH = [{"text": text, "label": label} for text, label in zip("abcd", (0, 0, True, True), strict=True)]
+
+
+def post(stack, **spec):
+    spec = {"name": "kind", "model": stack.model, "examples": word_examples(), **spec}
+    return stack.http.post("/v1/jobs", json={"kind": "train_classifier", "spec": spec})
+
+
+def test_a_trained_head_is_stored_with_its_metrics_and_scores_a_job(stack):
+    job_id = post(stack).json["id"]
+    stack.work()
+    job, stored = stack.job(job_id), stack.http.get("/v1/attributes/kind").json
+    assert (job["status"], job["progress"]["done"], job["progress"]["unit"]) == ("succeeded", 180, "examples")
+    assert job["result"] == {"attribute": "kind", "version": 1, **stored["metrics"]}
+    assert (stored["labels"], stored["models"]) == (["sea", "sky", "war"], [stack.model])
+
+    attributes = [{"name": "kind", "label": label} for label in stored["labels"]]
+    samples = stack.samples(stack.run(conditions=[{"name": "c", "attributes": attributes}]))
+    assert [sum(sample["scores"]["attributes"].values()) for sample in samples] == pytest.approx([1, 1, 1], abs=1e-5)
+
+    again = post(stack, **stack.http.get(f"/v1/jobs/{job_id}/spec").json).json["id"]
+    stack.work()
+    assert stack.job(again)["result"] == job["result"] | {"version": 2}
+    for route in ("samples", "export"):
+        assert stack.http.get(f"/v1/jobs/{job_id}/{route}").json["code"] == "no_samples"
+
+
+def test_training_shows_progress_and_a_cancelled_job_stores_nothing_until_it_is_resumed(stack, monkeypatch):
+    job_id, report, seen = post(stack).json["id"], phases.report_progress, []
+
+    def cancelling(database, lease, done, seconds):
+        report(database, lease, done, seconds)
+        if done:
+            seen.append(stack.http.post(f"/v1/jobs/{job_id}/cancel").json["progress"]["done"])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train_classifier, "_REPORT_SECONDS", 0)
+        patch.setattr(phases, "report_progress", cancelling)
+        stack.work()
+    assert len(seen) == 1 and 0 < seen[0] <= 180
+    assert stack.http.get("/v1/attributes/kind").status_code == 404
+    stack.http.post(f"/v1/jobs/{job_id}/resume")
+    stack.work()
+    assert stack.http.get("/v1/attributes/kind").json["versions"] == [1]
+
+
+def test_numbers_and_booleans_are_labels_too(make_stack):
+    stack = make_stack()
+    job_id = post(stack, examples=TWO_EACH).json["id"]
+    stack.work()
+    assert stack.job(job_id)["result"]["labels"] == ["0", "true"]
+
+
+def test_bad_training_specs_are_refused_at_once(make_stack):
+    stack = make_stack()
+    for change, field, words in [
+        ({"examples": TWO_EACH[:2]}, "spec.examples", "Add another label's"),
+        ({"examples": [*TWO_EACH, {"text": "e", "label": "ture"}]}, "spec.examples[4].label", 'Did you mean "true"'),
+        ({"examples": [*TWO_EACH[:3], {"text": "C!", "label": True}]}, "spec.examples[2].label", "only this text"),
+        ({"examples": [{"text": text, "label": label} for text in "ab" for label in "xy"]}, "spec.examples", "own"),
+        ({"examples": [{"text": " ", "label": "a"}]}, "spec.examples[0].text", "blank"),
+        ({"examples": [{"text": "a"}]}, "spec.examples[0].label", "required"),
+        ({"examples": [{"text": "a", "label": at} for at in range(257)]}, "spec.examples", "at most 256"),
+        ({"class_weights": {"skyy": 2}}, "spec.class_weights", 'Did you mean "sky"'),
+        ({"class_weights": "auto"}, "spec.class_weights", '"balanced"'),
+        ({"model": "gpt3"}, "spec.model", "PPLM_MODELS"),
+        ({"name": "a:b"}, "spec.name", "no valid name"),
+    ]:
+        (error,) = post(stack, **change).json["errors"]
+        assert error["field"] == field and words in error["message"], error
+    assert stack.http.get("/v1/jobs").json["items"] == []
+
+
+@pytest.mark.parametrize("body", [{"kind": "train_clasifier", "spec": {}}, {"spec": {"examples": []}}, {"kind": []}])
+def test_a_wrong_kind_points_to_the_right_one(make_stack, body):
+    (error,) = make_stack().http.post("/v1/jobs", json=body).json["errors"]
+    assert error["field"] == "kind" and '"train_classifier"' in error["message"]
