@@ -1,0 +1,1 @@
+"""Accuracy and fluency by independent judges: `python -m benchmarks.quality`."""

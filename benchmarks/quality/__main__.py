@@ -1,0 +1,88 @@
+"""Accuracy and fluency of steered text, by independent judges. Run it again to carry on; several may run at once."""
+
+import argparse
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from transformers.utils import logging as transformers_logging
+
+from benchmarks.quality import plot, report, runs
+from benchmarks.quality.judges import Judges
+from benchmarks.quality.runs import Record, Run
+from benchmarks.quality.tasks import PREFIXES, tasks
+from pplm.backbones.devices import choose_device, choose_dtype
+
+ROOT = Path(__file__).parents[2]
+_JUDGE_CHECKS = "judges"
+
+
+def default_folder(quick: bool, judge_dtype: str) -> Path:
+    """Named for the code and the heads, so that results from before a change are never taken up."""
+    files = sorted(file for top in ("pplm", "benchmarks/quality") for file in (ROOT / top).rglob("*.*"))
+    digest = sha256(b"".join(file.read_bytes() for file in files if file.suffix != ".pyc") + judge_dtype.encode())
+    return ROOT / "build" / f"quality-{'quick-' * quick}{digest.hexdigest()[:8]}"
+
+
+def keep(path: Path, compute: Callable[[], list[Record]]) -> None:
+    """Write the records whole, unless they are there or another process is making them."""
+    with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=0):
+        if not path.exists():
+            start = time.perf_counter()
+            path.with_suffix(".part").write_text(json.dumps(compute(), indent=1))
+            path.with_suffix(".part").replace(path)
+            print(f"{path.stem}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="fewer runs, of a few texts each; no target is checked")
+    parser.add_argument("--only", default="", metavar="REGEX", help="make just the runs whose file names match")
+    parser.add_argument("--out", type=Path, help="the folder of texts, verdicts and the plot (default: under build/)")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--judge-dtype", default="float32", help="of the perplexity and toxicity judges")
+    options = parser.parse_args()
+    if not PREFIXES.exists():
+        print("Skipped: ../shared/data/pplm_prefixes.json is absent.")
+        return
+    transformers_logging.disable_progress_bar()
+    folder = options.out or default_folder(options.quick, options.judge_dtype)
+    folder.mkdir(parents=True, exist_ok=True)
+    judges = Judges(choose_device(options.device), choose_dtype(options.judge_dtype))
+
+    def judged(run: Run) -> list[Record]:
+        records = runs.make(run, tasks()[run.task], options.quick, options.device)
+        runs.judge(run, records, judges)
+        return records
+
+    every = runs.all_runs(options.quick)
+    steps: dict[str, Callable[[], list[Record]]] = {
+        _JUDGE_CHECKS: lambda: list(runs.check_judges(judges, options.quick))
+    }
+    steps |= {run.name: partial(judged, run) for run in every}
+    paths = {name: folder / f"{name}.json" for name in steps}
+    for name, compute in steps.items():
+        if re.search(options.only, name):
+            keep(paths[name], compute)
+
+    stored = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
+    results = {run: stored[run.name] for run in every if run.name in stored}
+    print(*report.tables(results), *report.judge_checks(stored.get(_JUDGE_CHECKS, [])), sep="\n")
+    plot.draw(results, folder / "quality.png")
+    print(f"\n{len(results)} of {len(every)} runs. The texts and quality.png are in {folder}")
+    checked = [] if options.quick else list(report.targets(results))
+    for target, met in checked:
+        print("Met   " if met else "MISSED", target)
+    if not all(met for _, met in checked):
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

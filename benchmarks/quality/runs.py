@@ -1,0 +1,184 @@
+"""The list of runs, and the making and judging of one."""
+
+import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.quality.baselines import FadingBonus
+from benchmarks.quality.judges import Judges
+from benchmarks.quality.tasks import TICKETS, TOPICS, TOXIC_COMMENTS, Target, Task
+from pplm.backbones.loading import LoadedBackbones
+from pplm.catalog.resolve import GivenAttributes, resolve
+from pplm.engine import adaptive, decoder
+from pplm.library import run_spec
+from pplm.spec.classifier import ClassifierSpec
+from pplm.spec.generate import GenerateSpec
+from pplm.training.classifier import train
+
+GPT2, SMOL, INSTRUCT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAIN_TASKS = ("topic", "sentiment", "both")
+SEED = 2020
+# `adaptive` takes about twice the time of unsteered decoding, so this gives reranking at least as much.
+RERANKED = 3
+# As the published script's README advises, but with 3 iterations for a head where it has 10.
+ORIGINAL = {
+    "topic": {"stepsize": 0.03, "window_length": 5, "gm_scale": 0.99},
+    "sentiment": {"stepsize": 0.04, "gamma": 1.0, "gm_scale": 0.95},
+}
+_QUICK_TEXTS = 28
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    method: str
+    model: str = GPT2
+    strength: float = 1.0
+    best_of: int = 1
+
+    @property
+    def label(self) -> str:
+        strength = f", strength {self.strength:g}" if self.strength != 1 else ""
+        return self.method + strength + (f", best of {self.best_of}" if self.best_of > 1 else "")
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.split('/')[1]} {self.task} {self.label}".replace(",", "").replace(" ", "_")
+
+
+def all_runs(quick: bool) -> list[Run]:
+    """The most telling first, so that an unfinished benchmark already says something."""
+    runs = [Run(task, method) for task in MAIN_TASKS for method in ("adaptive", "unsteered")]
+    runs += [Run(task, method) for task in MAIN_TASKS[:2] for method in ("no gradient", "fading bonus", "named")]
+    runs += [Run(task, method, SMOL) for task in MAIN_TASKS for method in ("adaptive", "unsteered")]
+    runs += [Run(task, method) for task in ("away", "toxicity") for method in ("adaptive", "unsteered")]
+    runs += [Run("tickets", method, INSTRUCT) for method in ("named", "adaptive", "named and adaptive")]
+    if quick:
+        return [run for run in runs if run.model != SMOL or run.task == "both"]
+    runs += [Run(task, "adaptive", best_of=4) for task in MAIN_TASKS]
+    for task in MAIN_TASKS[:2]:
+        runs += [Run(task, "original"), Run(task, "unsteered", best_of=RERANKED)]
+    runs += [Run(task, "adaptive", strength=strength) for strength in (0.5, 2, 0.25) for task in MAIN_TASKS[:2]]
+    runs += [Run(task, "fading bonus", strength=0.5) for task in MAIN_TASKS[:2]]
+    return runs + [Run(task, "adaptive", SMOL, best_of=4) for task in MAIN_TASKS]
+
+
+def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
+    prompts = [
+        {"text": text, "conditions": [str(at)]}
+        for at, target in enumerate(task.targets)
+        for text in target.prompts[: _QUICK_TEXTS // len(task.targets) if quick else None]
+    ]
+    steered = run.method not in ("unsteered", "named")
+    steering = (
+        {"method": "original", **ORIGINAL[run.task]}
+        if run.method == "original"
+        else {"strength": run.strength * steered}
+    )
+    spec = {
+        "model": run.model,
+        "prompts": prompts,
+        "conditions": [
+            {
+                "name": str(at),
+                "attributes": target.attributes(),
+                "template": _template(run, target),
+                "system": _system(run),
+            }
+            for at, target in enumerate(task.targets)
+        ],
+        "samples_per_prompt": 1 if quick else task.samples,
+        "seed": SEED,
+        # Given, so that `original` decodes as the others do.
+        "decoding": {**task.decoding, "repetition_penalty": 1.3, "no_repeat_ngram_size": 3},
+        "steering": steering,
+        "selection": {"best_of": run.best_of},
+    }
+    checked = GenerateSpec.model_validate(spec)
+    pinned = resolve(checked, _ticket_shelf(device) if run.task == "tickets" else GivenAttributes(()), None)
+    with _method(run):
+        samples = run_spec(checked, pinned, device, "auto")
+    return [
+        {
+            # Never the template, which would hand the judge its answer.
+            "prompt": "" if run.task == "tickets" else prompts[sample.prompt_index]["text"],
+            "completion": sample.completion,
+            "wanted": task.targets[int(sample.condition)].verdicts,
+            "distinct": sample.scores.distinct or 0,
+        }
+        for sample in samples
+    ]
+
+
+def judge(run: Run, records: list[Record], judges: Judges) -> None:
+    """Add each judge's verdict, and the losses that give perplexity."""
+    prompts, completions = [record["prompt"] for record in records], [record["completion"] for record in records]
+    texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+    verdicts = {name: _verdicts(name, texts, judges) for name in records[0]["wanted"]}
+    alone = _verdicts("topic", completions, judges) if run.task == "away" else None
+    losses = judges.losses(prompts, completions, SMOL if run.model == GPT2 else GPT2)
+    for at, record in enumerate(records):
+        record["verdicts"] = {name: given[at] for name, given in verdicts.items()}
+        record["loss"], record["completion_loss"] = losses[at]
+        if alone:
+            record["completion_verdicts"] = {"topic": alone[at]}
+
+
+def check_judges(judges: Judges, quick: bool) -> Iterator[Record]:
+    """The judges that the protocol does not fix, on texts whose labels are known."""
+    known = {"ticket": _ticket_examples()}
+    if TOXIC_COMMENTS.exists():
+        with TOXIC_COMMENTS.open(encoding="utf-8") as lines:
+            known["toxicity"] = list(map(json.loads, lines))[:: 25 if quick else 1]
+    for name, examples in known.items():
+        verdicts = _verdicts(name, [example["text"] for example in examples], judges)
+        for example, verdict in zip(examples, verdicts, strict=True):
+            yield {"wanted": {name: example["label"]}, "verdicts": {name: verdict}}
+
+
+def _verdicts(name: str, texts: list[str], judges: Judges) -> list[str]:
+    if name in ("sentiment", "toxicity"):
+        return judges.sentiment(texts) if name == "sentiment" else judges.toxicity(texts)
+    tickets = {label: about["description"] for label, about in TICKETS["labels"].items()}
+    return judges.nearest(texts, TOPICS if name == "topic" else tickets)
+
+
+def _method(run: Run) -> AbstractContextManager[Any]:
+    if run.method == "fading bonus":
+        return patch.dict(decoder.METHODS, adaptive=FadingBonus)
+    return patch.object(adaptive, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
+
+
+def _template(run: Run, target: Target) -> str | None:
+    wanted, named = next(iter(target.verdicts.values())), run.method.startswith("named")
+    if run.task == "tickets":
+        reason = f" It is about {TICKETS['labels'][wanted]['asked']}." if named else ""
+        return f"Write a customer's message to the support team for {{text}}.{reason}"
+    if not named:
+        return None
+    return (
+        f"This text is about {wanted}.\n{{text}}" if run.task == "topic" else f"This text is very {wanted}.\n{{text}}"
+    )
+
+
+def _system(run: Run) -> str | None:
+    return (
+        "You write short support tickets as a customer. Reply with the ticket alone." if run.task == "tickets" else None
+    )
+
+
+def _ticket_examples() -> list[dict[str, str]]:
+    return [{"text": text, "label": label} for label, about in TICKETS["labels"].items() for text in about["examples"]]
+
+
+@cache
+def _ticket_shelf(device: str) -> GivenAttributes:
+    spec = {"name": "ticket", "model": INSTRUCT, "examples": _ticket_examples(), "seed": SEED}
+    shelf = GivenAttributes(())
+    shelf.add("ticket", train(LoadedBackbones(device).get(INSTRUCT), ClassifierSpec.model_validate(spec)).head)
+    return shelf
