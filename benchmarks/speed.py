@@ -15,12 +15,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import pplm
 from benchmarks.one_row import OneRow
 from pplm.backbones.devices import choose_device, device_name
-from pplm.catalog.builtin import builtin_topics
+from pplm.catalog.builtin import builtin_heads, builtin_topics
 from pplm.catalog.models import full_name
 from pplm.spec.steering import Steering
 
 PREFIXES = Path(__file__).parents[2] / "shared/data/pplm_prefixes.json"
 TOPIC = "space"
+HEAD = {"name": "sentiment", "label": "negative"}
 LOOP_ROWS = 2
 TARGET = 10
 # Runs on some prompts for some new tokens, and returns how many tokens it made.
@@ -39,12 +40,12 @@ def contenders(name: str, device: torch.device) -> dict[str, Contender]:
         contexts = [tokenizer.encode(tokenizer.bos_token + prompt) for prompt in prompts[:LOOP_ROWS]]
         return sum(len(loop.decode(context, tokens)[0]) for context in contexts)
 
-    def engine(method: str) -> Contender:
+    def engine(method: str, attribute: dict[str, str]) -> Contender:
         def run(prompts: list[str], tokens: int) -> int:
             spec = {
                 "model": name,
                 "prompts": prompts,
-                "conditions": [{"name": TOPIC, "attributes": [{"name": TOPIC}]}],
+                "conditions": [{"name": "steered", "attributes": [attribute]}],
                 "steering": {"method": method},
                 "decoding": {"max_new_tokens": tokens, "min_new_tokens": tokens},
                 "batch_size": len(prompts),
@@ -63,8 +64,9 @@ def contenders(name: str, device: torch.device) -> dict[str, Contender]:
     return {
         "one-row loop": one_row,
         "one-row generate, unsteered": lambda prompts, tokens: unsteered(prompts[:1], tokens),
-        "original": engine("original"),
-        "adaptive": engine("adaptive"),
+        "original": engine("original", {"name": TOPIC}),
+        "adaptive, bag": engine("adaptive", {"name": TOPIC}),
+        **({"adaptive, head": engine("adaptive", HEAD)} if name in builtin_heads()[HEAD["name"]] else {}),
         "batched generate, unsteered": unsteered,
     }
 

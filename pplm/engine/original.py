@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink
 
 from pplm.attributes.bag import Bag, add_bag_gradient
 from pplm.attributes.head import Head
 from pplm.backbones.protocol import Backbone, Cache
 from pplm.engine.perturbation import TINY, Method, PlainPass
 from pplm.engine.rows import Row, column, pulls
+from pplm.engine.softmax import probabilities, through_softmax
 
 
 class Original(Method):
@@ -33,6 +33,7 @@ class Original(Method):
         self.grad_length = column((s.grad_length for s in settings), device)
         self.horizon_length = column((s.horizon_length for s in settings), device)
         self.settings = [settings[member] for member in members]
+        self.in_lanes = bool(self.heads) and device.type == "cpu"
         self.largest_norms: Tensor | None = None  # [layers, rows]
 
     def steer(self, plain: PlainPass) -> Tensor:
@@ -83,7 +84,7 @@ class Original(Method):
         """Of Σ −log Σ p[word] + Σ cross-entropy + kl_scale · KL(p‖q), with respect to h. anchor: q, with no zeros."""
         leaf = hidden.clone().requires_grad_()
         logits = self.backbone.logits(leaf)
-        rows, probs = self.rows, probabilities(logits.detach())
+        rows, probs = self.rows, probabilities(logits.detach(), self.in_lanes)
         gradient = (probs / anchor).log_().add_(1).mul_(self.kl_scale[rows, None])
         for bag, pull in self.bags.items():
             add_bag_gradient(gradient, probs, bag.single_tokens.expand(len(rows), -1), pull[rows])
@@ -91,7 +92,7 @@ class Original(Method):
             soft = probs.detach().requires_grad_()
             ahead = self.backbone.look_ahead(plain.cache, soft, max(s.horizon_length for s in self.settings))
             gradient += torch.autograd.grad(self._head_loss(ahead, hidden, plain).sum(), soft)[0]
-        return torch.autograd.grad(logits, leaf, through_softmax(gradient, probs))[0]
+        return torch.autograd.grad(logits, leaf, through_softmax(gradient, probs, self.in_lanes))[0]
 
     def _head_loss(self, ahead: Tensor, hidden: Tensor, plain: PlainPass) -> Tensor:
         """Cross-entropy of head((S + stopgrad(h) + Σ gⱼ) / (n + 1 + H))."""
@@ -100,17 +101,3 @@ class Original(Method):
         total = plain.past_sum + hidden + (ahead * within[..., None]).sum(1)
         pooled = total / (plain.past_count[:, None] + 1 + horizon)
         return torch.stack([head.cross_entropy(pooled, pull[self.rows]) for head, pull in self.heads.items()])
-
-
-def probabilities(logits: Tensor) -> Tensor:
-    # A CPU crawls on denormal numbers, so nothing that small is kept.
-    return logits.softmax(-1).clamp_(min=1e-26)
-
-
-def through_softmax(at_probs: Tensor, probs: Tensor) -> Tensor:
-    """A gradient with respect to p, as one with respect to the logits: p ⊙ (g − Σ p·g).
-
-    This is autograd's own kernel, whose sum over the vocabulary rounds as the softmax's did. A more exact sum leaves
-    a remainder that a head's normalised steps blow up, and the output then drifts from the published script's.
-    """
-    return hardshrink(torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype), 1e-30)

@@ -70,8 +70,11 @@ def test_each_row_of_a_mixed_batch_equals_the_one_row_loop(family, batch):
             assert list(actual.values()) == pytest.approx(expected[list(actual)].tolist(), abs=5e-4)
 
 
-@pytest.mark.parametrize("kind", ["bag", "head"])
-@pytest.mark.parametrize("steering", [{"method": "original", "stepsize": 0.5, "gamma": 1.0}, {"method": "adaptive"}])
+ORIGINAL = {"method": "original", "stepsize": 0.5, "gamma": 1.0}
+
+
+# `adaptive` with a head needs a model whose words have meanings, so test_adaptive.py has that case.
+@pytest.mark.parametrize(("kind", "steering"), [("bag", ORIGINAL), ("head", ORIGINAL), ("bag", {"method": "adaptive"})])
 def test_toward_raises_an_attribute_score_and_away_lowers_it(kind, steering):
     backbone = tiny_backbone()
 

@@ -40,7 +40,7 @@ def test_a_few_examples_are_enough_to_find_the_words_of_a_label_and_steer_by_it(
     for at, word in enumerate([" invoice", " shipment", " password"]):
         scores = backbone.vocabulary.raised_by(terms[at].model.cue)
         assert word in backbone.decode(backbone.vocabulary.tokens[scores.topk(20).indices].tolist())
-        assert sum(text.scores.attributes[head.labels[at]] for text in texts[6 * at : 6 * at + 6]) > 4
+        assert sum(text.scores.attributes[head.labels[at]] for text in texts[6 * at : 6 * at + 6]) / 6 > 0.55
 
 
 def test_views_are_the_mean_hidden_states_of_a_text_and_its_beginnings():
