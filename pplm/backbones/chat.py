@@ -21,7 +21,9 @@ def chat_tokens(tokenizer: Any, messages: Sequence[Mapping[str, str]]) -> list[i
     if not tokenizer.chat_template:
         raise ChatRefused('it has no chat template. Use plain "text" and no "system", or an instruction model')
     special = "|".join(re.escape(token.content) for token in tokenizer.added_tokens_decoder.values() if token.special)
-    marked = [{**each, "content": re.sub(special, rf"{_MARK}\g<0>{_MARK}", each["content"])} for each in messages]
+    marked = [
+        {**each, "content": re.sub(special or "(?!)", rf"{_MARK}\g<0>{_MARK}", each["content"])} for each in messages
+    ]
     begun = messages[-1]["role"] == "assistant"
     try:
         text = tokenizer.apply_chat_template(

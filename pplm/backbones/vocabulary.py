@@ -34,9 +34,9 @@ class Vocabulary:
         centred -= self.centre.cpu()
         # The widest directions say how frequent a word is and how it is written, not what it means.
         variances, axes = torch.linalg.eigh(centred.T @ centred)
-        shrunk = axes / (variances / variances.mean().clamp(min=1e-12)).clamp(min=1).sqrt()
-        self._vectors = normalize(centred @ shrunk).to(embeddings.device)
-        self._whitening = shrunk
+        shrinking = (variances / variances.mean().clamp(min=1e-12)).clamp(min=1).sqrt()
+        self._whitening, self._unwhitening = axes / shrinking, (axes * shrinking).T
+        self._vectors = normalize(centred @ self._whitening).to(embeddings.device)
         self._is_long = torch.tensor(
             [len(spellings[token]) > 4 for token in words], dtype=torch.bool, device=embeddings.device
         )
@@ -47,11 +47,11 @@ class Vocabulary:
 
     def effect(self, direction: Tensor) -> Tensor:
         """How far each word moves a hidden state in this direction. [words]."""
-        return self._along(self._from_hidden @ direction)
+        return self._along(self._from_hidden @ direction if len(self._common) else 0 * direction)
 
     def raised_by(self, direction: Tensor) -> Tensor:
         """How far moving a hidden state in this direction raises each word's logit. [words]."""
-        return self._along(torch.linalg.solve(self._whitening, direction.cpu()).to(direction.device))
+        return self._along((self._unwhitening @ direction.cpu()).to(direction.device))
 
     def raising(self, tokens: Sequence[int]) -> Tensor:
         """A direction that raises words like these, leaving out the short ones that any text has. On the CPU."""
@@ -60,8 +60,8 @@ class Vocabulary:
 
     def spread(self, direction: Tensor) -> Tensor:
         """The standard deviation that `raised_by` divides by. On the CPU."""
-        whitened = torch.linalg.solve(self._whitening, direction).to(self._vectors.device)
-        return (self._vectors[self._common] @ whitened).std(correction=0).cpu()
+        whitened = (self._unwhitening @ direction).to(self._vectors.device)
+        return _deviation(self._vectors[self._common] @ whitened).cpu()
 
     @cached_property
     def _from_hidden(self) -> Tensor:
@@ -76,4 +76,9 @@ class Vocabulary:
     def _along(self, direction: Tensor) -> Tensor:
         scores = self._vectors @ direction
         common = scores[self._common]
-        return ((scores - common.mean()) / common.std(correction=0)).nan_to_num(0, 0, 0)
+        return ((scores - common.mean()) / _deviation(common)).nan_to_num(0, 0, 0)
+
+
+def _deviation(scores: Tensor) -> Tensor:
+    """Not `std`, which warns of a tokenizer that has no word tokens."""
+    return (scores - scores.mean()).square().mean().sqrt()

@@ -26,6 +26,7 @@ STEPSIZE = 0.3
 DEPTH = 0.5  # the share of the layers, from the top, whose cache moves
 SHORTLIST = 64  # the likeliest tokens, which are all that the perturbed pass is projected onto
 RAMP_TOKENS = 6
+_PRIMER_TOKENS = 96
 
 
 class Adaptive(Method):
@@ -120,4 +121,5 @@ class Adaptive(Method):
             for member in guide.rows.tolist():
                 words[member] += guide.primer(batch[member].stream)
         # Sorted, since the order of the guides depends on the batch.
-        return self.backbone.encode(["".join(f" {word}" for word in sorted(own)) for own in words.values()])
+        texts = ["".join(f" {word}" for word in sorted(own)) for own in words.values()]
+        return [primer[:_PRIMER_TOKENS] for primer in self.backbone.encode(texts)]

@@ -16,26 +16,29 @@ from pplm.engine.sampling import uniforms
 
 # All at strength 1. Budgets are in nats a token, bonuses in logits, and ramps in standard deviations of likeness.
 BUDGET = 0.3
-PRIMED_BUDGET = 0.45
+GOAL_WORDS = 3.0
 FIRST_BONUS = 6.0
-LAST_BONUS = 2.0
-LATE_BONUS = 1.0
+LAST_BONUS = 2.0  # on the eve of the goal
+LATE_BONUS = 1.0  # after it
+RELATED = (2.0, 7.0)
+RESTING_SHARE = 0.2
+RESTING_PENALTY = 1.5
+NEVER_RESTING = 8  # a bag keeps at least so many words in play
+
+# For words of several tokens.
+FRAGMENT_SHARE = 0.5
 FINISHING_BONUS = 8.0
 RUN_ON_PENALTY = 8.0
-FRAGMENT_SHARE = 0.5
-GOAL_WORDS = 3.0
+PRIMED_BUDGET = 0.45
+PRIMER_WORDS = 6
+_PRIMER_CHARACTERS = 100
 PATIENCE_TOKENS = 8
 OVERDUE_BONUS = 0.6  # more for each token after those, until the text has one of the bag's own words
 MOST_OVERDUE_BONUS = 14.0
-RELATED = (2.0, 7.0)
-PRIMER_WORDS = 6
-RESTING_SHARE = 0.2
-RESTING_PENALTY = 1.5
-NEVER_RESTING = 8
+
 AWAY_BUDGET = 0.5
 AWAY_PENALTY = 8.0
 AWAY_RELATED = (1.0, 4.0)
-_PRIMER_CHARACTERS = 100
 
 
 class _BagGuide(Guide):

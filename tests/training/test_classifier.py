@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 
@@ -5,13 +6,26 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers.models import BPE
 
+from pplm.backbones.causal import CausalBackbone
 from pplm.catalog.definitions import HeadDefinition
 from pplm.spec.classifier import ClassifierSpec, identity
 from pplm.training.classifier import measure, train
 from pplm.training.features import VIEWS, pooled_views
 from pplm.training.splits import hold_out
-from tests.support.models import decode, head_term, make_row, pretrained, stock_model, tiny_backbone, word_examples
+from tests.support.models import (
+    bag_term,
+    decode,
+    head_term,
+    make_row,
+    pretrained,
+    random_head,
+    stock_model,
+    tiny_backbone,
+    tiny_tokenizer,
+    word_examples,
+)
 from tests.support.shared import ROOT, shared_text
 
 
@@ -41,6 +55,17 @@ def test_a_few_examples_are_enough_to_find_the_words_of_a_label_and_steer_by_it(
         scores = backbone.vocabulary.raised_by(terms[at].model.cue)
         assert word in backbone.decode(backbone.vocabulary.tokens[scores.topk(20).indices].tolist())
         assert sum(text.scores.attributes[head.labels[at]] for text in texts[6 * at : 6 * at + 6]) / 6 > 0.55
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tokenizer_with_no_word_tokens_still_trains_and_steers():
+    letters = copy.deepcopy(tiny_tokenizer())
+    letters.backend_tokenizer.model = BPE({token: at for token, at in letters.get_vocab().items() if at <= 256}, [])
+    backbone = CausalBackbone(copy.deepcopy(stock_model()), letters, "letters")
+    heads = [trained(word_examples()[::6], backbone).head, random_head(labels=("sky", "sea"))]
+    terms = [bag_term(backbone, ["moon"]), *(head_term(backbone, head, "sky") for head in heads)]
+    (text,) = decode(backbone, [make_row(backbone, terms=terms, max_new_tokens=40, min_new_tokens=40)])
+    assert len(backbone.vocabulary.tokens) == 0 and " moon" in text.completion
 
 
 def test_views_are_the_mean_hidden_states_of_a_text_and_its_beginnings():

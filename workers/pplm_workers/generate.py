@@ -35,7 +35,7 @@ class GenerateHandler:
         start = time.perf_counter()
         made = Generation(backbone, spec, attributes).run(lease.ranges, pinned["batch_size"], check)
         warnings = [
-            f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ by rounding."
+            f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ."
             for name, value in environment(backbone).items()
             if value != pinned[name]
         ]
@@ -45,9 +45,10 @@ class GenerateHandler:
         counts = samples.count_by_condition(self._database, lease.job_id)
         totals = {name: sum(each[name] for each in counts.values()) for name in ("samples", "accepted")}
         shortfall = Shortfall(self._inputs(lease.job_id)[0])
-        for page in samples.read_in_order(self._database, lease.job_id, totals["samples"], only_short=True):
-            check()
-            shortfall.add(page)
+        if totals["accepted"] < totals["samples"]:
+            for page in samples.read_in_order(self._database, lease.job_id, totals["samples"], only_short=True):
+                check()
+                shortfall.add(page)
         conditions = {
             name: each | {"shortfall": dict(shortfall.causes[name])} if name in shortfall.causes else each
             for name, each in counts.items()
