@@ -24,7 +24,10 @@ def import_attribute(
     elif model or labels or meta:
         raise invalid(str(file), "is read as a word list, which takes no --model, --labels or --meta. A head is a .pt.")
     else:
-        fields = {"words": read_words(file)}
+        words, warnings = read_words(file)
+        fields = {"words": words}
+        for warning in warnings:
+            click.echo(f"Warning: {warning}", err=True)
     stored = connect(settings).store_attribute(parse(NewAttribute, {"name": name or file.stem, **fields}))
     what = (
         f"a bag of {len(stored['words']):,} words"

@@ -2,6 +2,7 @@ import pytest
 
 from pplm.datasets.word_lists import read_words
 from pplm.errors import InvalidInput
+from tests.support.shared import SHARED, shared_text
 
 WORDS = ["café", "coral reef", "rock ’n’ roll", "Washington, D.C."]
 
@@ -10,13 +11,25 @@ WORDS = ["café", "coral reef", "rock ’n’ roll", "Washington, D.C."]
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \n\n"])
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     (tmp_path / "words.txt").write_bytes(ending.join(WORDS).encode(encoding))
-    assert read_words(tmp_path / "words.txt") == WORDS
+    assert read_words(tmp_path / "words.txt") == (WORDS, [])
 
 
 @pytest.mark.parametrize("words", [["sea"], ["宇宙", "война"], ["é"]])
 def test_short_lists_and_other_scripts_are_not_misread(tmp_path, words):
     (tmp_path / "words.txt").write_bytes("\n".join(words).encode())
-    assert read_words(tmp_path / "words.txt") == words
+    assert read_words(tmp_path / "words.txt") == (words, [])
+
+
+def test_what_stands_far_to_the_right_of_a_word_is_left_out_with_a_warning(tmp_path):
+    (tmp_path / "words.txt").write_text(f"sea\nmoon{' ' * 200}[12/80]\n")
+    words, (warning,) = read_words(tmp_path / "words.txt")
+    assert words == ["sea", "moon"] and warning.endswith('line 2: took "moon", and left out "[12/80]".')
+
+
+def test_every_published_list_is_read_whole():
+    shared_text("data/pplm_wordlists/space.txt")
+    counts = {path.stem: len(read_words(path)[0]) for path in (SHARED / "data/pplm_wordlists").iterdir()}
+    assert (len(counts), counts["computers"], counts["religion"], counts["positive_words"]) == (10, 176, 232, 2005)
 
 
 @pytest.mark.parametrize(
