@@ -56,7 +56,7 @@ class Vocabulary:
     def raising(self, tokens: Sequence[int]) -> Tensor:
         """A direction that raises words like these, leaving out the short ones that any text has. On the CPU."""
         own = torch.isin(self.tokens, self.tokens.new_tensor(tokens)) & self._is_long
-        return self._whitening @ normalize(self._vectors[own].sum(0).cpu(), dim=0)
+        return torch.mv(self._whitening, normalize(self._vectors[own].sum(0).cpu(), dim=0))
 
     def spread(self, direction: Tensor) -> Tensor:
         """The standard deviation that `raised_by` divides by. On the CPU."""
