@@ -45,7 +45,12 @@ def draw(results: Results, path: Path) -> None:
                 )
             for run, x, y in zip(runs, across, up, strict=True) if len(runs) > 1 else ():
                 axes.annotate(
-                    f"{run.strength:g}", (x.value, y.value), (-9, 9), ha="center", textcoords="offset points", color=colour
+                    f"{run.strength:g}",
+                    (x.value, y.value),
+                    (-9, 9),
+                    ha="center",
+                    textcoords="offset points",
+                    color=colour,
                 )
         axes.set(title=task.capitalize(), xlabel="Perplexity under SmolLM2-135M (lower is better)", ylim=(0, 1.04))
         axes.grid(alpha=0.25)
