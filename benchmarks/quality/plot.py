@@ -47,7 +47,7 @@ def draw(results: Results, path: Path) -> None:
                 axes.annotate(
                     f"{run.strength:g}",
                     (x.value, y.value),
-                    (-9, 9),
+                    (19, -12),
                     ha="center",
                     textcoords="offset points",
                     color=colour,
