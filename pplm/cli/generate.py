@@ -7,6 +7,7 @@ import click
 
 from pplm.catalog.resolve import GivenAttributes, Shelf, resolve
 from pplm.settings import Settings
+from pplm.spec.attributes import key_as_attribute
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.store.attributes import StoredAttributes
@@ -26,7 +27,7 @@ def print_samples(
     strength: float | None,
     seed: int | None,
 ) -> None:
-    named = [dict(zip(("name", "label"), attribute.split(":", 1), strict=False)) for attribute in attributes]
+    named = list(map(key_as_attribute, attributes))
     bags = [{"words": [word for word in bag.split(",") if word.strip()]} for bag in words]
     asked = {
         "model": model,

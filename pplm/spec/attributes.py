@@ -1,7 +1,7 @@
 """Attribute models as users define them, and as a condition names them."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
@@ -48,6 +48,11 @@ class Attribute(Request):
             if self.words is not None and getattr(self, field) is not None:
                 raise refuse(field, 'does not apply to an inline bag. Remove it, or remove "words".')
         return self
+
+
+def key_as_attribute(value: Any) -> Any:
+    """The fields of an attribute that is given as `name` or `name:label`."""
+    return dict(zip(("name", "label"), value.split(":", 1), strict=False)) if isinstance(value, str) else value
 
 
 class NewAttribute(Request):

@@ -1,21 +1,16 @@
 """How many candidates a sample gets, and what the one that is kept must reach."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from pplm.spec import limits
-from pplm.spec.attributes import Attribute
+from pplm.spec.attributes import Attribute, key_as_attribute
 from pplm.spec.fields import Request
 from pplm.spec.sample import Scores
 
-
-def _key_as_attribute(value: Any) -> Any:
-    return dict(zip(("name", "label"), value.split(":", 1), strict=False)) if isinstance(value, str) else value
-
-
-_Ranker = Annotated[Attribute, BeforeValidator(_key_as_attribute, json_schema_input_type=str | Attribute)]
+_Ranker = Annotated[Attribute, BeforeValidator(key_as_attribute, json_schema_input_type=str | Attribute)]
 
 
 class Selection(Request):
