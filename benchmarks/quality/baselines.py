@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pplm.attributes.head import Head
 from pplm.backbones.protocol import Backbone, Cache
+from pplm.engine.pace import Pace
 from pplm.engine.perturbation import Method, PlainPass
 from pplm.engine.rows import Row
 
@@ -22,13 +23,13 @@ class FadingBonus(Method):
     get it as a penalty. `strength` scales it.
     """
 
-    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int], cache: Cache) -> None:
-        super().__init__(backbone, batch, members)
-        self.table = torch.zeros(len(batch), backbone.vocabulary_size, device=backbone.device)
-        self.strength = self.table.new_tensor([row.steering.strength for row in batch])
+    def __init__(self, backbone: Backbone[Any], rows: Sequence[Row], cache: Cache, places: Tensor, pace: Pace) -> None:
+        super().__init__(backbone, rows, cache, places, pace)
+        self.table = torch.zeros(len(rows), backbone.vocabulary_size, device=backbone.device)
+        self.strength = self.table.new_tensor([row.steering.strength for row in rows])
         self.used = torch.zeros_like(self.strength)
-        for member in members:
-            (term,) = batch[member].terms
+        for member, row in enumerate(rows):
+            (term,) = row.terms
             if isinstance(term.model, Head):
                 effect = backbone.vocabulary.effect(term.model.direction)
                 size = ((effect.abs() - TELLING[0]) / (TELLING[1] - TELLING[0])).clamp(0, 1)
@@ -36,14 +37,12 @@ class FadingBonus(Method):
             else:
                 self.table[member, term.model.single_tokens] = 1
 
-    def steer(self, plain: PlainPass) -> Tensor:
-        rows = self.rows
-        if plain.step:
-            telling = self.table[rows, plain.tokens].clamp(min=0)
-            self.used[rows] += telling
-            self.table[rows, plain.tokens] -= telling
-        bonus = torch.where(self.used[rows] < GOAL_WORDS, EARLY, LATE) * self.strength[rows]
-        return (plain.log_probs + bonus[:, None] * self.table[rows]) / self.temperature[rows, None]
+    def observe(self, plain: PlainPass, is_new: bool) -> None:
+        if is_new:
+            telling = self.table.gather(1, plain.tokens[:, None]).clamp(min=0)
+            self.used += telling[:, 0]
+            self.table.scatter_add_(1, plain.tokens[:, None], -telling)
 
-    def keep(self, live: Tensor) -> None:
-        self.rows = self.rows[live[self.rows]]
+    def steer(self, plain: PlainPass, log_q: Tensor) -> Tensor:
+        bonus = torch.where(self.used < GOAL_WORDS, EARLY, LATE) * self.strength
+        return (log_q + bonus[:, None] * self.table) / self.temperature

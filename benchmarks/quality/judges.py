@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from pplm.backbones.linear import freeze_linears
+from pplm.backbones.linear import freeze_layers
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -79,7 +79,7 @@ class Judges:
         # GPT-2's logits lie near −100, where bfloat16 counts in halves.
         model = kind.from_pretrained(name, dtype=torch.float32 if "gpt2" in name else dtype)
         model.to(self._device).eval().requires_grad_(False)
-        freeze_linears(model)
+        freeze_layers(model)
         return AutoTokenizer.from_pretrained(name), model
 
 

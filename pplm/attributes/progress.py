@@ -1,45 +1,57 @@
-"""How far each row of a batch has got through a bag's words."""
+"""How far each row of a batch has got through the words of its bag."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pplm.attributes.bag import Bag
+from pplm.attributes.per_row import PerRow, by_row, stacked
 
 
-class BagProgress:
-    def __init__(self, bag: Bag, rows: int) -> None:
-        self._tokens, self._words, *_ = bag.forms
-        self._lengths = (self._tokens >= 0).sum(1)
-        self._forms = torch.arange(len(self._words), device=self._words.device)
-        self._matched = self._words.new_zeros(rows, len(self._words))  # each form's tokens that the text ends with
-        self._uses = torch.zeros_like(self._matched)  # [rows, words]; there are no more words than forms
+class BagProgress(PerRow):
+    """Tensors are [rows, forms]. A smaller bag is filled out with forms that no token matches."""
+
+    def __init__(self, bags: Sequence[Bag]) -> None:
+        distinct = list(dict.fromkeys(bags))
+        self._words = by_row(bags, lambda bag: bag.forms.words)
+        self._lengths = by_row(bags, lambda bag: (bag.forms.tokens >= 0).sum(1), 1)
+        # One table for all rows, since a large bag of long phrases is megabytes.
+        spellings = stacked([bag.forms.tokens for bag in distinct], -1)
+        self._read = partial(torch.take, spellings)
+        starts = torch.arange(0, spellings.numel(), spellings.shape[2], device=spellings.device)
+        self._starts = by_row(bags, lambda bag: starts.view(len(distinct), -1)[distinct.index(bag)])
+        self._matched = torch.zeros_like(self._words)  # each form's tokens that the text ends with
+        self._uses = torch.zeros_like(self._words)  # [rows, words]; there are no more words than forms
         # A form that was begun and not finished. Were it pressed again, "anemometer" would fill a text with "an".
-        self._given_up = torch.zeros_like(self._matched, dtype=torch.bool)
+        self._given_up = torch.zeros_like(self._words, dtype=torch.bool)
 
-    def advance(self, rows: Tensor, tokens: Tensor) -> Tensor:
-        """Whether each row's token finishes each form. [rows, forms]."""
-        before, tokens = self._matched[rows], tokens[:, None]
-        continues = self._tokens[self._forms, before] == tokens
-        self._given_up[rows] |= (before > 0) & ~continues
-        matched = torch.where(continues, before + 1, self._tokens[:, 0] == tokens)
+    def advance(self, tokens: Tensor) -> Tensor:
+        """Whether each row's token finishes each form."""
+        continues = self._next() == tokens[:, None]
+        self._given_up |= self.begun() & ~continues
+        matched = torch.where(continues, self._matched + 1, self._read(self._starts) == tokens[:, None])
         complete = matched == self._lengths
-        self._uses[rows] = self._uses[rows].index_add(1, self._words, complete.long())
-        self._matched[rows] = matched.masked_fill(complete, 0)
+        self._uses.scatter_add_(1, self._words, complete.long())
+        self._matched.copy_(matched.masked_fill(complete, 0))
         return complete
 
-    def words_used(self, rows: Tensor) -> Tensor:
-        return (self._uses[rows] > 0).sum(1)
+    def words_used(self) -> Tensor:
+        """[rows]."""
+        return (self._uses > 0).sum(1)
 
-    def begun(self, rows: Tensor) -> Tensor:
-        """Whether the text ends inside each form. [rows, forms]."""
-        return self._matched[rows] > 0
+    def begun(self) -> Tensor:
+        """Whether the text ends inside each form."""
+        return self._matched > 0
 
-    def wanted(self, rows: Tensor) -> Tensor:
-        """The next token of each form that is neither given up nor of a word already used, else -1. [rows, forms]."""
-        open_forms = (self._uses[rows][:, self._words] == 0) & ~self._given_up[rows]
-        return torch.where(open_forms, self._tokens[self._forms, self._matched[rows]], -1)
+    def wanted(self) -> Tensor:
+        """The next token of each form that is neither given up nor of a word already used, else -1."""
+        return self._next().masked_fill((self._uses.gather(1, self._words) > 0) | self._given_up, -1)
 
-    def completing(self, rows: Tensor) -> Tensor:
-        """The token that would complete each form now, else -1. [rows, forms]."""
-        matched = self._matched[rows]
-        return torch.where(matched == self._lengths - 1, self._tokens[self._forms, matched], -1)
+    def completing(self) -> Tensor:
+        """The token that would complete each form now, else -1."""
+        return self._next().masked_fill(self._matched != self._lengths - 1, -1)
+
+    def _next(self) -> Tensor:
+        return self._read(self._starts + self._matched)

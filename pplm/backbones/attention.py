@@ -4,18 +4,26 @@ A pass object travels through the model as a keyword argument, and each layer ca
 query [rows, heads, tokens, head size] and key, value [rows, kv heads, tokens, head size].
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from pplm.backbones.kv_cache import KVCache, KVGradient, OuterProduct
+from pplm.backbones.kv_cache import KVCache
 
 IMPLEMENTATION = "pplm"
-Pass = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+
+class Pass(ABC):
+    midway: Tensor  # what enters the upper half of the layers
+    resumes = False  # whether `midway` is given, so that the lower half does not run
+
+    @abstractmethod
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor: ...
 
 
 def _attention(
@@ -37,7 +45,7 @@ def _attention(
 AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
-class Prefill:
+class Prefill(Pass):
     """Causal attention within left-padded contexts, which keeps each layer's keys and values."""
 
     def __init__(self, padding: Tensor, width: int) -> None:
@@ -54,97 +62,85 @@ class Prefill:
         return scaled_dot_product_attention(query, key, value, self.visible, scale=scale, enable_gqa=True)
 
 
-class Read:
+class CachedPass(Pass):
+    """Query heads that share a key head lie along the third dimension: [rows, kv heads, queries, head size]."""
+
+    def __init__(self, cache: KVCache, new_slots: int) -> None:
+        self.cache = cache
+        self.layer = 0  # of the cache
+        self.visible = (cache.positions() >= 0) & (cache.slots() < cache.length + new_slots)
+        self._bias = torch.where(self.visible, 0, -torch.inf)[:, None, None, :]
+        self._indexes: dict[int, Tensor] = {}
+
+    def scores(self, queries: Tensor) -> Tensor:
+        scores = self.dots(queries, self.cache.keys[self.layer])
+        if prompts := self.cache.prompts:
+            scores = torch.cat([prompts.product(queries, prompts.keys[self.layer].mT), scores], -1)
+        return scores + self._bias
+
+    def output(self, weights: Tensor) -> Tensor:
+        shared = self.cache.shared_slots
+        output = self.blend(weights[..., shared:], self.cache.values[self.layer])
+        if prompts := self.cache.prompts:
+            output = output + prompts.product(weights[..., :shared], prompts.values[self.layer])
+        return output
+
+    def dots(self, vectors: Tensor, stored: Tensor) -> Tensor:
+        """Each vector's dot product with each of its row's own slots."""
+        return (stored[:, :, : self.cache.width] @ vectors.mT).mT
+
+    def blend(self, weights: Tensor, stored: Tensor) -> Tensor:
+        """Weighted sums of each row's own slots. For one query, a CPU's embedding_bag is twice as fast as a product."""
+        if weights.shape[2] > 1 or not stored.is_cpu or weights.requires_grad:
+            return weights @ stored[:, :, : self.cache.width]
+        rows, heads, capacity, size = stored.shape
+        if heads not in self._indexes:
+            every = torch.arange(rows * heads * capacity, device=stored.device).view(-1, capacity)
+            self._indexes[heads] = every[:, : self.cache.width].contiguous()
+        sums = embedding_bag(
+            self._indexes[heads], stored.view(-1, size), mode="sum", per_sample_weights=weights.flatten(0, 2)
+        )
+        return sums.view(rows, heads, 1, size)
+
+
+class LookAhead(CachedPass):
     """New tokens attend to the cache and, causally, to each other. The cache does not change."""
 
-    def __init__(self, cache: KVCache, tokens: int = 1) -> None:
-        self.cache = cache
-        self.layer = 0
-        self.padded = (cache.positions() < 0)[:, None, None, :]
-        self.future = torch.ones(tokens, tokens, dtype=torch.bool, device=cache.padding.device).triu(1)
+    def __init__(self, cache: KVCache, tokens: int) -> None:
+        super().__init__(cache, 0)
+        self._future = torch.ones(tokens, tokens, dtype=torch.bool, device=cache.padding.device).triu(1)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         grouped = (query * scale).unflatten(1, (key.shape[1], -1))  # [rows, kv heads, group, tokens, head size]
         queries = grouped.flatten(2, 3)
-        cached_keys = self.cache.keys[self.layer][:, :, : self.cache.length]
-        cached_values = self.cache.values[self.layer][:, :, : self.cache.length]
-
-        old = self.watch(queries @ cached_keys.mT)
-        new = (queries @ key.mT).masked_fill(self.future.repeat(grouped.shape[2], 1), -torch.inf)
-        weights = torch.cat([old.masked_fill(self.padded, -torch.inf), new], -1).softmax(-1)
-        on_old, on_new = weights.split([old.shape[-1], new.shape[-1]], -1)
-        output: Tensor = on_old @ cached_values + on_new @ value
-
-        self.record(key, value, queries, on_old, output)
+        old = self.scores(queries)
+        new = (queries @ key.mT).masked_fill(self._future.repeat(grouped.shape[2], 1), -torch.inf)
+        on_old, on_new = torch.cat([old, new], -1).softmax(-1).split([old.shape[-1], new.shape[-1]], -1)
+        output: Tensor = self.output(on_old) + on_new @ value
         self.layer += 1
         return output.view(*query.shape[:3], -1)
 
-    def watch(self, scores: Tensor) -> Tensor:
-        return scores
 
-    def record(self, key: Tensor, value: Tensor, queries: Tensor, weights: Tensor, output: Tensor) -> None:
-        pass
-
-
-class Append:
-    """One new token is written into the next slot, and attends to the cache with itself in it."""
+class Step(CachedPass):
+    """One new token is written into the first free slot, and attends to the cache with itself in it."""
 
     def __init__(self, cache: KVCache) -> None:
-        self.cache = cache
-        self.layer = 0
-        self.visible = torch.nn.functional.pad(cache.positions() >= 0, (0, 1), value=True)[:, None, None, :]
+        super().__init__(cache, 1)
+
+    @cached_property
+    def slot(self) -> Tensor:
+        """Among the rows' own. [1]."""
+        return self.cache.length - self.cache.shared_slots
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        self.cache.write(self.layer, key, value)
-        keys = self.cache.keys[self.layer][:, :, : self.cache.length + 1]
-        values = self.cache.values[self.layer][:, :, : self.cache.length + 1]
+        output = self.attend((query * scale).reshape(len(query), key.shape[1], -1, query.shape[-1]), key, value)
         self.layer += 1
-        # A group's query heads stand in for tokens. This kernel reads the cache where it lies, and bmm copies it.
-        grouped = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
-        return scaled_dot_product_attention(grouped, keys, values, self.visible, scale=scale).reshape(
-            *query.shape[:3], -1
-        )
+        return output.view(*query.shape[:3], -1)
 
+    def attend(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return self.output(self.weights(queries, key, value))
 
-class Trace(Read):
-    """Also keeps the factors of the cache's gradient: ∂L/∂K = (∂L/∂scores)ᵀ queries, ∂L/∂V = weightsᵀ ∂L/∂output."""
-
-    hidden: Tensor
-
-    def __init__(self, cache: KVCache, first_layer: int) -> None:
-        super().__init__(cache)
-        self.first_layer, self.length = first_layer, cache.length
-        self.scores: list[Tensor] = []
-        self.outputs: list[Tensor] = []
-        self.factors: list[tuple[Tensor, Tensor]] = []
-        self.new: list[tuple[Tensor, Tensor]] = []
-
-    def watch(self, scores: Tensor) -> Tensor:
-        # The graph starts at these scores, so the backward pass stops there.
-        if self.layer >= self.first_layer:
-            self.scores.append(scores.requires_grad_())
-        return scores
-
-    def record(self, key: Tensor, value: Tensor, queries: Tensor, weights: Tensor, output: Tensor) -> None:
-        self.new.append((key.detach(), value.detach()))
-        if self.layer >= self.first_layer:
-            self.outputs.append(output)
-            self.factors.append((queries.detach(), weights.detach()))
-
-    def gradient(self, at_hidden: Tensor, mask: Tensor | None) -> KVGradient:
-        gradients = torch.autograd.grad(self.hidden, self.scores + self.outputs, at_hidden)
-        scale = 1.0 if mask is None else mask[:, None, None, :]
-        layers = []
-        for at, (queries, weights) in enumerate(self.factors):
-            at_scores, at_output = gradients[at], gradients[len(self.factors) + at]
-            keys = self.cache.keys[self.first_layer + at][:, :, : self.length]
-            values = self.cache.values[self.first_layer + at][:, :, : self.length]
-            layers.append(
-                (OuterProduct(keys, at_scores * scale, queries), OuterProduct(values, weights * scale, at_output))
-            )
-        return KVGradient(layers)
-
-    def commit(self) -> None:
-        for layer, (key, value) in enumerate(self.new):
-            self.cache.write(layer, key, value)
-        self.cache.length += 1
+    def weights(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        self.cache.keys[self.layer].index_copy_(2, self.slot, key)
+        self.cache.values[self.layer].index_copy_(2, self.slot, value)
+        return self.scores(queries).softmax(-1)

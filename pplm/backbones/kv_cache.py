@@ -1,88 +1,81 @@
-"""A preallocated key/value cache, and its gradient in factored form."""
+"""A preallocated key/value cache."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from pplm.backbones.shared_prompts import SharedPrompts
+
 
 @dataclass
 class KVCache:
-    """Rows are padded on the left, so all of them write their next token to the same slot."""
+    """Rows are padded on the left, so all of them write their next token to the same slot.
+
+    Slots are counted through the shared prompts, if there are any, and then through the rows' own tensors. A step
+    changes tensors in place and nothing else, so a CUDA graph can repeat it.
+    """
 
     # Always float32: a step is often smaller than a half-precision key's last bit.
     keys: list[Tensor]  # for each layer, [rows, kv heads, capacity, head size]
     values: list[Tensor]
     padding: Tensor  # [rows]
-    length: int  # slots in use
     primed: Tensor  # [rows], slots that come before the text's and take up none of its positions
+    midway: Tensor  # [rows, hidden], the last token as it entered the upper half of the layers
+    length: Tensor  # [1], slots in use
+    opening: int  # own slots in use before the first step
+    width: int  # own slots that attention reads
+    prompts: SharedPrompts | None = None
+    first_layer: int = 0  # the model's layer that `keys` starts with
 
-    def select(self, rows: Tensor) -> Self:
-        def pick(stored: Tensor) -> Tensor:
-            picked = stored.new_empty(len(rows), *stored.shape[1:])
-            picked[:, :, : self.length] = stored[rows, :, : self.length]
-            return picked
+    @property
+    def shared_slots(self) -> int:
+        return self.prompts.keys[0].shape[2] if self.prompts else 0
 
-        keys, values = list(map(pick, self.keys)), list(map(pick, self.values))
-        return type(self)(keys, values, self.padding[rows], self.length, self.primed[rows])
-
-    def after(self, primer: Self, counts: Tensor) -> Self:
-        """A copy in which each row follows the last `counts` slots of the same row of `primer`."""
-        added = primer.length
-        slots = torch.arange(added, device=counts.device)
-        # Each row's primer ends where its text begins, so that padding stays all on the left.
-        targets = (self.padding[:, None] + slots)[:, None, :, None]
-
-        def join(first: Tensor, second: Tensor) -> Tensor:
-            joined = second.new_zeros(*second.shape[:2], added + second.shape[2], second.shape[3])
-            joined[:, :, added : added + self.length] = second[:, :, : self.length]
-            return joined.scatter_(2, targets.expand_as(first), first)
-
-        keys, values = list(map(join, primer.keys, self.keys)), list(map(join, primer.values, self.values))
-        return type(self)(keys, values, self.padding + added - counts, added + self.length, self.primed + counts)
-
-    def write(self, layer: int, key: Tensor, value: Tensor) -> None:
-        """Into the next slot. key, value: [rows, kv heads, 1, head size]."""
-        self.keys[layer][:, :, self.length] = key[:, :, 0]
-        self.values[layer][:, :, self.length] = value[:, :, 0]
+    def expect(self, tokens: int) -> None:
+        self.width = min(self.opening + tokens, self.keys[0].shape[2])
 
     def positions(self) -> Tensor:
-        return torch.arange(self.length, device=self.padding.device) - self.padding[:, None]
+        return self.slots() - self.padding[:, None]
 
+    def slots(self) -> Tensor:
+        return torch.arange(self.shared_slots + self.width, device=self.padding.device)
 
-@dataclass(frozen=True)
-class OuterProduct:
-    """The gradient of one layer's keys, or of its values.
+    def keep(self, rows: Sequence[int]) -> None:
+        chosen = self.padding.new_tensor(rows)
+        holes = self.padding.new_tensor([at for at, row in enumerate(rows) if at != row])
+        moved = chosen[holes]
+        for stored in self.keys + self.values:
+            stored[holes, :, : self.width] = stored[moved, :, : self.width]
+        self.keys = [stored[: len(rows)] for stored in self.keys]
+        self.values = [stored[: len(rows)] for stored in self.values]
+        self.padding, self.primed, self.midway = self.padding[chosen], self.primed[chosen], self.midway[chosen]
+        if self.prompts:
+            self.prompts = replace(self.prompts, groups=self.prompts.groups[chosen], seats=self.prompts.seats[chosen])
 
-    One query attends to the cache, so each head's gradient is an outer product, or a sum of one for each query
-    head in its group. Keeping the two factors avoids a second tensor the size of the cache.
-    """
+    def select(self, rows: Tensor, first_layer: int = 0) -> Self:
+        keys, values = ([stored[rows] for stored in own[first_layer:]] for own in (self.keys, self.values))
+        if self.prompts:
+            groups = self.prompts.groups[rows]
+            for own, shared in ((keys, self.prompts.keys), (values, self.prompts.values)):
+                for layer, prompts in enumerate(shared[first_layer:]):
+                    own[layer] = torch.cat([prompts[groups], own[layer]], 2)
+        per_row = self.padding[rows], self.primed[rows], self.midway[rows]
+        sizes = self.shared_slots + self.opening, self.shared_slots + self.width
+        return type(self)(keys, values, *per_row, self.length.clone(), *sizes, first_layer=first_layer)
 
-    target: Tensor  # [rows, kv heads, slots, head size], a view of the cache
-    over_slots: Tensor  # [rows, kv heads, group, slots]
-    over_features: Tensor  # [rows, kv heads, group, head size]
-
-    def squared_norm(self) -> Tensor:
-        # ‖AᵀB‖² = Σ (AAᵀ ⊙ BBᵀ)
-        slots, features = self.over_slots, self.over_features
-        return ((slots @ slots.mT) * (features @ features.mT)).sum((1, 2, 3))
-
-    def descend(self, rate: Tensor) -> None:
-        slots = self.over_slots * -rate[:, None, None, None]
-        for member in range(slots.shape[2]):
-            self.target.addcmul_(slots[:, :, member, :, None], self.over_features[:, :, member, None, :])
-
-
-@dataclass(frozen=True)
-class KVGradient:
-    layers: list[tuple[OuterProduct, OuterProduct]]
-
-    def norms(self) -> Tensor:
-        squares = torch.stack([keys.squared_norm() + values.squared_norm() for keys, values in self.layers])
-        return squares.clamp(min=0).sqrt()
-
-    def descend(self, rates: Tensor) -> None:
-        for (keys, values), rate in zip(self.layers, rates, strict=True):
-            keys.descend(rate)
-            values.descend(rate)
+    def prepend(self, keys: Sequence[Tensor], values: Sequence[Tensor], counts: Tensor) -> None:
+        """Put the last `counts` slots of each row of these before that row's text. The cache must share no prompts."""
+        added = keys[0].shape[2]
+        # Each row's primer ends where its text begins, so that padding stays all on the left.
+        targets = (self.padding[:, None] + torch.arange(added, device=counts.device))[:, None, :, None]
+        for own, primers in ((self.keys, keys), (self.values, values)):
+            for layer, primer in enumerate(primers):
+                own[layer] = torch.nn.functional.pad(own[layer], (0, 0, added, 0))
+                own[layer].scatter_(2, targets.expand_as(primer), primer)
+        self.padding, self.primed = self.padding + added - counts, self.primed + counts
+        self.length += added
+        self.opening += added
+        self.width += added

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 # oneDNN picks its layout for a number of rows. It is fixed, so that rounding does not depend on earlier jobs.
@@ -64,10 +65,13 @@ def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> nn.Module:
     return layer
 
 
-def freeze_linears(model: nn.Module) -> None:
+def freeze_layers(model: nn.Module) -> None:
+    """Replace each layer that has a faster equal."""
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
             if type(layer) is nn.Linear:
                 setattr(parent, name, frozen_linear(layer.weight, layer.bias))
             elif type(layer) is Conv1D:
                 setattr(parent, name, frozen_linear(layer.weight.T, layer.bias))
+            elif type(layer) is NewGELUActivation:
+                setattr(parent, name, nn.GELU("tanh"))

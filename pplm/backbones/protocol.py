@@ -11,8 +11,17 @@ from pplm.backbones.vocabulary import Vocabulary
 
 
 class Cache(Protocol):
+    midway: Tensor  # [rows, ...], the last step's token as it entered the upper half of the layers
+    width: int  # changes whenever the shapes within a step do
+
     def select(self, rows: Tensor) -> Self:
         """A copy that holds these rows, in this order."""
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Hold only these rows, in this order. Those that keep their place are not copied."""
+
+    def expect(self, tokens: int) -> None:
+        """Until the next call, it will hold no more new tokens than this, so attention need read no further."""
 
     def positions(self) -> Tensor:
         """Each slot's position in its row, negative for padding. [rows, slots]."""
@@ -20,16 +29,18 @@ class Cache(Protocol):
 
 class CacheGradient(Protocol):
     def norms(self) -> Tensor:
-        """One Frobenius norm over keys and values together. [layers, rows]."""
+        """One Frobenius norm over keys and values together. [rows, layers]."""
 
     def descend(self, rates: Tensor) -> None:
-        """Subtract rates × gradient from the cache, in place. rates: [layers, rows]."""
+        """Subtract rates × gradient from the cache, in place. rates: [rows, layers]."""
 
 
 class Probe(Protocol):
     """A step that leaves the cache as it was, and can be differentiated with respect to it once."""
 
-    hidden: Tensor  # [rows, hidden]
+    @property
+    def hidden(self) -> Tensor:
+        """[rows, hidden]."""
 
     def gradient(self, at_hidden: Tensor, mask: Tensor | None) -> CacheGradient:
         """The cache's gradient, each slot's times its mask. mask: [rows, slots]."""
@@ -55,6 +66,7 @@ class Backbone(Protocol[CacheT]):
     device: torch.device
     vocabulary_size: int
     hidden_size: int
+    layers: int
     context_length: int
     cache_bytes_per_token: int
     weight_bytes: int
@@ -79,8 +91,11 @@ class Backbone(Protocol[CacheT]):
     def start(self, contexts: Sequence[Sequence[int]], new_tokens: int) -> tuple[CacheT, Tensor]:
         """A cache of each context but its last token, and the sum of those tokens' hidden states."""
 
-    def prime(self, cache: CacheT, primers: Sequence[Sequence[int]]) -> CacheT:
-        """The cache with each row's primer for new tokens to attend to. It takes up none of the context."""
+    def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:
+        """A copy of these rows that serves only probes with a `midway`, and so need not hold the lower layers."""
+
+    def prime(self, cache: CacheT, rows: Tensor, primers: Sequence[Sequence[int]]) -> CacheT:
+        """A copy of these rows, each with a primer for new tokens to attend to. It takes up none of the context."""
 
     def step(self, cache: CacheT, tokens: Tensor) -> Tensor:
         """Add a token to each row and return its hidden state. tokens: [rows]."""
@@ -90,8 +105,8 @@ class Backbone(Protocol[CacheT]):
     def output_vectors(self, tokens: Tensor) -> Tensor:
         """The gradient of each token's logit with respect to the hidden state. [..., hidden]."""
 
-    def probe(self, cache: CacheT, tokens: Tensor, depth: float = 1.0) -> Probe:
-        """depth: the share of the layers, from the top, that the gradient reaches."""
+    def probe(self, cache: CacheT, tokens: Tensor, midway: Tensor | None = None) -> Probe:
+        """Given the plain pass's `midway` for these tokens, the gradient reaches only the upper half."""
 
     def look_ahead(self, cache: CacheT, probs: Tensor, steps: int) -> Tensor:
         """Hidden states from feeding the expected embedding `steps` times, differentiable in `probs`.

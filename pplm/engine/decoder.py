@@ -1,7 +1,8 @@
 """The decoding loop for one batch. Rows of any prompt, method and settings can share it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,130 +10,144 @@ from torch import Tensor
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
+from pplm.attributes.per_row import PerRow
 from pplm.backbones.protocol import Backbone, Cache
 from pplm.engine.adaptive import Adaptive
-from pplm.engine.completion import Completion
+from pplm.engine.ledger import Ledger
 from pplm.engine.original import Original
+from pplm.engine.pace import Pace, Repeater, choose_pace
 from pplm.engine.perturbation import Method, PlainPass
 from pplm.engine.rows import Row, Text, column
 from pplm.engine.sampling import Sampler
-from pplm.engine.scoring import score
-from pplm.errors import PplmError
+from pplm.engine.subset import Subset, survivors
 
-METHODS: dict[str, Callable[[Backbone[Any], Sequence[Row], Sequence[int], Cache], Method]] = {
+METHODS: dict[str, Callable[[Backbone[Any], Sequence[Row], Cache, Tensor, Pace], Method]] = {
     "adaptive": Adaptive,
     "original": Original,
 }
-# Dropping rows copies the caches, so it waits until this share of them has finished.
-_DROP_SHARE = 1 / 8
+
+
+class _Live(PerRow):
+    """The rows still being decoded. PlainPass says what the names that it shares mean."""
+
+    def __init__(self, batch: Sequence[Row], past_sum: Tensor, steps: int) -> None:
+        device = past_sum.device
+        self.numbers = torch.arange(len(batch), device=device)
+        self.temperature = column((row.decoding.temperature for row in batch), device)[:, None]
+        self.tokens = column((row.context[-1] for row in batch), device)
+        self.hidden, self.past_sum = torch.zeros_like(past_sum), past_sum
+        prompts = [[] if row.is_reply else list(row.context[1:]) for row in batch]
+        self.past_count = column(map(len, prompts), device)
+        width = steps + max(map(len, prompts))
+        self.history = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
 
 
 class Decoder:
     """Decodes `batch` and scores each text by every one of `scored`."""
 
     @torch.no_grad()
-    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], scored: Mapping[str, Bag | Head]) -> None:
-        self.backbone, self.scored, device = backbone, scored, backbone.device
-        steps = max(row.decoding.max_new_tokens for row in batch)
+    def __init__(
+        self, backbone: Backbone[Any], batch: Sequence[Row], scored: Mapping[str, Bag | Head], pace: Pace | None = None
+    ) -> None:
+        self.backbone, self.pace, device = backbone, pace or choose_pace(backbone.device), backbone.device
+        self.ledger = Ledger(backbone, batch, scored)
         self.sampler = Sampler(batch, backbone.vocabulary_size, backbone.eos_ids, device)
-        self.temperature = column((row.decoding.temperature for row in batch), device)
-        self.completions = [Completion(backbone, row) for row in batch]
+        self.cache, before_last = backbone.start([row.context for row in batch], self.ledger.steps)
+        self.live = _Live(batch, before_last, self.ledger.steps)
+        self.step = torch.zeros(1, dtype=torch.long, device=device)  # new tokens so far
 
-        # These hold the rows still being decoded.
-        self.rows = torch.arange(len(batch), device=device)
-        self.tokens = column((row.context[-1] for row in batch), device)
-        self.cache, before_last = backbone.start([row.context for row in batch], steps)
-        groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
+        kinds: dict[tuple[str, bool], list[int]] = defaultdict(list)
         for number, row in enumerate(batch):
             if row.is_steered:
-                groups[row.steering.method, row.steering.method == "original" and row.has_head].append(number)
-        self.methods = [METHODS[name](backbone, batch, members, self.cache) for (name, _), members in groups.items()]
-
-        # These hold every row.
-        self.is_reply = column((row.is_reply for row in batch), device)
-        prompts = [[] if row.is_reply else list(row.context[1:]) for row in batch]
-        self.prompt_lengths = column(map(len, prompts), device)
-        self.width = 1 + max(map(len, prompts))
-        padded = [[-1] * (self.width - len(prompt)) + prompt for prompt in prompts]
-        self.history = torch.nn.functional.pad(torch.tensor(padded, device=device), (0, steps))
-        self.log_probs = torch.zeros(len(batch), steps, device=device)
-        # Entry i sums the plain hidden states of the prompt but its last token, and the i tokens fed since.
-        self.hidden_sums = before_last[:, None].repeat(1, steps + 2, 1)
+                name = row.steering.method
+                kinds[name, row.has_head if name == "original" else row.is_primed].append(number)
+        self.methods: dict[Method, Subset] = {}
+        for (name, _), numbers in kinds.items():
+            members, rows = Subset(numbers, len(batch), device), [batch[number] for number in numbers]
+            self.methods[METHODS[name](backbone, rows, self.cache, members.index, self.pace)] = members
+        self._feed_last_of_context(batch)
 
     @torch.no_grad()
     def run(self, between_tokens: Callable[[], None] = lambda: None) -> list[Text]:
-        step, hidden = 0, self._feed(0)
-        if self.is_reply.any():
-            # A head reads a reply as it read its examples: a start token, and then the text.
-            start = self.backbone.read([self.backbone.context("")])[0, 0]
-            self.hidden_sums[self.is_reply, 0] = start - hidden[self.is_reply]
-            self.hidden_sums[self.is_reply, 1] = start
-        while len(self.rows):
+        repeater, numbers = Repeater(self.pace), self.live.numbers.tolist()
+        for step in range(self.ledger.steps):
             between_tokens()
-            self._draw(self._plain_pass(step, hidden))
-            step += 1
-            unfinished = self._record_tokens()
-            if not any(unfinished) and not any(isinstance(model, Head) for model in self.scored.values()):
-                break  # only a head's score needs the last token's hidden state
-            hidden = self._feed(step)
-            if unfinished.count(False) >= _DROP_SHARE * len(unfinished):
-                hidden = hidden[self._keep(unfinished)]
-        return self._texts()
+            # Only a head's score needs the last token's hidden state.
+            feeds = self.ledger.has_heads or step + 1 < self.ledger.steps
+            repeater.run(partial(self._advance, feeds), (feeds, *self._prepare(step)))
+            going_on = self.ledger.add_tokens(numbers, self.live.tokens.tolist())
+            if not any(going_on):
+                break
+            if self.pace.is_worth_dropping(sum(going_on), len(going_on)):
+                self._keep(survivors(going_on))
+                numbers = self.live.numbers.tolist()
+        return self.ledger.texts()
 
-    def _draw(self, plain: PlainPass) -> None:
-        """Advance every row by one token."""
-        rows, step = plain.rows, plain.step
-        logits = plain.log_probs / self.temperature[rows, None]
-        for method in self.methods:
-            logits[torch.searchsorted(rows, method.rows)] = method.steer(plain.select(method.rows))
-        candidates, probs = self.sampler.distribution(logits, rows, self.history[rows, : self.width + step], step)
-        self.tokens = self.sampler.draw(candidates, probs, rows, step)
-        self.history[rows, self.width + step] = self.tokens
-        # Adding 0 × probs carries a NaN from the steered distribution to where `_texts` finds it.
-        self.log_probs[rows, step] = plain.log_probs.gather(1, self.tokens[:, None])[:, 0] + 0 * probs[:, 0]
+    def _prepare(self, step: int) -> list[Hashable]:
+        """Returns whatever decides the next step's operations and their shapes."""
+        self.cache.expect(1 + self.pace.slots(step + 1))
+        return [len(self.live.tokens), self.cache.width, *(method.prepare(step) for method in self.methods)]
 
-    def _feed(self, step: int) -> Tensor:
-        hidden = self.backbone.step(self.cache, self.tokens)
-        self.hidden_sums[self.rows, step + 1] = self.hidden_sums[self.rows, step] + hidden
-        return hidden
+    def _advance(self, feeds: bool) -> None:
+        """One token step, which keeps to the rules in `pace`."""
+        live = self.live
+        log_q = self.backbone.logits(live.hidden).log_softmax(-1)
+        candidates, probs = self.sampler.distribution(self._steered(log_q), live.history, self.step)
+        live.tokens.copy_(self.sampler.draw(candidates, probs, self.step))
+        live.history.copy_(torch.cat([live.history[:, 1:], live.tokens[:, None]], 1))
 
-    def _plain_pass(self, step: int, hidden: Tensor) -> PlainPass:
-        log_probs = self.backbone.logits(hidden).log_softmax(-1)
-        past = self.hidden_sums[self.rows, step], self.prompt_lengths[self.rows] + step
-        return PlainPass(step, self.rows, self.tokens, hidden, log_probs, *past, lambda: self.cache)
+        stepped = torch.zeros_like(live.tokens, dtype=torch.bool)
+        for method, members in self.methods.items():
+            stepped.index_copy_(0, members.index, method.stepped)
+        # Adding 0 × probs carries a NaN from the steered distribution to where the ledger finds it.
+        drawn = log_q.gather(1, live.tokens[:, None])[:, 0] + 0 * probs[:, 0]
+        self.ledger.note_draw(live.numbers, self.step, drawn, stepped)
+        self.step += 1
+        if feeds:
+            live.past_sum += live.hidden
+            live.past_count += 1
+            live.hidden.copy_(self.backbone.step(self.cache, live.tokens))
+            self._observe(is_new=True)
 
-    def _record_tokens(self) -> list[bool]:
-        """Whether each row goes on."""
-        completions = [self.completions[row] for row in self.rows.tolist()]
-        for completion, token in zip(completions, self.tokens.tolist(), strict=True):
-            if not completion.finish_reason:
-                completion.add(token)
-        return [not completion.finish_reason for completion in completions]
+    def _steered(self, log_q: Tensor) -> Tensor:
+        for method, members in self.methods.items():
+            if members.is_whole:
+                return method.steer(self._plain(members), log_q)
+        logits = log_q / self.live.temperature
+        for method, members in self.methods.items():
+            logits.index_copy_(0, members.index, method.steer(self._plain(members), members.of(log_q)))
+        return logits
 
-    def _keep(self, flags: Sequence[bool]) -> Tensor:
-        at = column(flags, self.backbone.device).nonzero()[:, 0]
-        self.rows, self.tokens, self.cache = self.rows[at], self.tokens[at], self.cache.select(at)
-        live = torch.isin(torch.arange(len(self.completions), device=at.device), self.rows)
-        for method in self.methods:
-            method.keep(live)
-        self.methods = [method for method in self.methods if len(method.rows)]
-        return at
+    def _feed_last_of_context(self, batch: Sequence[Row]) -> None:
+        live = self.live
+        self.cache.expect(1)
+        live.hidden.copy_(self.backbone.step(self.cache, live.tokens))
+        if replies := [number for number, row in enumerate(batch) if row.is_reply]:
+            # A head reads a reply as it read its examples: a start token, and then the text.
+            at = live.numbers.new_tensor(replies)
+            live.past_sum[at] = self.backbone.read([self.backbone.context("")])[0, 0] - live.hidden[at]
+        self._observe(is_new=False)
 
-    def _texts(self) -> list[Text]:
-        counts = [len(completion.tokens) for completion in self.completions]
-        kept = column(counts, self.backbone.device)
-        if self.log_probs.isnan().any():
-            raise PplmError(
-                "The model's numbers overflowed. Lower stepsize or gamma, or set PPLM_DTYPE=float32.", "diverged"
-            )
-        sums = self.hidden_sums[torch.arange(len(counts), device=kept.device), kept + 1]
-        scores = score(
-            [completion.text for completion in self.completions],
-            [log_probs[:count] for log_probs, count in zip(self.log_probs.tolist(), counts, strict=True)],
-            sums / (self.prompt_lengths + kept + 1)[:, None],
-            self.scored,
+    def _observe(self, is_new: bool) -> None:
+        live = self.live
+        if self.ledger.has_heads:
+            pooled = (live.past_sum + live.hidden) / (live.past_count[:, None] + 1)
+            self.ledger.note_pooled(live.numbers, self.step, pooled)
+        for method, members in self.methods.items():
+            method.observe(self._plain(members), is_new)
+
+    def _plain(self, members: Subset) -> PlainPass:
+        live, own = self.live, members.of
+        past = own(live.past_sum), own(live.past_count)
+        return PlainPass(
+            self.step, own(live.tokens), own(live.hidden), own(self.cache.midway), *past, self.cache, members
         )
-        return [
-            Text(completion.text, completion.tokens, completion.finish_reason or "length", scored)
-            for completion, scored in zip(self.completions, scores, strict=True)
-        ]
+
+    def _keep(self, rows: Sequence[int]) -> None:
+        for part in (self.live, self.sampler, self.cache):
+            part.keep(rows)
+        for method, members in list(self.methods.items()):
+            if own := members.follow(rows):
+                method.keep(own)
+            else:
+                del self.methods[method]

@@ -1,16 +1,19 @@
 """Steering toward a head's label, or away from it."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pplm.attributes.head import Head
+from pplm.attributes.head import Head, RowHeads
+from pplm.attributes.per_row import by_row
 from pplm.backbones.protocol import Backbone
-from pplm.engine.guide import Guide, WordTable
+from pplm.engine.guide import Guide, RowWords, WordTable
 from pplm.engine.perturbation import PlainPass
+from pplm.engine.rows import column
 
 # All at strength 1. The budget is in nats a token, bonuses in logits, and the ramp in standard deviations of effect.
 BUDGET = 0.3
@@ -29,6 +32,14 @@ _ORDINARY_TEXTS = (
     "The river rises in the hills to the north and flows for about sixty miles.",
     "I usually take the bus, but this week I have been walking to the office.",
 )
+
+
+class _Words(NamedTuple):
+    helped: WordTable
+    held_back: WordTable
+
+
+_words: WeakKeyDictionary[Head, dict[bool, _Words]] = WeakKeyDictionary()
 _ordinary: WeakKeyDictionary[Backbone[Any], Tensor] = WeakKeyDictionary()
 
 
@@ -40,46 +51,54 @@ def ordinary_states(backbone: Backbone[Any]) -> Tensor:
     return _ordinary[backbone]
 
 
+def _telling_words(backbone: Backbone[Any], head: Head, toward: bool) -> _Words:
+    """Kept for as long as the head is, which is for all of a job's batches."""
+    words = _words.setdefault(head, {})
+    if toward not in words:
+        vocabulary = backbone.vocabulary
+        effect = vocabulary.effect(head.direction) if head.cue is None else vocabulary.raised_by(head.cue)
+        effect = effect if toward else -effect
+        # A label that ordinary text has anyway, such as "non_toxic", has no words worth asking for.
+        helps = toward & (head.margin(ordinary_states(backbone)).mean() < USUAL_MARGIN)
+        words[toward] = _Words(
+            *(WordTable(backbone, vocabulary.tokens, scores, TELLING) for scores in (effect * helps, -effect))
+        )
+    return words[toward]
+
+
 class HeadGuide(Guide):
     """Words that tell against the wanted side are held back. Toward a label, those that tell for it are helped too."""
 
-    def __init__(self, backbone: Backbone[Any], head: Head, rows: Tensor, amount: Tensor, toward: bool) -> None:
-        super().__init__(rows, amount)
-        self.head, self.sign, self.budget = head, 1 if toward else -1, BUDGET
-        vocabulary = backbone.vocabulary
-        effect = self.sign * (vocabulary.effect(head.direction) if head.cue is None else vocabulary.raised_by(head.cue))
-        # A label that ordinary text has anyway, such as "non_toxic", has no words worth asking for.
-        helps = toward & (head.margin(ordinary_states(backbone)).mean() < USUAL_MARGIN)
-        self.helped = WordTable(backbone, vocabulary.tokens, effect * helps, TELLING)
-        self.held_back = WordTable(backbone, vocabulary.tokens, -effect, TELLING)
+    def __init__(self, backbone: Backbone[Any], heads: Sequence[Head], amount: Tensor, toward: Sequence[bool]) -> None:
+        super().__init__(amount)
+        self.heads, self.budget = RowHeads(heads), BUDGET
+        self.sign = column((1.0 if each else -1.0 for each in toward), amount.device)
+        words = [_telling_words(backbone, *pair) for pair in zip(heads, toward, strict=True)]
+        self.helped, self.held_back = (RowWords(tables) for tables in zip(*words, strict=True))
         self.raising = normalize(
-            normalize(self.helped.raising, dim=0) - normalize(self.held_back.raising, dim=0), dim=0
+            by_row(words, lambda each: normalize(each.helped.raising, dim=0) - normalize(each.held_back.raising, dim=0))
         )
-        self.unused = self.helped.values.repeat(len(rows), 1)
-        self.pooled = amount.new_zeros(len(rows), backbone.hidden_size)
         # Words to use whatever the head says, since a few tokens of prompt can make it sure by chance.
-        self.words_wanted = GOAL_WORDS * amount * self.helped.values.any()
+        self.words_wanted = GOAL_WORDS * amount * self.helped.values.any(1)
 
-    def observe(self, at: Tensor, plain: PlainPass) -> Tensor:
-        self.pooled[at] = (plain.past_sum + plain.hidden) / (plain.past_count[:, None] + 1)
-        if not plain.step:
-            return torch.zeros_like(self.amount[at])
-        self.unused[at] *= self.helped.tokens != plain.tokens[:, None]
-        self.words_wanted[at] -= self.helped.by_token[plain.tokens]
-        return self.helped.by_token[plain.tokens]
+    def take(self, tokens: Tensor) -> Tensor:
+        value, _ = self.helped.use(tokens)
+        self.words_wanted -= value
+        return value
 
-    def is_short(self, at: Tensor) -> Tensor:
-        margin = self.sign * self.head.margin(self.pooled[at])
-        return (margin < GOAL_MARGIN * self.amount[at]) | (self.words_wanted[at] > 0)
+    def is_short(self, plain: PlainPass) -> Tensor:
+        margin = self.sign * self.heads.margin(_pooled(plain))
+        return (margin < GOAL_MARGIN * self.amount) | (self.words_wanted > 0)
 
-    def bonuses(self, at: Tensor) -> tuple[Tensor, Tensor]:
-        fading = torch.where(self.is_short(at), SHORT_BONUS, LATE_BONUS).masked_fill(
-            self.words_wanted[at] > 0, FIRST_BONUS
-        )
-        helping = (fading * self.pressure[at])[:, None] * self.unused[at]
-        tokens = torch.cat([self.helped.tokens, self.held_back.tokens]).expand(len(at), -1)
-        return tokens, torch.cat([helping, -PENALTY * self.held_back.values.expand(len(at), -1)], 1)
+    def bonuses(self, plain: PlainPass) -> Iterator[tuple[Tensor, Tensor]]:
+        fading = torch.where(self.short, SHORT_BONUS, LATE_BONUS).masked_fill(self.words_wanted > 0, FIRST_BONUS)
+        yield self.helped.tokens, (fading * self.pressure)[:, None] * self.helped.unused
+        yield self.held_back.tokens, -PENALTY * self.held_back.values
 
-    def ascent(self, at: Tensor) -> Tensor:
+    def ascent(self, plain: PlainPass) -> Tensor:
         # The head reads the mean hidden state, so its margin depends on this token's directly, with no look-ahead.
-        return self.raising + MARGIN_SHARE * self.sign * normalize(self.head.margin_gradient(self.pooled[at]))
+        return self.raising + MARGIN_SHARE * self.sign[:, None] * normalize(self.heads.margin_gradient(_pooled(plain)))
+
+
+def _pooled(plain: PlainPass) -> Tensor:
+    return (plain.past_sum + plain.hidden) / (plain.past_count[:, None] + 1)

@@ -1,59 +1,56 @@
 """The parts of a PPLM step that both methods share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pplm.attributes.per_row import PerRow
 from pplm.backbones.protocol import Backbone, Cache
+from pplm.engine.pace import Pace
 from pplm.engine.rows import Row, column
+from pplm.engine.subset import Subset
 
 TINY = 1e-15
 
 
 @dataclass(frozen=True)
 class PlainPass:
-    """The unperturbed model's view of the rows' texts so far."""
+    """The unperturbed model's view of some rows' texts so far."""
 
-    step: int  # new tokens so far
-    rows: Tensor  # [rows], their numbers in the batch, ascending
+    step: Tensor  # [1], new tokens so far
     tokens: Tensor  # [rows], x: the last of each text
     hidden: Tensor  # [rows, hidden], of x
-    log_probs: Tensor  # [rows, vocabulary], log q
+    midway: Tensor  # [rows, ...], x as it entered the upper half of the layers
     past_sum: Tensor  # [rows, hidden], S: the sum of the hidden states before x
     past_count: Tensor  # [rows], n
-    read_cache: Callable[[], Cache]
+    batch_cache: Cache
+    members: Subset
 
-    @cached_property
     def cache(self) -> Cache:
-        """U, which includes x. Only a look-ahead needs it, so a subset of rows copies it on first use."""
-        return self.read_cache()
-
-    def select(self, rows: Tensor) -> Self:
-        """The same for some of its rows, given by their numbers in the batch."""
-        if len(rows) == len(self.rows):
-            return self
-        at = torch.searchsorted(self.rows, rows)
-        per_row = (self.tokens[at], self.hidden[at], self.log_probs[at], self.past_sum[at], self.past_count[at])
-        return type(self)(self.step, rows, *per_row, lambda: self.cache.select(at))
+        """U, which includes x. A copy, unless these are all of the batch's rows."""
+        return self.batch_cache if self.members.is_whole else self.batch_cache.select(self.members.index)
 
 
-class Method(ABC):
-    """Steers some rows of a batch, in a perturbed cache of their own. Settings are indexed by number in the batch."""
+class Method(PerRow, ABC):
+    """Steers some rows of a batch, in a perturbed cache of their own."""
 
-    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], members: Sequence[int]) -> None:
-        self.backbone = backbone
-        self.rows = column(members, backbone.device)
-        self.temperature = column((row.decoding.temperature for row in batch), backbone.device)
+    def __init__(self, backbone: Backbone[Any], rows: Sequence[Row], cache: Cache, places: Tensor, pace: Pace) -> None:
+        """cache: the batch's, which has yet to take the contexts' last tokens. places: these rows' in it."""
+        self.backbone, self.pace = backbone, pace
+        self.temperature = column((row.decoding.temperature for row in rows), backbone.device)[:, None]
+        self.stepped = torch.zeros_like(places, dtype=torch.bool)  # whether the latest token took a gradient step
 
-    @abstractmethod
-    def steer(self, plain: PlainPass) -> Tensor:
-        """Logits for the next token, with the temperature applied. `plain` holds just this method's rows."""
+    def observe(self, plain: PlainPass, is_new: bool) -> None:
+        """Take in each row's last token, which is a new one or the context's last."""
+
+    def prepare(self, step: int) -> Hashable:
+        """Between tokens. Returns whatever decides the next step's operations and their shapes."""
+        return None
 
     @abstractmethod
-    def keep(self, live: Tensor) -> None:
-        """Forget the rows that have left the batch. live: a flag for every row of the batch."""
+    def steer(self, plain: PlainPass, log_q: Tensor) -> Tensor:
+        """Logits for the next token, with the temperature applied. log_q: the plain pass's, [rows, vocabulary]."""

@@ -1,7 +1,8 @@
 """What the decoder takes and gives: a row is one text to draw."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TypeVar
 
 import torch
@@ -43,6 +44,15 @@ class Row:
     def has_head(self) -> bool:
         return any(isinstance(term.model, Head) for term in self.terms)
 
+    @property
+    def wanted_bags(self) -> list[Bag]:
+        return [term.model for term in self.terms if isinstance(term.model, Bag) and term.pull > 0]
+
+    @property
+    def is_primed(self) -> bool:
+        """Under `adaptive`, whether its perturbed cache holds some of its bags' words beside the text."""
+        return any(bag.fragmented_words for bag in self.wanted_bags)
+
 
 @dataclass(frozen=True)
 class Text:
@@ -50,6 +60,7 @@ class Text:
     token_ids: list[int]
     finish_reason: FinishReason
     scores: Scores
+    gradient_steps: int  # tokens that took one
 
 
 def column(values: Iterable[float], device: torch.device) -> Tensor:
@@ -57,11 +68,14 @@ def column(values: Iterable[float], device: torch.device) -> Tensor:
     return torch.tensor(list(values), device=device)
 
 
-def pulls(rows: Sequence[Row], members: Sequence[int], kind: type[Model], device: torch.device) -> dict[Model, Tensor]:
-    """Each attribute model of a kind that these members use, with its pull on every row of the batch."""
-    found: dict[Model, list[float]] = {}
-    for member in members:
-        for term in rows[member].terms:
-            if isinstance(term.model, kind):
-                found.setdefault(term.model, [0.0] * len(rows))[member] += term.pull
-    return {model: column(pull, device) for model, pull in found.items()}
+def abreast(
+    rows: Sequence[Row], kind: type[Model], wanted: Callable[[float], bool] = bool
+) -> Iterator[tuple[list[Model], list[float]]]:
+    """Each row's first attribute of a kind whose pull is `wanted`, then each row's second, and so on.
+
+    A row that has no more gets another row's, with a pull of 0.
+    """
+    own = [[(t.model, t.pull) for t in row.terms if isinstance(t.model, kind) and wanted(t.pull)] for row in rows]
+    for terms in zip_longest(*own):
+        spare = next(filter(None, terms))[0]
+        yield [term[0] if term else spare for term in terms], [term[1] if term else 0.0 for term in terms]

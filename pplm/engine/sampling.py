@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pplm.attributes.per_row import PerRow
 from pplm.engine.rows import Row, column
+
+_BLOCK = 32
 
 
 def uniforms(stream: str, count: int) -> Tensor:
@@ -16,7 +19,20 @@ def uniforms(stream: str, count: int) -> Tensor:
     return torch.from_numpy((bits >> 8).astype(np.float32) / 2**24)
 
 
-class Sampler:
+def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`topk`, several times faster on a large vocabulary: the best tokens lie in the blocks with the best maxima."""
+    rows, size = logits.shape
+    if size < 8 * count * _BLOCK:
+        return logits.topk(count)
+    blocks = size // _BLOCK
+    best = logits[:, : blocks * _BLOCK].unflatten(1, (_BLOCK, blocks)).amax(1).topk(count, sorted=False).indices
+    within = (best[:, None] + blocks * torch.arange(_BLOCK, device=best.device)[:, None]).flatten(1)
+    tokens = torch.cat([within, torch.arange(blocks * _BLOCK, size, device=best.device).expand(rows, -1)], 1)
+    top, at = logits.gather(1, tokens).topk(count)
+    return top, tokens.gather(1, at)
+
+
+class Sampler(PerRow):
     def __init__(
         self, batch: Sequence[Row], vocabulary_size: int, eos_ids: Sequence[int], device: torch.device
     ) -> None:
@@ -31,37 +47,36 @@ class Sampler:
         self._penalty = column((s.repetition_penalty for s in settings), device)
         self._ngram_size = column((s.no_repeat_ngram_size for s in settings), device)
         self._ngram_sizes = {s.no_repeat_ngram_size for s in settings} - {0}
-        self._eos_ids = torch.tensor(eos_ids, dtype=torch.long, device=device)
+        self._eos_ids = torch.tensor(eos_ids, dtype=torch.long, device=device).expand(len(batch), -1)
 
-    def distribution(self, logits: Tensor, rows: Tensor, history: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    def distribution(self, logits: Tensor, history: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
         """The tokens that may come next, likeliest first, and their probabilities.
 
         history: each row's prompt and new tokens, padded on the left with -1.
         """
-        # The last column takes the writes that are meant for no token.
-        log_probs = torch.nn.functional.pad(logits.log_softmax(-1), (0, 1))
-        nowhere = logits.shape[1]
+        log_probs = logits.log_softmax(-1)
+        # Padding stands in as token 0, and writes whatever that token is due.
+        seen, is_seen = history.clamp(min=0), (history >= 0) | (history == 0).any(1, keepdim=True)
         # On log-probabilities, since logits have an arbitrary offset: GPT-2's lie near −100, where × 1.3 is a ban.
-        seen = history.masked_fill(history < 0, nowhere)
-        log_probs.scatter_(1, seen, log_probs.gather(1, seen) * self._penalty[rows, None])
+        log_probs.scatter_(1, seen, log_probs.gather(1, seen) * torch.where(is_seen, self._penalty[:, None], 1))
         for size in self._ngram_sizes:
             repeats = _repeating_tokens(history, size)
-            banned = (repeats >= 0) & (self._ngram_size[rows, None] == size)
+            banned = (repeats >= 0) & (self._ngram_size[:, None] == size)
             # Finite, so that a row with nothing else left still has a distribution.
-            log_probs.scatter_(1, repeats.masked_fill(~banned, nowhere), -1e30)
-        too_early = step < self._min_new_tokens[rows, None]
-        log_probs.scatter_(1, torch.where(too_early, self._eos_ids, nowhere), -torch.inf)
+            log_probs.scatter_add_(1, repeats.clamp(min=0), banned * -1e30)
+        too_early = (step < self._min_new_tokens)[:, None]
+        log_probs.scatter_(1, self._eos_ids, log_probs.gather(1, self._eos_ids).masked_fill(too_early, -torch.inf))
 
-        top, tokens = log_probs[:, :nowhere].topk(self._widest)
+        top, tokens = likeliest(log_probs, self._widest)
         ranks = torch.arange(self._widest, device=top.device)
-        probs = top.masked_fill(ranks >= self._top_k[rows, None], -torch.inf).softmax(-1)
-        probs = probs.masked_fill((probs.cumsum(-1) - probs >= self._top_p[rows, None]) & (ranks > 0), 0)
+        probs = top.masked_fill(ranks >= self._top_k[:, None], -torch.inf).softmax(-1)
+        probs = probs.masked_fill((probs.cumsum(-1) - probs >= self._top_p[:, None]) & (ranks > 0), 0)
         return tokens, probs / probs.sum(-1, keepdim=True)
 
-    def draw(self, tokens: Tensor, probs: Tensor, rows: Tensor, step: int) -> Tensor:
+    def draw(self, tokens: Tensor, probs: Tensor, step: Tensor) -> Tensor:
         """By the inverse of the cumulative distribution. A greedy row's numbers are all 0."""
         cumulative = probs.cumsum(-1)
-        rank = (cumulative < self._uniforms[rows, step, None] * cumulative[:, -1:]).sum(-1, keepdim=True)
+        rank = (cumulative < self._uniforms.index_select(1, step) * cumulative[:, -1:]).sum(-1, keepdim=True)
         return tokens.gather(1, rank)[:, 0]
 
 

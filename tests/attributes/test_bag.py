@@ -28,12 +28,12 @@ def test_a_score_counts_different_whole_words(text, hits):
 
 def follow_tokens(*words):
     """After these words: what the bag wants next, what would complete a word, and how many words are used."""
-    backbone, row = tiny_backbone(), torch.tensor([0])
-    progress = BagProgress(bag_term(backbone, ["coral reef", "moon"]).model, 1)
+    backbone = tiny_backbone()
+    progress = BagProgress([bag_term(backbone, ["coral reef", "moon"]).model])
     for word in words:
-        progress.advance(row, torch.tensor(backbone.encode([f" {word}"])[0]))
-    tokens = (progress.wanted(row)[0].tolist(), progress.completing(row)[0].tolist())
-    return *(backbone.decode([token for token in each if token >= 0]) for each in tokens), progress.words_used(row)
+        progress.advance(torch.tensor(backbone.encode([f" {word}"])[0]))
+    tokens = (progress.wanted()[0].tolist(), progress.completing()[0].tolist())
+    return *(backbone.decode([token for token in each if token >= 0]) for each in tokens), progress.words_used()
 
 
 def test_a_phrase_is_followed_token_by_token_and_leaves_the_bag_once_used():

@@ -69,18 +69,18 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
         for new, old in zip(cache.keys + cache.values, before.keys + before.values, strict=True)
     ]
     moved = sum(move.square().sum((1, 2, 3)) for move in moves).sqrt()
-    torch.testing.assert_close(moved, 1e-3 * norms.norm(dim=0), atol=1e-5, rtol=1e-2)
+    torch.testing.assert_close(moved, 1e-3 * norms.norm(dim=1), atol=1e-5, rtol=1e-2)
     drop = (backbone.logits(probe.hidden) - backbone.logits(backbone.probe(cache, last).hidden))[:, 7]
-    torch.testing.assert_close(drop, 1e-3 * norms.square().sum(0), atol=1e-5, rtol=0.1)
-    assert norms[:, 1].tolist() == [0, 0], "an empty prompt has no cache to move"
+    torch.testing.assert_close(drop, 1e-3 * norms.square().sum(1), atol=1e-5, rtol=0.1)
+    assert norms[1].tolist() == [0, 0], "an empty prompt has no cache to move"
 
 
 def test_a_committed_probe_is_a_step_and_a_shallow_gradient_is_the_top_of_the_full_one(pair):
     backbone, _ = pair
     _, cache, _, last = started(backbone)
     stepped, at_hidden = cache.select(torch.arange(4)), backbone.output_vectors(last)
-    full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, 0.5)
-    torch.testing.assert_close(shallow.gradient(at_hidden, None).norms(), full.norms()[1:])
+    full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, cache.midway)
+    torch.testing.assert_close(shallow.gradient(at_hidden, None).norms(), full.norms()[:, 1:])
     shallow.commit()
     backbone.step(stepped, last)
     torch.testing.assert_close(backbone.step(cache, last), backbone.step(stepped, last))
@@ -90,10 +90,10 @@ def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
     backbone, _ = pair
     contexts, cache, _, last = started(backbone)
     primers = [[5, 6], [7], [8, 9, 10, 11], []]
-    primed = backbone.step(backbone.prime(cache, primers), last)
+    primed = backbone.step(backbone.prime(cache, torch.arange(4), primers), last)
     assert ((primed - backbone.step(cache, last)).abs().amax(1) > 1e-3).tolist() == [True, True, True, False]
     for row, context in enumerate(contexts):
-        alone = backbone.prime(backbone.start([context], 1)[0], [primers[row]])
+        alone = backbone.prime(backbone.start([context], 1)[0], torch.arange(1), [primers[row]])
         torch.testing.assert_close(primed[row], backbone.step(alone, last[[row]])[0], atol=1e-4, rtol=0)
 
 

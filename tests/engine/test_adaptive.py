@@ -55,11 +55,8 @@ def mean_score(backbone, terms, model):
 
 @pytest.mark.parametrize("kind", ["bag", "head"])
 def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
-    def nothing(_, at):
-        return at.new_zeros(len(at), 0), torch.zeros(len(at), 0)
-
     for guide in (bag_guides.TowardBag, bag_guides.AwayFromBag, head_guide.HeadGuide):
-        monkeypatch.setattr(guide, "bonuses", nothing)
+        monkeypatch.setattr(guide, "bonuses", lambda *_: ())
     backbone = pretrained.get(DISTIL)
     bag, head = bag_term(backbone, builtin_topics()["food"].words), builtin_head("sentiment", DISTIL)
     model = bag.model if kind == "bag" else head_term(backbone, head, "negative").model
@@ -93,6 +90,7 @@ def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, word
     tokens, goal = set(row.terms[0].model.single_tokens.tolist()), min(len(words), math.ceil(bag_guides.GOAL_WORDS))
     assert len(tokens & set(text.token_ids[: len(probed) - 1])) == goal - 1
     assert len(tokens & set(text.token_ids[: len(probed)])) == goal
+    assert 0 < text.gradient_steps <= len(probed)
 
 
 @pytest.mark.parametrize("words", [["a b"], ["宇宙", "война"], ["?"], ["x" * 100]])

@@ -21,7 +21,7 @@ def distributions(settings, history=(-1,), offset=0.0):
     rows = [make_row(tiny_backbone(), **{**OFF, **each}) for each in settings]
     sampler = Sampler(rows, len(PROBS), [0], torch.device("cpu"))
     logits = torch.tensor([PROBS] * len(rows)).log() + offset
-    tokens, probs = sampler.distribution(logits, torch.arange(len(rows)), torch.tensor([history] * len(rows)), 0)
+    tokens, probs = sampler.distribution(logits, torch.tensor([history] * len(rows)), torch.tensor([0]))
     return torch.zeros_like(logits).scatter(1, tokens, probs).tolist()
 
 

@@ -94,8 +94,8 @@ def make_row(backbone, prompt="The lake", terms=(), steering=None, stream="0", *
     return Row(backbone.context(prompt), terms, steering, decoding, stream)
 
 
-def decode(backbone, rows, scored=None):
-    return Decoder(backbone, rows, scored or {}).run()
+def decode(backbone, rows, scored=None, pace=None):
+    return Decoder(backbone, rows, scored or {}, pace).run()
 
 
 def decode_watched(backbone, rows):
@@ -104,10 +104,11 @@ def decode_watched(backbone, rows):
     steps = [[] for _ in rows]
     draw = decoder.sampler.draw
 
-    def watched(tokens, probs, numbers, step):
+    def watched(tokens, probs, step):
+        numbers = decoder.live.numbers
         for number, row_tokens, row_probs in zip(numbers.tolist(), tokens.tolist(), probs.tolist(), strict=True):
             steps[number].append(dict(zip(row_tokens, row_probs, strict=True)))
-        return draw(tokens, probs, numbers, step)
+        return draw(tokens, probs, step)
 
     decoder.sampler.draw = watched
     return list(zip(decoder.run(), steps, strict=True))
