@@ -19,7 +19,12 @@ _backbones = cache(LoadedBackbones)
 
 
 def generate(
-    spec: Mapping[str, Any], *, attributes: Iterable[Mapping[str, Any]] = (), device: str = "auto", dtype: str = "auto"
+    spec: Mapping[str, Any],
+    *,
+    attributes: Iterable[Mapping[str, Any]] = (),
+    device: str = "auto",
+    dtype: str = "auto",
+    cuda_graphs: bool = False,
 ) -> list[Sample]:
     """The samples of a job's `spec`, in index order. The model stays loaded for the next call.
 
@@ -27,17 +32,21 @@ def generate(
     Bad input raises InvalidInput, and whatever is not done as asked is a UserWarning.
     """
     checked = parse(NewJob, {"spec": dict(spec)}).spec
-    return run_spec(checked, resolve(checked, GivenAttributes(attributes), None), device, dtype)
+    return run_spec(checked, resolve(checked, GivenAttributes(attributes), None), device, dtype, cuda_graphs)
 
 
-def run_spec(spec: GenerateSpec, pinned: Mapping[str, Pinned], device: str, dtype: str) -> list[Sample]:
-    generation = Generation(_backbones(device, dtype).get(spec.model, spec.revision), spec, pinned)
+def run_spec(
+    spec: GenerateSpec, pinned: Mapping[str, Pinned], device: str, dtype: str, cuda_graphs: bool = False
+) -> list[Sample]:
+    generation = Generation(_backbones(device, dtype).get(spec.model, spec.revision), spec, pinned, cuda_graphs)
     plan = generation.plan()
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=3)
-    samples = [sample for chunk in plan.chunks for sample in generation.run(chunk, plan.batch_size)]
+    made = [generation.run(chunk, plan.batch_size) for chunk in plan.chunks]
+    samples = [sample for each in made for sample in each.samples]
     shortfall = Shortfall(spec)
     shortfall.add(samples)
-    for warning in shortfall.warnings(Counter(sample.condition for sample in samples)):
+    noted = dict.fromkeys(warning for each in made for warning in each.warnings)
+    for warning in (*noted, *shortfall.warnings(Counter(sample.condition for sample in samples))):
         warnings.warn(warning, stacklevel=3)
     return sorted(samples, key=lambda sample: sample.index)

@@ -22,6 +22,7 @@ class Settings(BaseModel):
     models: tuple[str, ...] = Field(default=tuple(KNOWN_MODELS), min_length=1)
     device: str = "auto"
     dtype: str = "auto"
+    cuda_graphs: bool = False
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     url: str | None = None

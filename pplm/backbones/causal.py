@@ -134,7 +134,7 @@ class CausalBackbone:
         rows, shared, opening = padding.new_tensor(prompts), None, width
         if (len(contexts) - len(seats.prompts)) * width >= SLOTS_WORTH_SHARING:
             copies, opening = padding.new_tensor(seats.prompts), 0
-            tables = ([stored[copies] for stored in layers] for layers in (keys, values))
+            tables = [stored[copies] for stored in keys], [stored[copies] for stored in values]
             shared = SharedPrompts(*tables, seats.size, rows.new_tensor(seats.groups), rows.new_tensor(seats.seats))
         for layers in (keys, values):
             for layer, stored in enumerate(layers):

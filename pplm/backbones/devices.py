@@ -1,12 +1,14 @@
 """Which device and number format to run on."""
 
-import os
+import math
 import platform
+from pathlib import Path
 
 import torch
 
 from pplm.errors import invalid, quoted, suggest
 
+_CGROUP = Path("/sys/fs/cgroup")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -35,8 +37,13 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
 
 
-def total_memory(device: torch.device) -> int:
-    """In bytes. Not what is free now, so that a batch's size never depends on the load."""
-    if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def usable_cores() -> int:
+    """torch's own count, which knows nothing of a container's quota."""
+    return max(1, int(min(torch.get_num_threads(), container_limit("cpu.max"))))
+
+
+def container_limit(name: str) -> float:
+    """From a cgroup v2 file, which holds "max", an amount, or an amount and its period."""
+    path = _CGROUP / name
+    amount, period, *_ = *(path.read_text().split() if path.exists() else ["max"]), "1"
+    return math.inf if amount == "max" else int(amount) / int(period)

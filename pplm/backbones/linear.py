@@ -28,6 +28,8 @@ class _PackedLinear(nn.Module):
         return self._transposed
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.requires_grad:
+            return _product(inputs, self.packed, self.offset)
         outputs: Tensor = _PackedProduct.apply(inputs, self)  # type: ignore[no-untyped-call]
         return outputs
 
@@ -49,7 +51,7 @@ def _pack(weight: Tensor) -> Tensor:
 
 
 def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
     return outputs
 
 

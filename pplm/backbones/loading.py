@@ -1,5 +1,7 @@
 """Loads a backbone from the Hugging Face Hub or a folder, and keeps the latest ones loaded."""
 
+import gc
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from transformers.utils import logging as transformers_logging
 
 from pplm.backbones.causal import CausalBackbone, unsupported_model
 from pplm.backbones.devices import choose_device, choose_dtype
+from pplm.backbones.memory import keep_freed_memory
 from pplm.backbones.protocol import Backbone
 from pplm.errors import PplmError
 
@@ -38,6 +41,8 @@ def load_backbone(name: str, revision: str | None, device: torch.device, dtype: 
             f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",
             "model_unavailable",
         ) from error
+    if device.type == "cpu":
+        keep_freed_memory()
     return CausalBackbone(model.to(device), tokenizer, name, commit)
 
 
@@ -47,6 +52,9 @@ class _Loaded:
     dtype: torch.dtype
     revisions: set[str | None]  # those that it answers to; None, if it was loaded as the model's current one
 
+    def answers_to(self, name: str, revision: str | None, dtype: torch.dtype) -> bool:
+        return self.backbone.provenance.model == name and self.dtype == dtype and revision in self.revisions
+
 
 class LoadedBackbones:
     """The most recently used backbones on one device."""
@@ -54,6 +62,7 @@ class LoadedBackbones:
     def __init__(self, device: str = "auto", dtype: str = "auto") -> None:
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype)
+        self.before_unloading: list[Callable[[], None]] = []  # for whatever holds a backbone to let go of it
         self._loaded: list[_Loaded] = []
 
     def names(self) -> list[str]:
@@ -61,11 +70,18 @@ class LoadedBackbones:
 
     def get(self, name: str, revision: str | None = None, dtype: str | None = None) -> Backbone[Any]:
         wanted = choose_dtype(dtype) if dtype else self.dtype
-        for at, loaded in enumerate(self._loaded):
-            if loaded.backbone.provenance.model == name and loaded.dtype == wanted and revision in loaded.revisions:
-                self._loaded.insert(0, self._loaded.pop(at))
-                return loaded.backbone
-        del self._loaded[_MODELS_KEPT - 1 :]
+        matches = [each.answers_to(name, revision, wanted) for each in self._loaded]
+        if any(matches):
+            self._loaded.insert(0, self._loaded.pop(matches.index(True)))
+            return self._loaded[0].backbone
+        if len(self._loaded) >= _MODELS_KEPT:
+            self._unload_oldest()
         backbone = load_backbone(name, revision, self.device, wanted)
         self._loaded.insert(0, _Loaded(backbone, wanted, {revision, backbone.provenance.model_revision}))
         return backbone
+
+    def _unload_oldest(self) -> None:
+        for let_go in self.before_unloading:
+            let_go()
+        self._loaded.pop()
+        gc.collect()  # a backbone refers to itself, and the next one may need its memory

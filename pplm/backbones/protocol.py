@@ -72,6 +72,8 @@ class Backbone(Protocol[CacheT]):
     weight_bytes: int
     eos_ids: Sequence[int]
 
+    def __hash__(self) -> int: ...
+
     @property
     def vocabulary(self) -> Vocabulary: ...
 

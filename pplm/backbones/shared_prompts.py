@@ -44,4 +44,5 @@ class SharedPrompts:
         """Each row's matrix times its group's. of_rows: [rows, kv heads, n, i]; of_groups: [groups, kv heads, i, j]."""
         seated = of_rows.new_zeros(*of_groups.shape[:2], self.size, *of_rows.shape[2:])
         seated[self.groups, :, self.seats] = of_rows
-        return (seated.flatten(2, 3) @ of_groups).unflatten(2, (self.size, -1))[self.groups, :, self.seats]
+        products: Tensor = (seated.flatten(2, 3) @ of_groups).unflatten(2, (self.size, -1))
+        return products[self.groups, :, self.seats]

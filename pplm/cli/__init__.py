@@ -139,14 +139,16 @@ def api(host: str, port: int) -> None:
 def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
     """Run one worker."""
     from pplm.cli.supervisor import stop_with_parent
+    from pplm_workers.machine import Seat
 
     if supervised:
         stop_with_parent()
     settings = _start(supervised or logging.INFO)
+    seat = Seat(settings)
 
     from pplm_workers.process import run_worker
 
-    raise SystemExit(run_worker(settings, heartbeat_file))
+    raise SystemExit(run_worker(settings, seat, heartbeat_file))
 
 
 @main.command()

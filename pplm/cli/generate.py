@@ -49,7 +49,7 @@ def print_samples(
     if settings.threads:
         torch.set_num_threads(settings.threads)
     warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-    made = run_spec(spec, pinned, settings.device, settings.dtype)
+    made = run_spec(spec, pinned, settings.device, settings.dtype, settings.cuda_graphs)
     click.echo("\n\n---\n\n".join(sample.prompt + sample.completion for sample in made))
 
 

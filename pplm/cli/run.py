@@ -91,7 +91,7 @@ def _read_job(job_file: Path) -> bytes:
 
 
 def _work_here(settings: Settings, client: Client, job: Job) -> Job:
-    with Supervisor(settings, [settings.device] if job.status in ACTIVE else [], logging.WARNING) as workers:
+    with Supervisor([settings.device] if job.status in ACTIVE else [], logging.WARNING) as workers:
         try:
             return _follow(client, job, workers.check)
         except BaseException:

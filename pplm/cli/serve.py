@@ -26,7 +26,7 @@ def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> 
 
         choose_device(chosen[0])
         chosen = available_devices()
-    with Supervisor(settings, chosen, logging.INFO, on_failure=lambda: interrupt_main(SIGTERM)) as workers:
+    with Supervisor(chosen, logging.INFO, on_failure=lambda: interrupt_main(SIGTERM)) as workers:
         _listen(server)
         workers.check()
 

@@ -12,7 +12,6 @@ from threading import Event, Thread
 from typing import Self
 
 from pplm.errors import PplmError
-from pplm.settings import Settings
 
 _GRACE_SECONDS = 10
 _HEALTHY_SECONDS = 30
@@ -35,13 +34,8 @@ def stop_with_parent() -> None:
 class Supervisor:
     """Runs a worker on each device. If one cannot be kept running, it calls `on_failure` and `check` raises."""
 
-    def __init__(
-        self, settings: Settings, devices: Sequence[str], log_level: int, on_failure: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, devices: Sequence[str], log_level: int, on_failure: Callable[[], None] = lambda: None) -> None:
         self._command = [sys.executable, "-P", "-m", "pplm", "worker", "--supervised", str(log_level)]
-        self._environment = dict(os.environ)
-        if len(devices) > 1 and not settings.threads:
-            self._environment["PPLM_THREADS"] = str(max(1, (os.cpu_count() or 1) // len(devices)))
         self._on_failure = on_failure
         self._failure: PplmError | None = None
         self._stopping = Event()
@@ -80,7 +74,7 @@ class Supervisor:
 
     def _run_once(self, device: str) -> int:
         # In a session of its own, so that Ctrl-C reaches the parent alone and the worker is asked to stop only once.
-        environment = {**self._environment, "PPLM_DEVICE": device}
+        environment = {**os.environ, "PPLM_DEVICE": device}
         with subprocess.Popen(
             self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
         ) as process:

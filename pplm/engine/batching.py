@@ -1,16 +1,18 @@
 """How many rows to decode together, and which."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pplm.backbones.devices import total_memory
+from pplm.backbones.memory import is_out_of_memory, total_memory
 from pplm.backbones.protocol import Backbone
+from pplm.engine.rows import Row, Text
+from pplm.errors import PplmError
 
 Ranges = list[tuple[int, int]]  # of sample indexes, each [start, stop)
 
 _USUAL_ROWS = {"cuda": 512, "mps": 64, "cpu": 64}
-# The rest is for the system, other workers and the copies made when rows are dropped.
+# The rest is for the system, other workers and the prefill.
 _MEMORY_SHARE = {"cuda": 0.6, "mps": 0.3, "cpu": 0.3}
 _VOCABULARY_TENSORS = 12
 # A plan is stored in one transaction, so a job that would have more chunks gets chunks of several batches.
@@ -46,3 +48,32 @@ def cut(ranges: Sequence[tuple[int, int]], most: int) -> Iterator[Ranges]:
                 chunk, room = [], size
     if chunk:
         yield chunk
+
+
+class Batches:
+    """Decodes one chunk's rows. Out of memory halves the batch until the chunk ends; the next one starts afresh."""
+
+    def __init__(self, decode: Callable[[Sequence[Row]], list[Text]], size: int) -> None:
+        self._decode, self._size = decode, size
+        self.warnings: list[str] = []
+
+    def decode(self, rows: Sequence[Row]) -> list[Text]:
+        texts: list[Text] = []
+        while batch := rows[len(texts) : len(texts) + self._size]:
+            try:
+                texts += self._decode(batch)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise PplmError(
+                        "The device ran out of memory with a batch of one text. Free some of it, or use shorter "
+                        "prompts, a lower max_new_tokens, a smaller model or a 16-bit PPLM_DTYPE.",
+                        "out_of_memory",
+                    ) from error
+                self._size = math.ceil(len(batch) / 2)
+                self.warnings = [
+                    f"Memory ran out, so some samples were made in batches of {self._size} and a repeat may differ. "
+                    "A lower batch_size avoids that."
+                ]
+        return texts

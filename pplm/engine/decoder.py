@@ -59,7 +59,7 @@ class Decoder:
         kinds: dict[tuple[str, bool], list[int]] = defaultdict(list)
         for number, row in enumerate(batch):
             if row.is_steered:
-                name = row.steering.method
+                name: str = row.steering.method
                 kinds[name, row.has_head if name == "original" else row.is_primed].append(number)
         self.methods: dict[Method, Subset] = {}
         for (name, _), numbers in kinds.items():

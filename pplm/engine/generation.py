@@ -1,7 +1,7 @@
 """A spec on a backbone: checks it, cuts it into chunks, and turns any chunk into samples."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import accumulate
@@ -14,9 +14,10 @@ from pplm.catalog.definitions import BagDefinition
 from pplm.catalog.resolve import Pinned, check_room
 from pplm.catalog.uses import condition_pulls, uses
 from pplm.engine import batching, selection
-from pplm.engine.batching import Ranges
+from pplm.engine.batching import Batches, Ranges
 from pplm.engine.contexts import Context, checked_lengths, context
 from pplm.engine.decoder import Decoder
+from pplm.engine.pace import choose_pace
 from pplm.engine.rows import Row, Term, Text
 from pplm.errors import invalid, quoted
 from pplm.spec.generate import GenerateSpec
@@ -34,6 +35,13 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Made:
+    samples: list[Sample]
+    warnings: list[str]
+    gradient_steps: int  # the samples' tokens that took one
+
+
+@dataclass(frozen=True)
 class Place:
     """Where a sample stands in its job."""
 
@@ -44,8 +52,10 @@ class Place:
 
 
 class Generation:
-    def __init__(self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned]) -> None:
-        self.backbone, self.spec = backbone, spec
+    def __init__(
+        self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned], cuda_graphs: bool = False
+    ) -> None:
+        self.backbone, self.spec, self.pace = backbone, spec, choose_pace(backbone.device, cuda_graphs)
         self.models = {key: self._attribute_model(key, pinned) for key, pinned in attributes.items()}
         self.pulls, self.ranks = condition_pulls(spec)
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
@@ -66,27 +76,30 @@ class Generation:
         most = max(1, batch_size // min(condition.selection.best_of for condition in spec.conditions))
         return Plan(batch_size, list(batching.cut(ranges, most)), warnings)
 
-    def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> list[Sample]:
+    def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> Made:
         """Draws `best_of` candidates a round, for as long as a sample misses its thresholds and has attempts left."""
         places = [self._place(index) for start, stop in chunk for index in range(start, stop)]
         contexts = cache(partial(context, self.backbone, self.spec))
         drawn: dict[Place, list[Text]] = {place: [] for place in places}
+        batches = Batches(partial(self._decode, between_tokens), batch_size)
         attempt, short = 0, places
         while short:
             draws = [(place, candidate) for place in short for candidate in self._candidates(place, attempt)]
-            for start in range(0, len(draws), batch_size):
-                batch, rows = draws[start : start + batch_size], []
-                for place, candidate in batch:
-                    framing = self.spec.conditions[place.condition]
-                    rows.append(self._row(place, candidate, contexts(place.prompt, framing.template, framing.system)))
-                texts = Decoder(self.backbone, rows, self.models).run(between_tokens)
-                for (place, _), text in zip(batch, texts, strict=True):
-                    drawn[place].append(text)
+            rows = []
+            for place, candidate in draws:
+                framing = self.spec.conditions[place.condition]
+                rows.append(self._row(place, candidate, contexts(place.prompt, framing.template, framing.system)))
+            for (place, _), text in zip(draws, batches.decode(rows), strict=True):
+                drawn[place].append(text)
             attempt += 1
             short = [
                 p for p in short if self._candidates(p, attempt) and not self._is_accepted(p, self._best(p, drawn[p]))
             ]
-        return [self._sample(place, self._best(place, drawn[place])) for place in places]
+        best = [self._best(place, drawn[place]) for place in places]
+        return Made(list(map(self._sample, places, best)), batches.warnings, sum(text.gradient_steps for text in best))
+
+    def _decode(self, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
+        return Decoder(self.backbone, rows, self.models, self.pace).run(between_tokens)
 
     def _attribute_model(self, key: str, pinned: Pinned) -> Bag | Head:
         definition, backbone = pinned.definition, self.backbone

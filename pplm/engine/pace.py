@@ -32,9 +32,13 @@ def choose_pace(device: torch.device, cuda_graphs: bool = False) -> Pace:
     if device.type == "cpu":
         return Pace()
     if cuda_graphs and device.type == "cuda":
-        # Each change of shape costs a new capture.
-        return Pace(False, 1 / 2, 64, lambda step: _cuda_graph(step, device))
-    return Pace(False, 1 / 8)
+        return recorded_pace(lambda step: _cuda_graph(step, device))
+    return Pace(may_wait=False, leaving_share=1 / 8)
+
+
+def recorded_pace(capture: Callable[[Step], Step]) -> Pace:
+    """Shapes change seldom, since each change costs a new capture."""
+    return Pace(may_wait=False, leaving_share=1 / 2, slot_multiple=64, capture=capture)
 
 
 def _cuda_graph(step: Step, device: torch.device) -> Step:

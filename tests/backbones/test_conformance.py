@@ -1,22 +1,34 @@
 """What every backbone must do, checked against the stock model."""
 
 import copy
+import weakref
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers import AutoConfig
 
+from pplm.backbones import causal
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.loading import LoadedBackbones
+from pplm.backbones.shared_prompts import seating
 from pplm.errors import InvalidInput, PplmError
 from tests.support.models import FAMILIES, pretrained, stock_model, tiny_backbone, tiny_tokenizer
 
 PROMPTS = ["The lake is deep", "", "A", "The lake is deep"]
 
 
+@pytest.fixture(params=["own prompts", "shared prompts, prefilled in pieces"])
+def layout(request, monkeypatch):
+    if request.param != "own prompts":
+        monkeypatch.setattr(causal, "SLOTS_WORTH_SHARING", 0)
+        monkeypatch.setattr(causal, "PREFILL_TOKENS", 1)
+
+
 @pytest.fixture(params=FAMILIES)
-def pair(request):
+def pair(request, layout):
     with torch.no_grad():
         yield tiny_backbone(request.param), stock_model(request.param)
 
@@ -50,16 +62,18 @@ def test_selected_rows_go_on_as_they_would_have_and_share_nothing(pair):
 def test_a_probe_and_a_look_ahead_leave_the_cache_as_it_was(pair):
     backbone, _ = pair
     _, cache, _, last = started(backbone)
-    probe = backbone.probe(cache, last)
+    probe = backbone.probe(cache.select(torch.arange(4)), last)
+    torch.testing.assert_close(probe.hidden, backbone.probe(probe.trace.cache, last).hidden)
     ahead = backbone.look_ahead(cache, torch.eye(backbone.vocabulary_size)[last], 2)
     steps = torch.stack([backbone.step(cache, last), backbone.step(cache, last)], 1)
-    torch.testing.assert_close(probe.hidden, steps[:, 0])
+    torch.testing.assert_close(probe.hidden, steps[:, 0], atol=1e-4, rtol=0)
     torch.testing.assert_close(ahead, steps, atol=1e-4, rtol=0)
 
 
 def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pair):
     backbone, _ = pair
     _, cache, _, last = started(backbone)
+    cache = cache.select(torch.arange(4))
     probe, before = backbone.probe(cache, last), cache.select(torch.arange(4))
     gradient = probe.gradient(backbone.output_vectors(torch.tensor([7] * 4)), None)
     norms = gradient.norms()
@@ -78,12 +92,61 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
 def test_a_committed_probe_is_a_step_and_a_shallow_gradient_is_the_top_of_the_full_one(pair):
     backbone, _ = pair
     _, cache, _, last = started(backbone)
+    cache = cache.select(torch.arange(4))
     stepped, at_hidden = cache.select(torch.arange(4)), backbone.output_vectors(last)
     full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, cache.midway)
     torch.testing.assert_close(shallow.gradient(at_hidden, None).norms(), full.norms()[:, 1:])
     shallow.commit()
     backbone.step(stepped, last)
     torch.testing.assert_close(backbone.step(cache, last), backbone.step(stepped, last))
+
+
+def test_an_upper_half_probes_as_the_whole_cache_does(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    rows = torch.tensor([3, 2])
+    upper, whole = backbone.upper_half(cache, rows), cache.select(rows)
+    assert (len(upper.keys), len(whole.keys)) == (1, 2)
+    for tokens in (last, last + 1, last + 2):
+        backbone.step(cache, tokens)
+        probes = [backbone.probe(each, tokens[rows], cache.midway[rows]) for each in (upper, whole)]
+        torch.testing.assert_close(probes[0].hidden, probes[1].hidden, atol=1e-4, rtol=0)
+        for probe in probes:
+            probe.gradient(backbone.output_vectors(tokens[rows]), None).descend(torch.full((2, 1), 0.1))
+            probe.commit()
+
+
+def test_kept_rows_go_on_as_they_would_have_in_the_same_memory(pair):
+    backbone, _ = pair
+    _, cache, _, last = started(backbone)
+    backbone.step(cache, last)
+    expected, address = backbone.step(cache.select(torch.arange(4)), last)[[0, 3, 2]], cache.keys[0].data_ptr()
+    cache.keep([0, 3, 2])
+    torch.testing.assert_close(backbone.step(cache, last[[0, 3, 2]]), expected, atol=1e-4, rtol=0)
+    assert cache.keys[0].data_ptr() == address
+
+
+def test_rows_of_one_long_prompt_hold_one_copy_of_it():
+    backbone = tiny_backbone()
+    cache, _ = backbone.start([backbone.context("1" * 100)] * 30, 4)
+    assert (cache.prompts.keys[0].shape[:3], cache.keys[0].shape[:3]) == ((1, 4, 100), (30, 4, 5))
+
+
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
+def test_every_row_has_its_own_seat_with_its_prompt_and_few_seats_are_empty(prompts):
+    seats = seating(prompts)
+    assert [seats.prompts[group] for group in seats.groups] == prompts
+    assert len(set(zip(seats.groups, seats.seats, strict=True))) == len(prompts)
+    assert max(seats.seats) < seats.size and len(seats.prompts) * seats.size <= 2 * len(prompts)
+
+
+def test_a_tiny_gradient_survives_float16():
+    def norms(dtype):
+        backbone = tiny_backbone("llama", "cpu", dtype)
+        _, cache, _, last = started(backbone)
+        return backbone.probe(cache, last).gradient(1e-10 * backbone.output_vectors(last), None).norms()
+
+    torch.testing.assert_close(norms(torch.float16), norms(torch.float32), atol=0, rtol=0.05)
 
 
 def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
@@ -132,6 +195,18 @@ def test_a_loaded_model_is_kept(tiny_model):
     loaded = LoadedBackbones("cpu")
     assert loaded.get(tiny_model) is loaded.get(tiny_model, None, "float32")
     assert loaded.get(tiny_model, None, "bfloat16").provenance.dtype == "bfloat16"
+
+
+def test_an_unloaded_model_is_freed_before_the_next_one_loads(tiny_model):
+    loaded = LoadedBackbones("cpu")
+    held = [loaded.get(tiny_model)]
+    assert len(held[0].vocabulary.tokens)
+    first = weakref.ref(held[0])
+    loaded.before_unloading.append(held.clear)
+    loaded.get(tiny_model, None, "bfloat16")
+    assert first() is not None
+    loaded.get(tiny_model, None, "float16")
+    assert first() is None
 
 
 def test_pickled_weights_are_never_loaded(tmp_path):

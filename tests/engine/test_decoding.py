@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplm.engine.completion import Completion
-from pplm.engine.sampling import Sampler, uniforms
+from pplm.engine.sampling import Sampler, likeliest, uniforms
 from pplm.engine.scoring import distinct
 from tests.support.models import WORDS, bag_term, decode, head_term, make_row, random_head, stock_model, tiny_backbone
 
@@ -64,6 +64,27 @@ def test_draws_follow_the_models_tempered_distribution(temperature):
     top = (stock_model()(torch.tensor([rows[0].context])).logits[0, -1] / temperature).topk(3)
     shares = [drawn.count(token) / len(drawn) for token in top.indices.tolist()]
     assert shares == pytest.approx(top.values.softmax(0).tolist(), abs=0.025)
+
+
+@given(size=st.integers(64, 20_000), count=st.integers(1, 64), seed=st.integers(0, 99), slope=st.sampled_from([0, 1]))
+def test_the_likeliest_tokens_are_those_of_topk(size, count, seed, slope):
+    logits = torch.randn(3, size, generator=torch.Generator().manual_seed(seed)) + slope * torch.arange(size)
+    top, tokens = likeliest(logits, count)
+    assert top.equal(logits.topk(count).values) and top.equal(logits.gather(1, tokens))
+    assert all(len(set(row)) == count for row in tokens.tolist())
+
+
+def test_token_zero_is_penalised_only_where_the_text_has_it():
+    (penalised,) = distributions([{"repetition_penalty": 2}], (-1, 0, -1))
+    assert penalised == normalised([0.05**2, *PROBS[1:]])
+
+
+def test_a_finished_row_takes_part_in_no_later_token(monkeypatch):
+    backbone, sizes = tiny_backbone(), []
+    logits = backbone.logits
+    monkeypatch.setattr(backbone, "logits", lambda hidden: sizes.append(len(hidden)) or logits(hidden))
+    decode(backbone, [make_row(backbone, max_new_tokens=count, stop_at_eos=False) for count in [1, 4, 2] + [3] * 17])
+    assert sizes == [20, 19, 18, 1]
 
 
 def test_a_random_stream_is_fixed_for_good():

@@ -1,10 +1,12 @@
 """`pplm.generate`: whole specs, with no server."""
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pplm
+from pplm.backbones.causal import CausalBackbone
 from pplm.engine import batching
 from tests.support.models import HIDDEN, WORDS, random_head
 
@@ -94,6 +96,32 @@ def test_a_batch_size_that_does_not_fit_is_lowered_with_a_warning(generate, monk
     monkeypatch.setattr(batching, "total_memory", lambda device: 2**20)
     with pytest.warns(UserWarning, match="batch_size 4096 does not fit"):
         assert len(generate(batch_size=4096)) == 6
+
+
+def fail_above(monkeypatch, rows, fail):
+    logits = CausalBackbone.logits
+    monkeypatch.setattr(CausalBackbone, "logits", lambda self, h: fail() if len(h) > rows else logits(self, h))
+
+
+def raise_as_cuda_does():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("fail", [lambda: torch.empty(2**58), lambda: bytes(2**60), raise_as_cuda_does])
+def test_out_of_memory_halves_the_batch_and_loses_no_sample(generate, monkeypatch, fail):
+    expected = generate(samples_per_prompt=3)
+    fail_above(monkeypatch, 5, fail)
+    with pytest.warns(UserWarning, match="Memory ran out, so some samples were made in batches of 5 "):
+        assert tokens(generate(samples_per_prompt=3)) == tokens(expected)
+    fail_above(monkeypatch, 0, fail)
+    with pytest.raises(pplm.PplmError, match="out of memory with a batch of one text"):
+        generate()
+
+
+def test_another_error_is_not_taken_for_lack_of_memory(generate, monkeypatch):
+    fail_above(monkeypatch, 2, lambda: torch.ones(2) @ torch.ones(3))
+    with pytest.raises(RuntimeError, match="size"):
+        generate()
 
 
 @pytest.mark.parametrize(("direction", "sign"), [("toward", 1), ("away", -1)])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from pplm.backbones import loading
+from pplm.backbones.causal import CausalBackbone
 from pplm.engine.generation import Generation
 from pplm.errors import Unavailable
 from pplm.store import leases, phases
@@ -23,6 +24,17 @@ def before_decoding(monkeypatch, action):
     monkeypatch.setattr(
         Generation, "run", lambda self, chunk, size, check: action(check) or run(self, chunk, size, check)
     )
+
+
+def test_a_job_that_runs_out_of_memory_succeeds_with_a_warning_and_keeps_its_batch_size(stack, monkeypatch):
+    start = CausalBackbone.start
+    monkeypatch.setattr(
+        CausalBackbone, "start", lambda self, rows, new: torch.empty(2**58) if len(rows) > 2 else start(self, rows, new)
+    )
+    job = stack.job(stack.run(prompts=["A"], conditions=[{"name": "plain"}], samples_per_prompt=8, batch_size=4))
+    assert (job["status"], job["progress"]["done"], job["resolved"]["batch_size"]) == ("succeeded", 8, 4)
+    (warning,) = job["warnings"]
+    assert "in batches of 2" in warning
 
 
 def test_a_prompt_that_is_too_long_fails_the_job_before_any_generation(stack):

@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache, partial
+from typing import Any
 
 from pplm.backbones.loading import LoadedBackbones
+from pplm.backbones.protocol import Backbone
 from pplm.engine.generation import Generation
 from pplm.engine.selection import Shortfall
 from pplm.store import jobs, phases, samples
@@ -17,29 +19,40 @@ _JOBS_KEPT = 8
 
 
 class GenerateHandler:
-    def __init__(self, database: Database, backbones: LoadedBackbones) -> None:
-        self._database, self._backbones = database, backbones
+    def __init__(self, database: Database, backbones: LoadedBackbones, cuda_graphs: bool) -> None:
+        self._database, self._backbones, self._cuda_graphs = database, backbones, cuda_graphs
         self._inputs = lru_cache(_JOBS_KEPT)(partial(jobs.get_inputs, database))
+        # Kept from chunk to chunk, with the word tables of its attributes.
+        self._generation = lru_cache(_JOBS_KEPT)(self._new_generation)
+        backbones.before_unloading.append(self._generation.cache_clear)
+
+    def _new_generation(self, job_id: str, backbone: Backbone[Any]) -> Generation:
+        return Generation(backbone, *self._inputs(job_id), self._cuda_graphs)
+
+    def _environment(self, backbone: Backbone[Any]) -> dict[str, Any]:
+        on_cuda = {"cuda_graphs": self._cuda_graphs} if backbone.device.type == "cuda" else {}
+        return environment(backbone) | on_cuda
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec, attributes = self._inputs(lease.job_id)
+        spec, _ = self._inputs(lease.job_id)
         backbone = self._backbones.get(spec.model, spec.revision)
-        plan = Generation(backbone, spec, attributes).plan(check)
-        pinned = {**asdict(backbone.provenance), **environment(backbone), "batch_size": plan.batch_size}
+        plan = self._generation(lease.job_id, backbone).plan(check)
+        pinned = {**asdict(backbone.provenance), **self._environment(backbone), "batch_size": plan.batch_size}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec, attributes = self._inputs(lease.job_id)
+        spec, _ = self._inputs(lease.job_id)
         pinned = lease.resolved
         backbone = self._backbones.get(spec.model, pinned["model_revision"], pinned["dtype"])
         start = time.perf_counter()
-        made = Generation(backbone, spec, attributes).run(lease.ranges, pinned["batch_size"], check)
+        made = self._generation(lease.job_id, backbone).run(lease.ranges, pinned["batch_size"], check)
+        seconds = time.perf_counter() - start
         warnings = [
             f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ."
-            for name, value in environment(backbone).items()
-            if value != pinned[name]
+            for name, value in self._environment(backbone).items()
+            if value != pinned.get(name, value)
         ]
-        return partial(phases.complete_chunk, self._database, lease, made, time.perf_counter() - start, warnings)
+        return partial(phases.complete_chunk, self._database, lease, made.samples, seconds, warnings + made.warnings)
 
     def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
         counts = samples.count_by_condition(self._database, lease.job_id)

@@ -19,7 +19,6 @@ from pplm_workers.handler import Commit
 from pplm_workers.heartbeat import Heartbeat, Stopping
 from pplm_workers.train_classifier import ClassifierHandler
 
-HANDLERS = {"generate": GenerateHandler, "train_classifier": ClassifierHandler}
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +30,10 @@ class Worker:
         self.claimant = Claimant(name, settings.models, self.backbones.device.type, settings.lease_seconds)
         self.stopping = Event()
         self.busy = False
-        self._handlers = {kind: handler(database, self.backbones) for kind, handler in HANDLERS.items()}
+        self._handlers = {
+            "generate": GenerateHandler(database, self.backbones, settings.cuda_graphs),
+            "train_classifier": ClassifierHandler(database, self.backbones),
+        }
 
     def work(self) -> None:
         """The one Celery task."""

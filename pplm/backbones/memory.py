@@ -1,0 +1,31 @@
+"""How much memory a device has, how it says that it has run out, and keeping what a CPU has freed."""
+
+import ctypes
+import os
+import platform
+
+import torch
+
+from pplm.backbones.devices import container_limit
+
+# What torch says when it raises a plain RuntimeError: on a CPU, in C++, on MPS and in cuBLAS.
+_SHORTAGES = ("can't allocate memory", "not enough memory", "bad_alloc", "out of memory", "ALLOC_FAILED")
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def total_memory(device: torch.device) -> int:
+    """In bytes. Not what is free now, so that a batch's size never depends on the load."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), container_limit("memory.max")))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(text in str(error) for text in _SHORTAGES)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands tensors of vocabulary size back to the system, and faulting them in again takes a fifth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

@@ -1,0 +1,95 @@
+"""A GPU's way of running steps gives the CPU's texts."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pplm.backbones import causal
+from pplm.engine.pace import choose_pace, recorded_pace
+from pplm.engine.subset import Subset, survivors
+from tests.support.models import FAMILIES, WORDS, bag_term, decode, head_term, make_row, random_head, tiny_backbone
+from tests.support.recording import Recording
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+def every_kind_of_row(backbone):
+    sky, rare = bag_term(backbone, WORDS[:6]), bag_term(backbone, ["coral reef", "moonlake"])
+    away, head = bag_term(backbone, WORDS[6:], -1.0), head_term(backbone, random_head())
+    original = {"method": "original", "stepsize": 0.1, "window_length": 3, "grad_length": 9, "horizon_length": 2}
+    kinds = [
+        ([], {}),
+        ([sky], {}),
+        ([rare, sky], {}),
+        ([away], {}),
+        ([head], {}),
+        ([sky], original),
+        ([head], original),
+    ]
+    rows = [
+        make_row(backbone, prompt, terms, steering, str(at), max_new_tokens=length + at, top_p=0.9)
+        for prompt, length in (("The lake", 5), ("", 12), ("The lake", 16))
+        for at, (terms, steering) in enumerate(kinds)
+    ]
+    return rows, {"head": head.model}
+
+
+def assert_same(texts, expected):
+    assert [(text.token_ids, text.gradient_steps) for text in texts] == [
+        (text.token_ids, text.gradient_steps) for text in expected
+    ]
+    for text, other in zip(texts, expected, strict=True):
+        assert text.scores.perplexity == pytest.approx(other.scores.perplexity, rel=1e-3)
+        assert text.scores.attributes == pytest.approx(other.scores.attributes, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("slots_worth_sharing", "slot_multiple"), [(10**9, 64), (0, 8)])
+def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, slots_worth_sharing, slot_multiple):
+    backbone, recordings = tiny_backbone(family), []
+    batch = every_kind_of_row(backbone)
+    expected = decode(backbone, *batch)
+    monkeypatch.setattr(causal, "SLOTS_WORTH_SHARING", slots_worth_sharing)
+    pace = recorded_pace(lambda step: recordings.append(Recording(step)) or recordings[-1])
+    assert_same(decode(backbone, *batch, replace(pace, slot_multiple=slot_multiple)), expected)
+    assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2
+
+
+def test_a_step_that_cannot_be_captured_runs_as_it_is(caplog):
+    def refuse(step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    backbone = tiny_backbone()
+    batch = every_kind_of_row(backbone)
+    assert_same(decode(backbone, *batch, recorded_pace(refuse)), decode(backbone, *batch))
+    assert caplog.text.count("runs without CUDA graphs") == 1
+
+
+def test_graphs_are_only_for_cuda_and_only_on_request():
+    asked = {name: bool(choose_pace(torch.device(name), True).capture) for name in ("cpu", "mps", "cuda")}
+    assert asked == {"cpu": False, "mps": False, "cuda": True}
+    assert not choose_pace(torch.device("cuda")).capture
+
+
+@needs_cuda
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_cuda_graphs_give_the_eager_texts_and_give_them_again(caplog, family):
+    backbone = tiny_backbone(family, "cuda")
+    batch, pace = every_kind_of_row(backbone), choose_pace(backbone.device, cuda_graphs=True)
+    texts = decode(backbone, *batch, pace)
+    assert "without CUDA graphs" not in caplog.text
+    assert_same(texts, decode(backbone, *batch))
+    assert decode(backbone, *batch, pace) == texts
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=12))
+def test_a_subset_follows_its_rows_and_only_the_last_rows_move(rows):
+    members, staying = [at for at, (is_member, _) in enumerate(rows) if is_member], [stays for _, stays in rows]
+    subset, kept = Subset(members, len(rows), torch.device("cpu")), survivors(staying)
+    own = subset.follow(kept)
+    assert all(old == new or old >= len(kept) for new, old in enumerate(kept))
+    assert subset.of(torch.tensor(kept)).tolist() == [members[at] for at in own]
+    assert sorted(members[at] for at in own) == [at for at in members if staying[at]]

@@ -1,0 +1,56 @@
+"""Workers on one machine share its cores, memory and GPUs."""
+
+import re
+
+import pytest
+import torch
+
+from pplm.backbones import devices, memory
+from pplm.settings import Settings
+from pplm_workers import process
+from pplm_workers.machine import Seat
+from tests.support.processes import Processes
+from tests.support.servers import wait_for
+
+
+def test_workers_started_together_share_the_cores_and_a_dead_one_is_not_counted(tmp_path):
+    def threads(worker):
+        return int(wait_for(lambda: re.search(r"threads: (\d+)", worker.output()))[1])
+
+    cores = devices.usable_cores()
+    with Processes(tmp_path) as processes:
+        assert processes.run("migrate")[0] == 0
+        workers = [processes.start("worker") for _ in range(2)]
+        assert [threads(worker) for worker in workers] == [max(1, cores // 2)] * 2
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        assert threads(processes.start("worker")) == cores
+
+
+def test_each_worker_takes_a_gpu_of_its_own_until_there_are_no_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    seats, taken = [], []
+    for device in ("cuda:1", "auto", "cuda", "auto", "auto", "cpu"):
+        settings = Settings(home=tmp_path, device=device, threads=torch.get_num_threads())
+        seats.append(Seat(settings))
+        taken.append(process.take_share(settings, seats[-1]).device)
+    assert taken == ["cuda:1", "cuda:0", "cuda:2", "cuda:0", "cuda:1", "cpu"]
+    assert seats[0].workers() == 6
+
+
+def test_a_worker_that_cannot_write_to_its_home_still_starts(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    seat = Seat(Settings(home=tmp_path / "file"))
+    assert (seat.workers(), seat.gpu(["cuda:0", "cuda:1"])) == (1, "cuda:0")
+    assert "PPLM_HOME is unusable" in caplog.text
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("250000 100000", 2), ("50000 100000", 1)])
+def test_a_containers_limits_count_as_the_machines(tmp_path, monkeypatch, quota, cores):
+    monkeypatch.setattr(devices, "_CGROUP", tmp_path)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    assert memory.total_memory(torch.device("cpu")) > 2**20
+    (tmp_path / "cpu.max").write_text(f"{quota}\n")
+    (tmp_path / "memory.max").write_text(f"{2**20}\n")
+    assert (devices.usable_cores(), memory.total_memory(torch.device("cpu"))) == (cores, 2**20)

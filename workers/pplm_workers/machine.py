@@ -1,0 +1,57 @@
+"""Shares a machine's cores and GPUs among the workers on it, which know of each other by the files that they lock."""
+
+import logging
+import socket
+from collections.abc import Sequence
+from itertools import count
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from pplm.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Seat:
+    """Taken before torch is imported, so that workers which start together all count each other."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.home / "workers" / socket.gethostname()
+        self._held: list[BaseFileLock] = []
+        try:
+            with self._roll_call():
+                self._number = next(number for number in count() if self._take(f"worker-{number}"))
+        except OSError as error:
+            log.warning("This worker takes itself to be alone on the machine, as PPLM_HOME is unusable: %s", error)
+
+    def workers(self) -> int:
+        """Those alive now, this one included."""
+        if not self._held:
+            return 1
+        with self._roll_call():
+            return sum(self._is_held(path.stem) for path in list(self._folder.glob("worker-*.lock")))
+
+    def gpu(self, names: Sequence[str]) -> str:
+        """The first that no other worker has. If all are taken, workers spread over them."""
+        if not self._held:
+            return names[0]
+        return next((name for name in names if self._take(name)), names[self._number % len(names)])
+
+    def _roll_call(self) -> BaseFileLock:
+        """Looking at a lock holds it for a moment, so workers look one at a time."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._folder / "roll-call.lock")
+
+    def _take(self, name: str) -> bool:
+        lock = FileLock(self._folder / f"{name}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        self._held.append(lock)
+        return True
+
+    def _is_held(self, name: str) -> bool:
+        if is_free := self._take(name):
+            self._held.pop().release()
+        return not is_free
