@@ -15,7 +15,8 @@ PPLM = [sys.executable, "-m", "pplm"]
 class Processes:
     """Starts commands that share an environment, and ends those still running at the end."""
 
-    def __init__(self, folder, **environment):
+    def __init__(self, folder, show_logs=True, **environment):
+        self._show_logs = show_logs
         self.folder, self.environment, self._started = folder, {"PPLM_DEVICE": "cpu", **environment}, []
 
     def start(self, *arguments):
@@ -56,7 +57,8 @@ class Processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(15)
             process.kill()
-            print(f"--- {process.args[3:]}\n{process.output()[-4000:]}")
+            if self._show_logs:
+                print(f"--- {process.args[3:]}\n{process.output()[-4000:]}")
 
 
 def follow(http, job_id):

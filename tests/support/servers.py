@@ -53,7 +53,8 @@ class Redis:
 
 
 class Postgres:
-    def __init__(self, program):
+    def __init__(self, program, fsync=False):
+        self._fsync = fsync
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
         self._bin = Path(program("initdb", *debian)).resolve().parent
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
@@ -65,7 +66,7 @@ class Postgres:
 
     def start(self):
         # Not UTC, so that a time read without its zone shows.
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c timezone=Asia/Tokyo"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._fsync} -c timezone=Asia/Tokyo"
         self._run("pg_ctl", "--wait", "--log", self._folder / "log", "--options", options, "start")
 
     def stop(self):

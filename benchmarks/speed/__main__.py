@@ -1,0 +1,57 @@
+"""Measures speed or memory, and fails if a target is missed."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from benchmarks.speed import memory, methods, mixed, service
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.random_models import CONFIGURATIONS, save_random_model
+from pplm.backbones.devices import choose_device, choose_dtype, device_name
+from pplm.catalog.models import full_name
+
+PREFIXES = Path(__file__).parents[3] / "shared/data/pplm_prefixes.json"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("part", nargs="?", default="methods", choices=["methods", "mixed", "service", "memory"])
+    parser.add_argument("--model", default="gpt2", help=f"a name or a folder, or {' or '.join(CONFIGURATIONS)}")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
+    parser.add_argument("--cuda-graphs", action="store_true")
+    parser.add_argument("--rows", type=int, default=64)
+    parser.add_argument("--tokens", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--samples", type=int, default=2000, help="of the service's job")
+    parser.add_argument("--prompts", type=Path, help="a text file, one a line (default: the PPLM paper's prefixes)")
+    options = parser.parse_args(arguments)
+    if not options.prompts and not PREFIXES.exists():
+        print("Skipped: ../shared/data/pplm_prefixes.json is absent. Try --prompts examples/prompts.txt.")
+        return 0
+    texts = options.prompts.read_text().splitlines() if options.prompts else json.loads(PREFIXES.read_text())["topic"]
+    prompts, device = list(islice(cycle(texts), options.rows)), choose_device(options.device)
+    graphs = ", CUDA graphs" if options.cuda_graphs else ""
+    print(f"{options.model}, {options.dtype}{graphs}, {device_name(device)}, {torch.get_num_threads()} threads")
+    print(f"torch {torch.__version__}, batches of {options.rows} rows, {options.tokens} new tokens\n")
+
+    with TemporaryDirectory() as folder:
+        if options.model in CONFIGURATIONS:
+            save_random_model(options.model, prompts, choose_dtype(options.dtype), Path(folder))
+        model = folder if options.model in CONFIGURATIONS else full_name(options.model)
+        bench = Bench(model, str(device), options.dtype, options.cuda_graphs, prompts, options.tokens, options.rounds)
+        if options.part == "service":
+            targets = service.measure(bench, options.samples)
+        else:
+            targets = {"methods": methods, "mixed": mixed, "memory": memory}[options.part].measure(bench)
+    print("", *targets, sep="\n")
+    return int(not all(target.is_met for target in targets))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

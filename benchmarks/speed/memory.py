@@ -1,0 +1,45 @@
+"""Time and peak memory as a job grows. Each job has a new process, since a peak cannot be reset."""
+
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from typing import Any
+
+import torch
+
+from benchmarks.speed.bench import Bench, Target, Work
+
+GROWTH = 10
+
+
+def measure(bench: Bench) -> list[Target]:
+    rows, tokens = len(bench.prompts), bench.tokens
+    jobs = [("adaptive", 1, tokens), ("adaptive", GROWTH, tokens), ("adaptive", 1, GROWTH * tokens)]
+    jobs += [("original", 1, tokens), ("original", 1, GROWTH * tokens)]
+    print("| Method | Samples | New tokens | Seconds | Tokens per second | Gradient steps | Peak memory, GB |")
+    print(f"{'|---' * 7}|")
+    peaks = []
+    for method, batches, length in jobs:
+        changes = {"steering": {"method": method}, "samples_per_prompt": batches}
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            work, seconds, peak = pool.submit(_run, replace(bench, tokens=length), changes).result()
+        peaks.append(peak)
+        speed = f"{seconds:.1f} | {work.tokens / seconds:.0f} | {(work.gradient_steps or 0) / work.tokens:.0%}"
+        print(f"| `{method}` | {rows * batches} | {length} | {speed} | {peak / 1e9:.2f} |", flush=True)
+    return [Target(f"Peak memory at {GROWTH} times the samples", peaks[1] / peaks[0], most=1.1)]
+
+
+def _run(bench: Bench, changes: dict[str, Any]) -> tuple[Work, float, int]:
+    bench.run(bench.spec(2, steering=changes["steering"]))
+    start = time.perf_counter()
+    work = bench.run(bench.spec(bench.tokens, **changes))
+    return work, time.perf_counter() - start, _peak_bytes(bench.backbone.device)
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
