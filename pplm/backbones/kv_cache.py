@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pplm.backbones.shared_prompts import SharedPrompts
 
@@ -61,7 +62,8 @@ class KVCache:
             groups = self.prompts.groups[rows]
             for own, shared in ((keys, self.prompts.keys), (values, self.prompts.values)):
                 for layer, prompts in enumerate(shared[first_layer:]):
-                    own[layer] = torch.cat([prompts[groups], own[layer]], 2)
+                    own[layer] = pad(own[layer], (0, 0, self.shared_slots, 0))
+                    torch.index_select(prompts, 0, groups, out=own[layer][:, :, : self.shared_slots])
         per_row = self.padding[rows], self.primed[rows], self.midway[rows]
         sizes = self.shared_slots + self.opening, self.shared_slots + self.width
         return type(self)(keys, values, *per_row, self.length.clone(), *sizes, first_layer=first_layer)
@@ -73,7 +75,7 @@ class KVCache:
         targets = (self.padding[:, None] + torch.arange(added, device=counts.device))[:, None, :, None]
         for own, primers in ((self.keys, keys), (self.values, values)):
             for layer, primer in enumerate(primers):
-                own[layer] = torch.nn.functional.pad(own[layer], (0, 0, added, 0))
+                own[layer] = pad(own[layer], (0, 0, added, 0))
                 own[layer].scatter_(2, targets.expand_as(primer), primer)
         self.padding, self.primed = self.padding + added - counts, self.primed + counts
         self.length += added

@@ -1,5 +1,6 @@
 """`method: original`: what the authors' script computes (Dathathri et al., ICLR 2020), for many rows at once."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -75,7 +76,7 @@ class Original(Method):
     def _perturb(self, plain: PlainPass, log_q: Tensor) -> None:
         """Δ −= stepsize · G / N^gamma, straight into the cache."""
         mask = self._window(plain.past_count)
-        anchor = probabilities(log_q).clamp_(min=TINY)
+        anchor = probabilities(log_q).clamp_(min=TINY) if self.heads else log_q.clamp(min=math.log(TINY))
         clean = plain.cache() if self.heads else None
         for iteration in range(self.iterations):
             probe = self.backbone.probe(self.cache, plain.tokens)
@@ -96,11 +97,18 @@ class Original(Method):
 
     @torch.enable_grad()
     def _loss_gradient(self, hidden: Tensor, plain: PlainPass, anchor: Tensor, clean: Cache | None) -> Tensor:
-        """Of Σ −log Σ p[word] + Σ cross-entropy + kl_scale · KL(p‖q), with respect to h. anchor: q, with no zeros."""
+        """Of Σ −log Σ p[word] + Σ cross-entropy + kl_scale · KL(p‖q), with respect to h.
+
+        anchor: q with no zeros, or with bags alone its logarithm.
+        """
         leaf = hidden.clone().requires_grad_()
         logits = self.backbone.logits(leaf)
         probs = probabilities(logits.detach(), self.in_lanes)
-        gradient = torch.div(probs, anchor, out=logits.detach()).log_().add_(1).mul_(self.kl_scale)
+        if self.heads:
+            gradient = torch.div(probs, anchor, out=logits.detach()).log_().add_(1).mul_(self.kl_scale)
+        else:
+            # The softmax's gradient cancels whatever is the same across a row, so logits serve for log p + 1.
+            gradient = logits.detach().sub_(anchor).mul_(self.kl_scale)
         for bag in self.bags:
             add_bag_gradient(gradient, probs, bag.tokens, bag.pull)
         if clean:

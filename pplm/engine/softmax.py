@@ -24,7 +24,8 @@ def through_softmax(at_probs: Tensor, probs: Tensor, in_lanes: bool) -> Tensor:
     """A gradient with respect to p, as one with respect to the logits: p ⊙ (g − Σ p·g)."""
     if in_lanes:
         return hardshrink(probs * (at_probs - _sum_in_lanes(probs * at_probs)), 1e-30)
-    return hardshrink(torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype), 1e-30)
+    at_logits: Tensor = torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype)
+    return at_logits
 
 
 def _sum_in_lanes(values: Tensor) -> Tensor:
