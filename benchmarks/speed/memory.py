@@ -13,16 +13,23 @@ import torch
 from benchmarks.speed.bench import Bench, Target, Work
 
 GROWTH = 10
+# The method, and the multiples of a batch and of the new tokens. The first two make the target.
+JOBS = [
+    ("adaptive", 1, 1),
+    ("adaptive", GROWTH, 1),
+    ("adaptive", 1, GROWTH),
+    ("original", 1, 1),
+    ("original", 1, GROWTH),
+]
 
 
 def measure(bench: Bench) -> list[Target]:
-    rows, tokens = len(bench.prompts), bench.tokens
-    jobs = [("adaptive", 1, tokens), ("adaptive", GROWTH, tokens), ("adaptive", 1, GROWTH * tokens)]
-    jobs += [("original", 1, tokens), ("original", 1, GROWTH * tokens)]
+    rows = len(bench.prompts)
     print("| Method | Samples | New tokens | Seconds | Tokens per second | Gradient steps | Peak memory, GB |")
     print(f"{'|---' * 7}|")
     peaks = []
-    for method, batches, length in jobs:
+    for method, batches, stretch in JOBS:
+        length = stretch * bench.tokens
         changes = {"steering": {"method": method}, "samples_per_prompt": batches}
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             work, seconds, peak = pool.submit(_run, replace(bench, tokens=length), changes).result()
