@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pplm.library import generate
     from pplm.spec.sample import Sample
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InvalidInput", "PplmError", "Sample", "generate"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.
