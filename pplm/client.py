@@ -6,7 +6,7 @@ from typing import IO, Any, TypeVar
 
 import httpx
 
-from pplm.errors import PplmError, Unavailable
+from pplm.errors import DiskFull, PplmError, Unavailable
 from pplm.spec import limits
 from pplm.spec.attributes import NewAttribute
 from pplm.spec.job import Job
@@ -74,9 +74,11 @@ class Client:
         if response.is_success:
             return response
         response.read()
-        kind = Unavailable if response.status_code in _TRY_AGAIN else PplmError
+        kind: type[PplmError] = Unavailable if response.status_code in _TRY_AGAIN else PplmError
         if response.headers.get("Content-Type") != "application/problem+json":
             raise kind(f"{response.url.host} answered {response.status_code}, but not as pplm does. Check PPLM_URL.")
+        if response.json()["code"] == DiskFull.code:
+            kind = PplmError
         error = kind(response.json()["detail"], response.json()["code"])
         error.status = response.status_code
         raise error

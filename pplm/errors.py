@@ -61,6 +61,10 @@ class Unavailable(PplmError):
     status = 503
 
 
+class DiskFull(Unavailable):
+    code = "disk_full"
+
+
 def as_failure(error: PplmError) -> dict[str, Any]:
     """The fields that a problem response and a failed job's `error` share."""
     return {"code": error.code, "detail": str(error), "errors": [asdict(field) for field in error.errors]}

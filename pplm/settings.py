@@ -1,15 +1,23 @@
 """The PPLM_* environment variables. An empty variable counts as unset."""
 
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pplm.catalog.models import KNOWN_MODELS, full_name
+from pplm.errors import quoted
 from pplm.spec.fields import refuse
 from pplm.spec.parsing import validate
+
+_SECRET = r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?"
+
+
+def _listed(value: str | tuple[str, ...]) -> list[str]:
+    return [item.strip() for item in (value.split(",") if isinstance(value, str) else value) if item.strip()]
 
 
 class Settings(BaseModel):
@@ -25,6 +33,10 @@ class Settings(BaseModel):
     cuda_graphs: bool = False
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     lease_seconds: float = Field(default=30, ge=2, le=3600)
+    stall_seconds: float = Field(default=300, ge=2, le=86_400)
+    webhook_hosts: tuple[str, ...] = ()
+    webhook_secret: str | None = Field(default=None, repr=False)
+    log_format: Literal["auto", "json", "text"] = "auto"
     url: str | None = None
 
     @classmethod
@@ -34,8 +46,26 @@ class Settings(BaseModel):
     @field_validator("models", mode="before")
     @classmethod
     def _split_models(cls, names: str | tuple[str, ...]) -> tuple[str, ...]:
-        listed = names.split(",") if isinstance(names, str) else names
-        return tuple(dict.fromkeys(full_name(name.strip()) for name in listed if name.strip()))
+        return tuple(dict.fromkeys(map(full_name, _listed(names))))
+
+    @field_validator("webhook_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, hosts: str | tuple[str, ...]) -> tuple[str, ...]:
+        listed = tuple(host.lower() for host in _listed(hosts))
+        for host in listed:
+            if not re.fullmatch(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", host):
+                raise refuse("", f"{quoted(host)} is no host. Write such as hooks.example, 10.0.0.5:9000 or [::1].")
+        return listed
+
+    @model_validator(mode="after")
+    def _check_webhook_secret(self) -> Self:
+        if self.webhook_hosts and not re.fullmatch(_SECRET, self.webhook_secret or ""):
+            raise refuse(
+                "PPLM_WEBHOOK_SECRET",
+                "must be at least 24 bytes in base64 when PPLM_WEBHOOK_HOSTS is set. "
+                "Make one with `echo whsec_$(openssl rand -base64 32)`.",
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_urls(self) -> Self:

@@ -1,7 +1,7 @@
 """Service packages are imported by the fixtures that need them, so the engine's tests run without any."""
 
 import os
-import shutil
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck
@@ -15,6 +15,9 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-programs", action="store_true", help="Fail, not skip, where a program is missing.")
+    parser.addoption("--chaos-faults", type=int, default=20, help="How many the chaos test injects on each stack.")
+    parser.addoption("--chaos-seed", type=int, default=0)
+    parser.addoption("--schemathesis-examples", type=int, default=15, help="How many it draws for each route.")
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +30,9 @@ def _own_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def program(request):
-    def find(name, *folders):
-        if found := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders])):
-            return found
-        (pytest.fail if request.config.getoption("--require-programs") else pytest.skip)(f"{name} is not installed")
-        return None
+    from tests.support.servers import installed
 
-    return find
+    return partial(installed, missing=pytest.fail if request.config.getoption("--require-programs") else pytest.skip)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pplm.settings import Settings
 from pplm.spec import limits
 from pplm.store.schema import open_database
 from pplm_api import access, problems
-from pplm_api.routes import attributes, docs, health, jobs, models, samples
+from pplm_api.routes import attributes, docs, health, jobs, metrics, models, samples, workers
 from pplm_api.services import Services
 
 
@@ -22,10 +22,12 @@ def create_app(settings: Settings) -> Flask:
     app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
     app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES
     app.extensions["pplm"] = Services(settings, open_database(settings), Broker(settings))
-    for routes in (jobs, samples, attributes, models, health, docs):
+    for routes in (jobs, samples, attributes, models, workers, health, metrics, docs):
         app.register_blueprint(routes.blueprint)
     app.register_blueprint(docs.pages)
+    app.before_request(metrics.start_clock)
     app.before_request(access.guard)
+    app.after_request(metrics.count_request)
     app.after_request(_forbid_sniffing)
     app.register_error_handler(Exception, problems.render)
     return app

@@ -39,6 +39,8 @@ class Operation:
 def json_body() -> Any:
     if not request.is_json:
         raise UnsupportedMediaType("Send the body as JSON, with `Content-Type: application/json`.")
+    if (request.content_encoding or "identity") != "identity":
+        raise UnsupportedMediaType("Send the body uncompressed, with no `Content-Encoding`.")
     return read_json(request.get_data(cache=False))
 
 

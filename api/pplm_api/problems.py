@@ -52,6 +52,7 @@ def render(error: Exception) -> Response:
         status = error.code or 500
         problem = http_problem(status, details.get(status, str(error.description)))
     else:
-        log.error("%s %r failed", request.method, request.path, exc_info=error)
+        about = {"job_id": request.view_args["id"]} if request.view_args and "id" in request.view_args else {}
+        log.error("%s %r failed", request.method, request.path, exc_info=error, extra=about)
         problem = http_problem(500, "The server met an error of its own. Its log has the cause.")
     return Response(problem.model_dump_json(), problem.status, headers, content_type=MEDIA_TYPE)

@@ -1,35 +1,18 @@
-"""Serves the application with Waitress."""
+"""Serves the application with Waitress, and calls the webhooks."""
 
-from typing import Any, cast
+from threading import Thread
+from typing import Any
 
-from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer, create_server
-from waitress.task import ErrorTask
 
 from pplm.errors import PplmError, invalid, quoted
 from pplm.settings import Settings
 from pplm.spec import limits
-from pplm_api import problems
 from pplm_api.access import is_loopback
 from pplm_api.app import create_app
+from pplm_api.connections import CONNECTIONS, SILENT_SECONDS, Channel, Dispatcher
 from pplm_api.services import THREADS
-
-
-class _ProblemTask(ErrorTask):
-    """For the requests that Waitress refuses before Flask sees them."""
-
-    def execute(self) -> None:
-        error = cast(Any, self.request).error
-        body = problems.http_problem(error.code, f"Fix the request: {error.body}").model_dump_json().encode()
-        self.status = f"{error.code} {error.reason}"
-        self.response_headers = [*self.response_headers, ("Content-Type", problems.MEDIA_TYPE)]
-        self.set_close_on_finish()
-        self.content_length = len(body)
-        self.write(body)
-
-
-class _Channel(HTTPChannel):
-    error_task_class = _ProblemTask
+from pplm_api.webhooks import keep_sending
 
 
 class Server:
@@ -39,21 +22,31 @@ class Server:
         if not settings.api_token and not is_loopback(host):
             raise invalid("--host", f"{quoted(host)} is open to other machines. Set PPLM_API_TOKEN, or use 127.0.0.1.")
         app = create_app(settings)
+        self._services = app.extensions["pplm"]
         sockets: dict[int, Any] = {}
         try:
-            # Flask refuses a body that is a little too large, once it has arrived. Waitress hangs up on a far larger
-            # one at once, and a client that is still sending may then never read why.
-            most = 4 * limits.BODY_BYTES
             self._server = create_server(
-                app, sockets, host=host, port=port, threads=THREADS, max_request_body_size=most
+                app,
+                sockets,
+                threads=THREADS,
+                host=host,
+                port=port,
+                connection_limit=2 * CONNECTIONS,
+                channel_timeout=SILENT_SECONDS,
+                # Flask refuses a body that is a little too large, once it has arrived. Waitress hangs up on a far
+                # larger one at once, and a client that is still sending may then never read why.
+                max_request_body_size=4 * limits.BODY_BYTES,
             )
         except (OSError, ValueError) as error:
             raise PplmError(f"Cannot listen on {host} port {port}: {error}. Change --host or --port.") from error
         listeners: list[Any] = [each for each in sockets.values() if isinstance(each, BaseWSGIServer)]
+        dispatcher = Dispatcher(listeners[0].task_dispatcher)
         for listener in listeners:
-            listener.channel_class = _Channel
+            listener.channel_class, listener.add_task = Channel, dispatcher.add_task
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listeners[0].effective_port}"
 
     def run(self) -> None:
         """Until interrupted."""
+        sending = self._services.settings, self._services.database
+        Thread(target=keep_sending, args=sending, name="webhooks", daemon=True).start()
         self._server.run()

@@ -1,7 +1,5 @@
 """A job through HTTP, Redis and PostgreSQL, from its submission to the end of its download, against the bare engine."""
 
-import os
-import shutil
 import time
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,7 +11,7 @@ import httpx
 from benchmarks.speed.bench import Bench, Target, Work, print_table
 from pplm.spec.job import ACTIVE
 from tests.support.processes import Processes
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import Postgres, Redis, installed
 
 POLL_SECONDS = 1
 BARE, SERVED = "The bare engine", "Through HTTP, Redis and PostgreSQL"
@@ -24,7 +22,7 @@ def measure(bench: Bench, samples: int) -> list[Target]:
     decoding_shares: list[float] = []
     settings = {"PPLM_MODELS": bench.model, "PPLM_DEVICE": bench.device, "PPLM_DTYPE": bench.dtype}
     settings |= {"PPLM_CUDA_GRAPHS": str(bench.cuda_graphs), "PPLM_API_TOKEN": ""}
-    with TemporaryDirectory() as folder, Redis(_program) as redis, Postgres(_program, fsync=True) as postgres:
+    with TemporaryDirectory() as folder, Redis(installed) as redis, Postgres(installed, fsync=True) as postgres:
         settings |= {"PPLM_HOME": folder, "PPLM_BROKER_URL": redis.url, "PPLM_DATABASE_URL": postgres.new_database()}
         processes = Processes(Path(folder), show_logs=False, **settings)
         with processes:
@@ -53,9 +51,3 @@ def _run_job(http: httpx.Client, spec: dict[str, Any]) -> Any:
     if http.get(f"/v1/jobs/{job['id']}/export", params={"format": "jsonl"}).content.count(b"\n") < len(spec["prompts"]):
         raise SystemExit(f"The job did not finish: {job['error']}")
     return job
-
-
-def _program(name: str, *folders: str) -> str:
-    if found := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders])):
-        return found
-    raise SystemExit(f"{name} is not installed.")

@@ -47,6 +47,7 @@ class CausalBackbone:
     def __init__(self, model: Any, tokenizer: Any, name: str, revision: str | None = None) -> None:
         self._model = model.eval().requires_grad_(False)
         self._tokenizer = tokenizer
+        self.passes = 0
         self._dtype: torch.dtype = model.dtype
         self.device: torch.device = model.device
         dtype = str(self._dtype).removeprefix("torch.")
@@ -237,6 +238,7 @@ class CausalBackbone:
         return self._run(embeddings, slots - (read.cache.padding + read.cache.primed)[:, None], read)
 
     def _run(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass) -> Tensor:
+        self.passes += 1
         # Only padding and tokens that no text keeps fall outside the model's positions.
         positions = positions.clamp(0, self.context_length - 1)
         output = self._model.base_model(

@@ -37,6 +37,14 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
 
 
+def is_usable(device: torch.device) -> bool:
+    """After some CUDA errors every later call fails, until the process ends."""
+    try:
+        return torch.ones(1, device=device).item() == 1
+    except RuntimeError:
+        return False
+
+
 def usable_cores() -> int:
     """torch's own count, which knows nothing of a container's quota."""
     return max(1, int(min(torch.get_num_threads(), container_limit("cpu.max"))))

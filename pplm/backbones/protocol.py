@@ -71,6 +71,7 @@ class Backbone(Protocol[CacheT]):
     cache_bytes_per_token: int
     weight_bytes: int
     eos_ids: Sequence[int]
+    passes: int  # through the network so far
 
     def __hash__(self) -> int: ...
 

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,12 +36,14 @@ class _Commands(click.Group):
 
 
 def _start(log_level: int = logging.INFO) -> "Settings":
+    """The commands that log at INFO are the servers, whose logs a program reads unless they go to a terminal."""
+    from pplm.logs import set_up_logging
     from pplm.settings import Settings
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for package in ("pplm", "pplm_api", "pplm_workers"):
-        logging.getLogger(package).setLevel(log_level)
-    return Settings.from_environment()
+    settings = Settings.from_environment()
+    is_collected = log_level == logging.INFO and not sys.stderr.isatty()
+    set_up_logging(log_level, settings.log_format == "json" or (settings.log_format == "auto" and is_collected))
+    return settings
 
 
 _host = click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs PPLM_API_TOKEN.")
@@ -148,7 +151,7 @@ def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
 
     from pplm_workers.process import run_worker
 
-    raise SystemExit(run_worker(settings, seat, heartbeat_file))
+    raise SystemExit(run_worker(settings, seat, heartbeat_file, waits_for_database=bool(supervised)))
 
 
 @main.command()

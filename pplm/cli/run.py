@@ -15,7 +15,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from pplm.cli.connection import connect
+from pplm.cli.connection import call_webhooks, connect
 from pplm.cli.evaluate import describe_training
 from pplm.cli.supervisor import Supervisor
 from pplm.client import Client
@@ -99,15 +99,18 @@ def _work_here(settings: Settings, client: Client, job: Job) -> Job:
             with suppress(PplmError):
                 client.cancel(job.id)
             raise
+        finally:
+            if job.webhook:
+                call_webhooks(settings)
 
 
-def _follow(client: Client, job: Job, check: Callable[[], None] = lambda: None) -> Job:
-    """A bar on a terminal, and elsewhere a line for each change."""
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+def _follow(client: Client, job: Job, check: Callable[[], None] | None = None) -> Job:
+    """A bar on a terminal, and elsewhere a line for each change. `check` is for a worker of this command's own."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task, last = bar.add_task("", total=job.progress.total), None
         while True:
-            done, total, stage = job.progress.done, job.progress.total, _stage(job)
+            done, total, stage = job.progress.done, job.progress.total, (not check and job.waiting) or _stage(job)
             eta = job.progress.eta_seconds
             description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
             bar.update(task, completed=done, description=description)
@@ -117,7 +120,8 @@ def _follow(client: Client, job: Job, check: Callable[[], None] = lambda: None) 
             if job.status not in ACTIVE:
                 return job
             time.sleep(_POLL_SECONDS)
-            check()
+            if check:
+                check()
             job = client.get(job.id)
 
 
@@ -136,5 +140,9 @@ def _download(client: Client, job: Job, form: str, output: Path) -> None:
         with unfinished.open("wb") as file:
             client.export(job.id, form, file)
         unfinished.replace(output)
+    except OSError as error:
+        raise PplmError(
+            f"Could not write {output}: {error.strerror}. Mend that; the same command then only downloads the samples."
+        ) from error
     finally:
         unfinished.unlink(missing_ok=True)

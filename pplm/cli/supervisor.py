@@ -8,14 +8,15 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from typing import Self
 
 from pplm.errors import PplmError
 
 _GRACE_SECONDS = 10
-_HEALTHY_SECONDS = 30
-_QUICK_DEATHS = 12  # more than a chunk's expiries, so that a chunk which kills workers fails its job first
+_FAILED_STARTS = 5
 log = logging.getLogger(__name__)
 
 
@@ -56,15 +57,16 @@ class Supervisor:
             raise self._failure
 
     def _keep(self, device: str) -> None:
-        quick_deaths = 0
+        failed_starts = 0
         while True:
-            start = time.monotonic()
-            status = self._run_once(device)
+            # A worker that came up may have been killed by a job, which fails in time and must not end the others.
+            with TemporaryDirectory(prefix="pplm-") as folder:
+                status = self._run_once(device, heartbeat := Path(folder, "heartbeat"))
+                failed_starts = 0 if heartbeat.exists() else failed_starts + 1
             if self._stopping.is_set():
                 return
-            quick_deaths = quick_deaths + 1 if time.monotonic() - start < _HEALTHY_SECONDS else 0
             # Status 2 is a bad setting, which a restart would not mend.
-            if status == 2 or quick_deaths >= _QUICK_DEATHS:
+            if status == 2 or failed_starts >= _FAILED_STARTS:
                 self._failure = PplmError(f"The worker on device {device} cannot run. Its error is above.")
                 self._on_failure()
                 return
@@ -72,11 +74,12 @@ class Supervisor:
             if self._stopping.wait(1):
                 return
 
-    def _run_once(self, device: str) -> int:
+    def _run_once(self, device: str, heartbeat: Path) -> int:
         # In a session of its own, so that Ctrl-C reaches the parent alone and the worker is asked to stop only once.
         environment = {**os.environ, "PPLM_DEVICE": device}
+        command = [*self._command, "--heartbeat-file", str(heartbeat)]
         with subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
         ) as process:
             while process.poll() is None and not self._stopping.wait(0.2):
                 pass

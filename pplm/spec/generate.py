@@ -15,7 +15,7 @@ from pplm.spec.selection import Selection
 from pplm.spec.steering import Steering
 
 DEFAULT_MODEL = "openai-community/gpt2"
-Revision = Annotated[str | None, Field(pattern="^[0-9a-f]{40}$", description="The model's commit on the Hub.")]
+Revision = Annotated[str | None, Field(pattern="^[0-9a-f]{40}$", description="Its commit, or a folder's digest.")]
 
 
 class Condition(Request):

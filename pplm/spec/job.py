@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from pplm.errors import invalid, quoted, suggest
+from pplm.spec import limits
 from pplm.spec.classifier import ClassifierSpec
-from pplm.spec.fields import Metadata, Name, Request, refuse
+from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import parse
 
@@ -26,13 +27,11 @@ class _Submitted(Request):
     name: Name | None = None
     metadata: Metadata = Field(default_factory=dict)
     priority: int = Field(default=0, ge=-1000, le=1000, description="Higher runs first.")
-    webhook: None = Field(default=None, description="Must be null: this version calls no webhook.")
-
-    @field_validator("webhook", mode="before")
-    @classmethod
-    def _refuse_webhook(cls, webhook: Any) -> None:
-        if webhook is not None:
-            raise refuse("", "this version calls no webhook. Remove it, and poll the job.")
+    webhook: str | None = Field(
+        default=None,
+        max_length=limits.URL_CHARACTERS,
+        description="A URL to call when the job ends. Its host must be in the server's PPLM_WEBHOOK_HOSTS.",
+    )
 
 
 class NewJob(_Submitted):
@@ -80,6 +79,12 @@ class Failure(BaseModel):
     errors: list[BadField] = []
 
 
+class WebhookCall(BaseModel):
+    status: Literal["pending", "delivered", "failed"]
+    attempts: int
+    error: str | None = Field(description="Of the last attempt.")
+
+
 class Job(BaseModel):
     id: str
     kind: str
@@ -87,6 +92,7 @@ class Job(BaseModel):
     metadata: dict[str, Any]
     priority: int
     status: Status
+    waiting: str | None = Field(default=None, description="Why no live worker can take it; null if one can.")
     progress: Progress
     created_at: datetime
     started_at: datetime | None
@@ -96,3 +102,5 @@ class Job(BaseModel):
     warnings: list[str] = Field(description="Whatever was not done as asked.")
     resolved: dict[str, Any] = Field(description="Provenance: what is needed to repeat the job.")
     result: dict[str, Any] | None
+    webhook: str | None = None
+    webhook_call: WebhookCall | None = Field(default=None, description="For the last time that the job ended.")

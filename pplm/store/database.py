@@ -4,17 +4,22 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
+from multiprocessing.connection import wait
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+import psycopg
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from pplm.errors import Unavailable, invalid
+from pplm.errors import DiskFull, Unavailable, invalid
 from pplm.settings import Settings
 from pplm.store.tables import Utc
 
 EMBEDDED_FILE = "pplm.db"
+_PING_SECONDS = 2
+# A server whose machine has vanished closes no connection, so TCP has to notice.
+_CONNECTION = {"connect_timeout": 3, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
 
 
 class Database:
@@ -22,39 +27,72 @@ class Database:
         url = _url(settings)
         self.sqlite_file = url.database if url.get_backend_name() == "sqlite" else None
         if self.sqlite_file:
-            self.engine = create_engine(url, connect_args={"timeout": 30}, max_overflow=32)
+            self.engine = self._snapshots = create_engine(url, connect_args={"timeout": 30}, max_overflow=32)
             event.listen(self.engine, "connect", _set_up_sqlite)
         else:
             # A worker frozen inside a transaction must lose its locks before it loses its lease.
             idle = int(settings.lease_seconds * 800)
             timeouts = f"-c idle_in_transaction_session_timeout={idle} -c lock_timeout=10s -c statement_timeout=300s"
-            options = {"connect_timeout": 3, "options": f"{timeouts} {url.query.get('options', '')}"}
-            self.engine = create_engine(url, connect_args=options, pool_pre_ping=True, max_overflow=16, pool_timeout=5)
+            options = {**_CONNECTION, "options": f"{timeouts} {url.query.get('options', '')}"}
+            self.engine = create_engine(url, connect_args=options, max_overflow=16, pool_timeout=5)
+            event.listen(self.engine, "checkout", _ping)
+            self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
 
     def read(self) -> AbstractContextManager[Connection]:
-        return self._transaction("BEGIN")
+        """All of its statements see the same moment, so a job that it has found is not deleted under it."""
+        return self._transaction(self._snapshots, "BEGIN")
 
     def write(self) -> AbstractContextManager[Connection]:
         # On SQLite, a transaction that reads before it writes fails at once if another has written, timeout or not.
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction(self.engine, "BEGIN IMMEDIATE")
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine, sqlite_begin: str) -> Iterator[Connection]:
         try:
-            with self.engine.begin() as connection:
+            with engine.begin() as connection:
                 if self.sqlite_file:
                     connection.exec_driver_sql(sqlite_begin)
                 yield connection
         except PoolTimeout as error:
             raise Unavailable("All database connections are busy. Try again.", "database_unavailable") from error
         except DBAPIError as error:
-            if not (isinstance(error, OperationalError) or error.connection_invalidated):
+            if not (isinstance(error, OperationalError) or error.connection_invalidated or _was_idle(error)):
                 raise
+            if _is_full(error):
+                raise DiskFull("The database's disk is full. Free some of it; all that was stored is safe.") from error
             cause = str(error.orig).splitlines()[0]
             raise Unavailable(
                 f"The database did not answer ({cause}). Check it and PPLM_DATABASE_URL, then try again.",
                 "database_unavailable",
             ) from error
+
+
+def _was_idle(error: DBAPIError) -> bool:
+    return isinstance(error.orig, psycopg.errors.IdleInTransactionSessionTimeout)
+
+
+def _is_full(error: DBAPIError) -> bool:
+    code = getattr(error.orig, "sqlite_errorcode", None)
+    return isinstance(error.orig, psycopg.errors.DiskFull) or code in (
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR_SHMSIZE,
+    )
+
+
+def _ping(connection: psycopg.Connection[Any], *_: Any) -> None:
+    """The pool replaces a connection that fails this. Its own ping would wait for ever on a frozen server."""
+    wire = connection.pgconn
+    try:
+        wire.send_query(b"")
+        while True:
+            while wire.is_busy():
+                if not wait([wire.socket], _PING_SECONDS):
+                    raise DisconnectionError
+                wire.consume_input()
+            if wire.get_result() is None:
+                return
+    except psycopg.OperationalError as error:
+        raise DisconnectionError from error
 
 
 def now(connection: Connection) -> datetime:

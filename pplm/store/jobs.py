@@ -2,8 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 from uuid import uuid4
@@ -14,9 +13,10 @@ from sqlalchemy.exc import IntegrityError
 from pplm.catalog.builtin import BUILTIN_VERSION
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
 from pplm.catalog.resolve import Pinned
-from pplm.errors import Conflict
+from pplm.errors import Conflict, Unavailable
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import ACTIVE, AnyNewJob, Job, Progress, Status
+from pplm.store import webhooks, workers
 from pplm.store.attributes import StoredAttributes
 from pplm.store.database import Database, now
 from pplm.store.tables import chunks, job_inputs, jobs
@@ -35,7 +35,7 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
             raise Conflict(
                 f"This Idempotency-Key made job {job.id} from another body. Use a new key.", "idempotency_conflict"
             )
-        return _view(job, now(connection)) if job else None
+        return _views(connection, [job])[0] if job else None
 
 
 def create_job(
@@ -53,7 +53,7 @@ def create_job(
         for key, pinned in attributes.items()
     }
     job = {
-        **new.model_dump(include={"kind", "name", "metadata", "priority"}),
+        **new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"}),
         "id": uuid4().hex,
         "idempotency_key": idempotency_key,
         "request_digest": request_digest,
@@ -65,16 +65,15 @@ def create_job(
     }
     try:
         with database.write() as connection:
-            time = now(connection)
-            values = insert(jobs).values(**job, done=0, tokens=0, work_seconds=0, created_at=time)
+            values = insert(jobs).values(**job, done=0, tokens=0, work_seconds=0, created_at=now(connection))
             row = connection.execute(values.returning(jobs)).one()
             connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
             add_chunks(connection, row.number, "prepare", 0, [[]])
-            return _view(row, time)
-    except IntegrityError:
+            return _views(connection, [row])[0]
+    except IntegrityError as error:
         if winner := find_submitted(database, idempotency_key, request_digest):
             return winner
-        raise
+        raise Unavailable("A job with this Idempotency-Key was made and deleted meanwhile. Try again.") from error
 
 
 def get_job(database: Database, job_id: str) -> Job:
@@ -90,8 +89,8 @@ def list_jobs(database: Database, status: Status | None, limit: int, after: int 
     if after is not None:
         query = query.where(jobs.c.number < after)
     with database.read() as connection:
-        rows, time = connection.execute(query).all(), now(connection)
-    return [_view(row, time) for row in rows[:limit]], rows[limit - 1].number if len(rows) > limit else None
+        rows = connection.execute(query).all()
+        return _views(connection, rows[:limit]), rows[limit - 1].number if len(rows) > limit else None
 
 
 def get_spec(database: Database, job_id: str) -> dict[str, Any]:
@@ -134,7 +133,8 @@ def resume_job(database: Database, job_id: str) -> Job:
         if job.status not in ACTIVE:
             tried = (chunks.c.job_number == job.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
             connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
-            update_job(connection, job, status="queued", error=None, finished_at=None, cancel_requested_at=None)
+            afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "setbacks": 0}
+            update_job(connection, job, status="queued", **afresh)
         return _current(connection, job_id)
 
 
@@ -165,11 +165,23 @@ def _pinned_definition(pin: Mapping[str, Any], stored: StoredAttributes) -> Defi
 
 
 def _current(connection: Connection, job_id: str) -> Job:
-    return _view(find_job(connection, job_id), now(connection))
+    return _views(connection, [find_job(connection, job_id)])[0]
 
 
-def _view(job: JobRow, time: datetime) -> Job:
-    eta = job.expected_at and round(max((job.expected_at - time).total_seconds(), 0), 1)
-    speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)} if job.work_seconds else {}
-    progress = Progress(done=job.done, total=job.total, unit=_UNITS[job.kind], eta_seconds=eta)
-    return Job.model_validate({**job._mapping, "progress": progress, "resolved": job.resolved | speed})
+def _views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
+    time, live = now(connection), workers.alive(connection)
+
+    def view(job: JobRow) -> Job:
+        waiting = workers.why_waiting(job.model, job.device_type, live) if job.status in ACTIVE else None
+        eta = None if waiting else job.expected_at and round(max((job.expected_at - time).total_seconds(), 0), 1)
+        decodes = job.kind == "generate" and job.work_seconds
+        speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)} if decodes else {}
+        derived = {
+            "progress": Progress(done=job.done, total=job.total, unit=_UNITS[job.kind], eta_seconds=eta),
+            "waiting": waiting,
+            "webhook_call": webhooks.latest_call(connection, job) if job.webhook else None,
+            "resolved": job.resolved | speed,
+        }
+        return Job.model_validate({**job._mapping, **derived})
+
+    return list(map(view, rows))

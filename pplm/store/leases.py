@@ -7,16 +7,14 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, update
 
 from pplm.errors import PplmError
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database, now
 from pplm.store.tables import chunks, jobs
-from pplm.store.transitions import UNLEASED, JobRow, Phase, fail_job, update_job
+from pplm.store.transitions import UNLEASED, JobRow, Phase, chunk_of, fail_job, update_job
 
-MAX_EXPIRIES = 10
-MAX_ERRORS = 3
 _PATIENCE = timedelta(minutes=1)
 _CANDIDATES = 8
 
@@ -45,7 +43,7 @@ class Lease:
     token: str
 
     def held(self) -> ColumnElement[bool]:
-        return _chunk(self.job_number, self.chunk) & (chunks.c.token == self.token)
+        return chunk_of(self.job_number, self.chunk) & (chunks.c.token == self.token)
 
 
 def claim(database: Database, claimant: Claimant, loaded_models: Collection[str] = ()) -> Lease | None:
@@ -86,6 +84,8 @@ def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Con
         ending = update(chunks).where(lease.held()).values(state=state, **UNLEASED)
         if job is None or connection.execute(ending).rowcount != 1:
             raise LeaseLost
+        if state == "done" and job.setbacks:
+            update_job(connection, job, setbacks=0)
         yield connection, job
 
 
@@ -101,52 +101,6 @@ def fail(database: Database, lease: Lease, error: PplmError) -> None:
         fail_job(connection, job, error)
 
 
-def retry_or_fail(database: Database, lease: Lease, error: PplmError) -> None:
-    with settling(database, lease, "pending") as (connection, job):
-        if _count_attempt(connection, job, lease.chunk) >= MAX_ERRORS:
-            fail_job(connection, job, error)
-
-
-def free_expired(database: Database) -> int:
-    """Put back the steps of workers that went silent, and return how many."""
-    with database.read() as connection:
-        numbers = connection.scalars(select(chunks.c.job_number).where(chunks.c.expires_at < now(connection))).all()
-    return sum(_free_expired_of(database, number) for number in set(numbers))
-
-
-def _free_expired_of(database: Database, job_number: int) -> int:
-    with database.write() as connection:
-        locked = select(jobs).where(jobs.c.number == job_number).with_for_update(skip_locked=True)
-        if (job := connection.execute(locked).first()) is None:
-            return 0
-        expired = select(chunks).where(chunks.c.job_number == job_number, chunks.c.expires_at < now(connection))
-        found = connection.execute(expired.with_for_update(skip_locked=True)).all()
-        for chunk in found:
-            connection.execute(
-                update(chunks).where(_chunk(job_number, chunk.number)).values(state="pending", **UNLEASED)
-            )
-            if _count_attempt(connection, job, chunk.number) >= MAX_EXPIRIES:
-                fail_job(connection, job, _kept_dying(chunk))
-        return len(found)
-
-
-def _kept_dying(chunk: Row[Any]) -> PplmError:
-    return PplmError(
-        f"Chunk {chunk.number} lost its worker {MAX_EXPIRIES} times, last {chunk.worker}. See that worker's log, "
-        "then resume the job. If it ran out of memory, submit the job with a lower batch_size.",
-        "worker_lost",
-    )
-
-
-def _count_attempt(connection: Connection, job: JobRow, chunk: int) -> int:
-    """The step goes behind the job's others, after a delay that grows."""
-    this = _chunk(job.number, chunk)
-    attempts: int = connection.execute(select(chunks.c.attempts).where(this)).scalar_one() + 1
-    not_before = now(connection) + timedelta(seconds=min(2 ** (attempts - 1) - 1, 60))
-    connection.execute(update(chunks).where(this).values(attempts=attempts, not_before=not_before))
-    return attempts
-
-
 def _claim_from(database: Database, claimant: Claimant, job_number: int) -> Lease | None:
     with database.write() as connection:
         locked = select(jobs).where(jobs.c.number == job_number, _served_by(claimant)).with_for_update()
@@ -156,8 +110,10 @@ def _claim_from(database: Database, claimant: Claimant, job_number: int) -> Leas
         if job is None or chunk is None:
             return None
         token, expires_at = uuid4().hex, time + timedelta(seconds=claimant.lease_seconds)
-        taken = {"state": "leased", "token": token, "worker": claimant.name, "expires_at": expires_at}
-        connection.execute(update(chunks).where(_chunk(job_number, chunk.number)).values(**taken))
+        taken = {"state": "leased", "token": token, "worker": claimant.name, "claimed_at": time}
+        connection.execute(
+            update(chunks).where(chunk_of(job_number, chunk.number)).values(**taken, expires_at=expires_at)
+        )
         update_job(connection, job, status="running", started_at=job.started_at or time, served_at=time)
     ranges = [(start, stop) for start, stop in chunk.ranges]
     return Lease(job.id, job_number, job.kind, job.resolved, chunk.number, chunk.phase, ranges, token)
@@ -175,7 +131,3 @@ def _served_by(claimant: Claimant) -> ColumnElement[bool]:
 
 def _ready(time: datetime) -> ColumnElement[bool]:
     return (chunks.c.state == "pending") & (chunks.c.not_before.is_(None) | (chunks.c.not_before <= time))
-
-
-def _chunk(job_number: int, number: int) -> ColumnElement[bool]:
-    return (chunks.c.job_number == job_number) & (chunks.c.number == number)

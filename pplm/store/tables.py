@@ -73,6 +73,9 @@ jobs = Table(
     Column("warnings", JSON, nullable=False),
     Column("resolved", JSON, nullable=False),
     Column("result", JSON(none_as_null=True)),
+    Column("webhook", Text),
+    Column("setbacks", Integer, nullable=False, server_default="0"),  # since it last completed a step
+    Column("setback_at", Utc),
     Index("ix_jobs_status", "status", "number"),
     sqlite_autoincrement=True,
 )
@@ -100,6 +103,7 @@ chunks = Table(
     Column("token", Text),
     Column("worker", Text),
     Column("expires_at", Utc),
+    Column("claimed_at", Utc),
     Index("ix_chunks_next", "job_number", "state", "attempts", "number"),
     Index("ix_chunks_expiry", "expires_at"),
 )
@@ -138,4 +142,40 @@ attributes = Table(
     Column("content", LargeBinary, nullable=False),  # a bag's words as JSON; a head as safetensors
     Column("created_at", Utc, nullable=False),
     Column("metrics", JSON(none_as_null=True)),  # of a trained head
+)
+
+# What the chunks of a training job have made so far. They go when it succeeds.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _job_number(),
+    Column("chunk", Integer, primary_key=True),
+    Column("content", LargeBinary, nullable=False),  # safetensors
+)
+
+# One for each time that a job with a webhook has ended.
+webhook_calls = Table(
+    "webhook_calls",
+    metadata,
+    _job_number(),
+    Column("number", Integer, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("status", Text, nullable=False),  # pending, delivered or failed
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Utc),  # while it is pending
+    Column("error", Text),
+    Index("ix_webhook_calls_due", "due_at"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("models", JSON, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("device_name", Text, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("seen_at", Utc, nullable=False),
+    Column("expires_at", Utc, nullable=False),
 )

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
 
 from pplm.errors import NotFound, PplmError, as_failure, quoted
 from pplm.spec.job import Status
 from pplm.store.database import now
 from pplm.store.tables import chunks, jobs
+from pplm.store.webhooks import add_call
 
 Phase = Literal["prepare", "work", "finish"]
 JobRow = Row[Any]
@@ -23,6 +24,10 @@ def find_job(connection: Connection, job_id: str, lock: bool = False) -> JobRow:
     if job is None:
         raise NotFound(f"There is no job {quoted(job_id)}. GET /v1/jobs lists them.")
     return job
+
+
+def chunk_of(job_number: int, number: int) -> ColumnElement[bool]:
+    return (chunks.c.job_number == job_number) & (chunks.c.number == number)
 
 
 def update_job(connection: Connection, job: JobRow, **values: Any) -> None:
@@ -42,6 +47,8 @@ def end_job(connection: Connection, job: JobRow, status: Status, **values: Any) 
     leased = (chunks.c.job_number == job.number) & (chunks.c.state == "leased")
     connection.execute(update(chunks).where(leased).values(state="pending", **UNLEASED))
     update_job(connection, job, status=status, finished_at=now(connection), expected_at=None, **values)
+    if job.webhook:
+        add_call(connection, job.number)
 
 
 def fail_job(connection: Connection, job: JobRow, error: PplmError) -> None:

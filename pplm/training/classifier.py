@@ -30,26 +30,28 @@ class Trained:
     warnings: list[str]
 
 
-def train(
-    backbone: Backbone[Any], spec: ClassifierSpec, on_progress: Callable[[int], None] = lambda _: None
+def train(backbone: Backbone[Any], spec: ClassifierSpec) -> Trained:
+    contexts = [backbone.context(example.text) for example in spec.examples]
+    return fit_head(backbone, spec, contexts, pooled_views(backbone, contexts), lambda: None)
+
+
+def fit_head(
+    backbone: Backbone[Any],
+    spec: ClassifierSpec,
+    contexts: Sequence[Sequence[int]],
+    views: Tensor,
+    check: Callable[[], None],
 ) -> Trained:
-    """`on_progress` gets the number of examples read, and is called often enough to stop the work by raising."""
+    """From each example's tokens and pooled views. `check` is called often enough to stop the work by raising."""
     texts, names = [example.text for example in spec.examples], [example.label for example in spec.examples]
     labels = spec.labels()
-    contexts = []
-    for text in texts:
-        on_progress(0)
-        contexts.append(backbone.context(text))
-    views = pooled_views(backbone, [context[: backbone.context_length] for context in contexts], on_progress)
     targets = torch.tensor([labels.index(name) for name in names])
 
     held = torch.tensor(hold_out(texts, names, spec.held_out, spec.seed))
     kept = (~held).nonzero()[:, 0].tolist()
     choosing = hold_out([texts[at] for at in kept], [names[at] for at in kept], _CHOOSING_SHARE, f"{spec.seed}/penalty")
     weights = _label_weights(spec, labels, targets[~held])
-    weight, bias = logistic.fit(
-        views[~held], targets[~held], weights, torch.tensor(choosing), lambda: on_progress(len(texts))
-    )
+    weight, bias = logistic.fit(views[~held], targets[~held], weights, torch.tensor(choosing), check)
 
     predicted = (views[held] @ weight.T + bias).argmax(-1)
     metrics = {
@@ -62,9 +64,7 @@ def train(
     cues = None
     if targets[~held].bincount(minlength=len(labels)).min() < _ENOUGH_FOR_WORDS:
         own = [contexts[at] for at in kept]
-        cues = label_cues(
-            backbone, own, views[~held, 0], targets[~held], len(labels), lambda: on_progress(len(texts))
-        ).numpy()
+        cues = label_cues(backbone, own, views[~held, 0], targets[~held], len(labels), check).numpy()
     return Trained(HeadDefinition(spec.model, tuple(labels), weight.numpy(), bias.numpy(), cues), metrics, warnings)
 
 

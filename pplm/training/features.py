@@ -11,30 +11,45 @@ from pplm.backbones.protocol import Backbone
 # How much of a text each view holds. Steering sees unfinished texts, so a head learns from them too.
 VIEWS = (1.0, 0.75, 0.5, 0.25)
 _TOKENS_A_BATCH = 1024
+BATCHES_A_SLICE = 16
+_BYTES_A_SLICE = 4 * 2**20
 
 
 @torch.no_grad()
 def pooled_views(
-    backbone: Backbone[Any], contexts: Sequence[Sequence[int]], on_progress: Callable[[int], None]
+    backbone: Backbone[Any], contexts: Sequence[Sequence[int]], check: Callable[[], None] = lambda: None
 ) -> Tensor:
-    """[texts, views, hidden], on the CPU. `on_progress` gets the number of texts read so far."""
+    """[texts, views, hidden], on the CPU. Of a text that is too long for the model, the start is read."""
+    contexts = [context[: backbone.context_length] for context in contexts]
     pooled = torch.empty(len(contexts), len(VIEWS), backbone.hidden_size)
-    done = 0
-    for batch in _batches(contexts):
+    for batch in _batches(list(map(len, contexts))):
+        check()
         sums = backbone.read([contexts[at] for at in batch]).cumsum(1).cpu()
         lengths = torch.tensor([len(contexts[at]) for at in batch])[:, None]
         counts = 1 + ((lengths - 1) * torch.tensor(VIEWS)).ceil().long()
         last_slots = sums.shape[1] - lengths + counts - 1
         pooled[batch] = sums[torch.arange(len(batch))[:, None], last_slots] / counts[..., None]
-        on_progress(done := done + len(batch))
     return pooled
 
 
-def _batches(contexts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+def slices(backbone: Backbone[Any], contexts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    """The texts in parts of a few seconds and megabytes. Each is whole batches, so reading by parts changes nothing."""
+    most_texts = _BYTES_A_SLICE / (4 * len(VIEWS) * backbone.hidden_size)
+    batches = list(_batches([min(len(context), backbone.context_length) for context in contexts]))
+    part: list[int] = []
+    first = 0
+    for stop, batch in enumerate(batches, 1):
+        part += batch
+        if stop in (first + BATCHES_A_SLICE, len(batches)) or len(part) >= most_texts:
+            yield part
+            part, first = [], stop
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
     """Texts of similar length, longest first, so that a lack of memory shows at once."""
-    order = sorted(range(len(contexts)), key=lambda at: -len(contexts[at]))
+    order = sorted(range(len(lengths)), key=lambda at: -lengths[at])
     start = 0
     while start < len(order):
-        size = max(1, _TOKENS_A_BATCH // len(contexts[order[start]]))
+        size = max(1, _TOKENS_A_BATCH // lengths[order[start]])
         yield order[start : start + size]
         start += size

@@ -4,15 +4,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import torch
 
 from pplm.catalog.models import full_name
-from pplm.errors import MalformedJson, invalid, quoted
+from pplm.errors import InvalidInput, MalformedJson, invalid, quoted
 from pplm.spec import limits
 from pplm.spec.parsing import read_json
 
 _MOST_BYTES = 2 * 8 * limits.LABELS * limits.HEAD_WIDTH
+_MOST_META_BYTES = 2**20
 
 
 def read_head(path: Path, meta: Path | None, model: str | None, labels: Sequence[str] | None) -> dict[str, Any]:
@@ -35,10 +37,12 @@ def read_head(path: Path, meta: Path | None, model: str | None, labels: Sequence
 
 
 def _read_weights(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
-    if path.stat().st_size > _MOST_BYTES:
-        raise invalid(str(path), "is too large to be a head. Give the classifier head's file, not a whole model's.")
     try:
+        if path.stat().st_size > _MOST_BYTES or _unpacked_bytes(path) > _MOST_BYTES:
+            raise invalid(str(path), "is too large to be a head. Give the classifier head's file, not a whole model's.")
         state = torch.load(path, map_location="cpu", weights_only=True)
+    except InvalidInput:
+        raise
     except Exception as error:
         raise invalid(
             str(path), "is damaged, or holds more than tensors and so is not opened. Save the head's state_dict()."
@@ -55,6 +59,14 @@ def _read_weights(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
     return weight.float(), bias.float()
 
 
+def _unpacked_bytes(path: Path) -> int:
+    """torch saves a ZIP archive, and reads a compressed one too. Its older format is no archive."""
+    if not is_zipfile(path):
+        return 0
+    with ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
 def _meta_beside(path: Path) -> Path | None:
     """The script saves NAME_epoch_3.pt and NAME_meta.json."""
     names = (f"{path.stem}.json", re.sub(r"(_epoch_\d+)?$", "_meta.json", path.stem, count=1))
@@ -62,6 +74,8 @@ def _meta_beside(path: Path) -> Path | None:
 
 
 def _read_meta(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MOST_META_BYTES:
+        raise invalid(str(path), "is too large to describe a head. Give the head's own JSON file as --meta.")
     try:
         about = read_json(path.read_bytes())
     except MalformedJson as error:

@@ -16,6 +16,7 @@ JSON = {"content_type": "application/json"}
 REFUSED = [
     ("POST /v1/jobs", {"data": "{", **JSON}, 400, "malformed_json"),
     ("POST /v1/jobs", {"data": "{}"}, 415, "unsupported_media_type"),
+    ("POST /v1/jobs", {"json": {}, "headers": {"Content-Encoding": "gzip"}}, 415, "unsupported_media_type"),
     ("POST /v1/jobs", {"data": " " * (limits.BODY_BYTES + 1), **JSON}, 413, "body_too_large"),
     ("POST /v1/jobs", {"json": []}, 422, "invalid_input"),
     ("POST /v1/jobs", {"data": "null", **JSON}, 422, "invalid_input"),
@@ -96,6 +97,14 @@ def test_readiness_follows_the_database_and_the_broker(make_stack, postgres, red
     assert stack.http.get("/readyz").status_code == 200
 
 
+def test_a_frozen_database_gives_503_not_silence(make_stack, postgres):
+    stack = make_stack(database_url=postgres.new_database())
+    assert stack.http.get("/v1/jobs").status_code == 200
+    with postgres.frozen():
+        assert stack.http.get("/v1/jobs").json["code"] == "database_unavailable"
+    assert stack.http.get("/v1/jobs").status_code == 200
+
+
 def test_models_are_those_of_the_setting(make_stack):
     gpt2, mine = make_stack(models="gpt2,me/mine").http.get("/v1/models").json["items"]
     assert (gpt2["name"], gpt2["aliases"], gpt2["default"]) == ("openai-community/gpt2", ["gpt2"], True)
@@ -114,8 +123,12 @@ def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
     for path, name, status in (("/v1/jobs", "NewJob", 202), ("/v1/attributes", "NewAttribute", 201)):
         (example,) = document["components"]["schemas"][name]["examples"]
         assert stack.http.post(path, json=example).status_code == status
-    readable = [path for path, methods in document["paths"].items() if "get" in methods and "export" not in path]
-    assert len(readable) == 9
+    readable = [
+        path
+        for path, methods in document["paths"].items()
+        if "get" in methods and not re.search("export|metrics", path)
+    ]
+    assert len(readable) == 10
     for path in readable:
         body = json.loads(stack.http.get(path.format(id=job_id, name="space")).data)
         check(body, document["paths"][path]["get"]["responses"]["200"]["content"])

@@ -1,6 +1,10 @@
 import pytest
 
-from pplm.store import phases
+from pplm.spec.classifier import ClassifierSpec
+from pplm.store.attributes import StoredAttributes
+from pplm.store.checkpoints import read_checkpoints
+from pplm.training import features
+from pplm.training.classifier import train
 from pplm_workers import train_classifier
 from tests.support.models import word_examples
 
@@ -31,23 +35,22 @@ def test_a_trained_head_is_stored_with_its_metrics_and_scores_a_job(stack):
         assert stack.http.get(f"/v1/jobs/{job_id}/{route}").json["code"] == "no_samples"
 
 
-def test_training_shows_progress_and_a_cancelled_job_stores_nothing_until_it_is_resumed(stack, monkeypatch):
-    job_id, report, seen = post(stack).json["id"], phases.report_progress, []
-
-    def cancelling(database, lease, done, seconds):
-        report(database, lease, done, seconds)
-        if done:
-            seen.append(stack.http.post(f"/v1/jobs/{job_id}/cancel").json["progress"]["done"])
-
-    with monkeypatch.context() as patch:
-        patch.setattr(train_classifier, "_REPORT_SECONDS", 0)
-        patch.setattr(phases, "report_progress", cancelling)
-        stack.work()
-    assert len(seen) == 1 and 0 < seen[0] <= 180
+def test_training_goes_on_from_its_checkpoints_to_the_head_of_an_unbroken_run(stack, monkeypatch):
+    monkeypatch.setattr(features, "BATCHES_A_SLICE", 1)
+    job_id, read, pooled_views = post(stack, seed=0).json["id"], [], train_classifier.pooled_views
+    monkeypatch.setattr(train_classifier, "pooled_views", lambda *given: read.extend(given[1]) or pooled_views(*given))
+    stack.work(2)
+    assert 0 < stack.http.post(f"/v1/jobs/{job_id}/cancel").json["progress"]["done"] == len(read) < 180
     assert stack.http.get("/v1/attributes/kind").status_code == 404
+
+    del stack.worker
     stack.http.post(f"/v1/jobs/{job_id}/resume")
     stack.work()
-    assert stack.http.get("/v1/attributes/kind").json["versions"] == [1]
+    assert len(read) == 180
+    spec = ClassifierSpec(name="kind", model=stack.model, examples=word_examples(), seed=0)
+    unbroken = train(stack.worker.backbones.get(stack.model), spec).head
+    assert StoredAttributes(stack.database).definition("kind", 1).weight.tolist() == unbroken.weight.tolist()
+    assert list(read_checkpoints(stack.database, 1)) == []
 
 
 def test_numbers_and_booleans_are_labels_too(make_stack):

@@ -31,7 +31,7 @@ def test_every_default_model_has_all_three_heads():
 )
 def test_a_built_in_head_tells_plain_cases_apart(name, label, has, lacks):
     backbone = pretrained.get(DISTIL)
-    pooled = pooled_views(backbone, [backbone.context(has), backbone.context(lacks)], lambda _: None)[:, 0]
+    pooled = pooled_views(backbone, [backbone.context(has), backbone.context(lacks)])[:, 0]
     first, second = head_term(backbone, builtin_head(name, DISTIL), label).model.score(pooled).tolist()
     assert first > 0.5 > second
 

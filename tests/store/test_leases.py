@@ -1,5 +1,6 @@
 """Claims, fencing and the state changes of a job, on both databases."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -7,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
-from pplm.store import jobs, leases, phases, samples, tables
+from pplm.store import jobs, leases, phases, samples, setbacks, tables
 from pplm.store.leases import Claimant, LeaseLost
 from tests.support.stack import fake_sample
 
@@ -50,9 +51,9 @@ def test_a_frozen_worker_cannot_overwrite_its_successor(stack, me, prepared):
     job_id = prepared(1)
     frozen = leases.claim(stack.database, me)
     assert leases.claim(stack.database, me) is None
-    assert leases.free_expired(stack.database) == 0
+    assert setbacks.free_expired(stack.database) == 0
     pass_time(stack)
-    assert leases.free_expired(stack.database) == 1
+    assert setbacks.free_expired(stack.database) == 1
     successor = leases.claim(stack.database, me)
 
     assert not leases.renew(stack.database, frozen, 60)
@@ -69,14 +70,14 @@ def test_a_renewed_lease_is_not_freed(stack, me, prepared):
     lease = leases.claim(stack.database, me)
     pass_time(stack)
     assert leases.renew(stack.database, lease, 60)
-    assert leases.free_expired(stack.database) == 0
+    assert setbacks.free_expired(stack.database) == 0
 
 
 def test_an_expired_chunk_goes_last(stack, me, prepared):
     prepared(3)
     assert leases.claim(stack.database, me).chunk == 1
     pass_time(stack)
-    leases.free_expired(stack.database)
+    setbacks.free_expired(stack.database)
     assert [leases.claim(stack.database, me).chunk for _ in range(3)] == [2, 3, 1]
 
 
@@ -84,15 +85,42 @@ def test_ten_expiries_fail_the_job_and_resume_starts_afresh(stack, me, prepared)
     job_id = prepared(1)
     for _ in range(20):
         leases.hand_back(stack.database, leases.claim(stack.database, me))
-    for _ in range(leases.MAX_EXPIRIES):
+    for _ in range(setbacks.MAX_EXPIRIES):
         pass_time(stack)
         assert leases.claim(stack.database, me)
         pass_time(stack)
-        leases.free_expired(stack.database)
+        setbacks.free_expired(stack.database)
         assert leases.claim(stack.database, replace(me, models=[])) is None
     assert stack.job(job_id)["error"]["code"] == "worker_lost"
     assert jobs.resume_job(stack.database, job_id).error is None
     assert leases.claim(stack.database, me).chunk == 1
+
+
+def test_a_job_whose_every_chunk_kills_its_worker_fails_after_ten_in_a_row(stack, me, prepared):
+    job_id = prepared(50)
+
+    def lose_workers(count):
+        for _ in range(count):
+            assert leases.claim(stack.database, me)
+            pass_time(stack)
+            setbacks.free_expired(stack.database)
+
+    lose_workers(9)
+    complete(stack, leases.claim(stack.database, me))
+    lose_workers(10)
+    assert stack.job(job_id)["error"]["code"] == "worker_lost"
+    jobs.resume_job(stack.database, job_id)
+    lose_workers(9)
+    assert stack.job(job_id)["status"] == "running"
+
+
+def test_losing_a_whole_fleet_at_once_fails_no_job(stack, me, prepared):
+    job_id = prepared(30)
+    assert all(leases.claim(stack.database, me) for _ in range(30))
+    time.sleep(0.002)  # SQLite's clock counts milliseconds
+    pass_time(stack)
+    assert setbacks.free_expired(stack.database) == 30
+    assert stack.job(job_id)["status"] == "running"
 
 
 def test_cancel_revokes_leases_and_resume_makes_only_what_is_lacking(stack, me, prepared):

@@ -19,11 +19,11 @@ class Processes:
         self._show_logs = show_logs
         self.folder, self.environment, self._started = folder, {"PPLM_DEVICE": "cpu", **environment}, []
 
-    def start(self, *arguments):
+    def start(self, *arguments, program=PPLM):
         log = self.folder / f"{len(self._started)}-{arguments[0]}.log"
         with log.open("w") as file:
             environment = os.environ | self.environment
-            process = subprocess.Popen([*PPLM, *map(str, arguments)], env=environment, stdout=file, stderr=file)
+            process = subprocess.Popen([*program, *map(str, arguments)], env=environment, stdout=file, stderr=file)
         process.output = log.read_text
         self._started.append(process)
         return process
@@ -41,8 +41,8 @@ class Processes:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return process, httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60)
 
-    def start_worker(self):
-        process = self.start("worker")
+    def start_worker(self, program=PPLM):
+        process = self.start("worker", program=program)
         wait_for(lambda: "is ready" in process.output() or process.poll() is not None)
         assert process.poll() is None, process.output()
         return process

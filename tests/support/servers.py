@@ -2,14 +2,24 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 import psycopg
+import redis
+
+
+def installed(name, *folders, missing=sys.exit):
+    """A program's path, on PATH or in one of `folders`."""
+    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
+    return found or missing(f"{name} is not installed")
 
 
 def free_port():
@@ -23,6 +33,11 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return result
+
+
+def send_signal(pid, number):
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
 
 
 def is_listening(port):
@@ -43,6 +58,10 @@ class Redis:
     def stop(self):
         self._process.kill()
         self._process.wait()
+
+    def flush(self):
+        with redis.Redis.from_url(self.url) as client:
+            client.flushall()
 
     def __enter__(self):
         self.start()
@@ -69,8 +88,22 @@ class Postgres:
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self._fsync} -c timezone=Asia/Tokyo"
         self._run("pg_ctl", "--wait", "--log", self._folder / "log", "--options", options, "start")
 
-    def stop(self):
-        self._run("pg_ctl", "--wait", "--mode", "fast", "stop")
+    def stop(self, mode="fast"):
+        """The mode "immediate" is a crash."""
+        self._run("pg_ctl", "--wait", "--mode", mode, "stop")
+
+    @contextmanager
+    def frozen(self):
+        with psycopg.connect(f"postgres://pplm@127.0.0.1:{self.port}/postgres") as connection:
+            others = connection.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()").fetchall()
+        pids = [int((self._folder / "data/postmaster.pid").read_text().split()[0]), *(pid for (pid,) in others)]
+        for pid in pids:
+            send_signal(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in pids:
+                send_signal(pid, signal.SIGCONT)
 
     def new_database(self):
         name, server = f"test_{uuid4().hex}", f"postgres://pplm@127.0.0.1:{self.port}"

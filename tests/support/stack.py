@@ -5,7 +5,7 @@ from functools import cached_property
 from pplm.catalog.models import KNOWN_MODELS
 from pplm.settings import Settings
 from pplm.spec.sample import Sample, Scores
-from pplm.store import leases
+from pplm.store import leases, workers
 from pplm.store.database import Database
 from pplm.store.schema import migrate
 from pplm_api.app import create_app
@@ -39,7 +39,9 @@ class Stack:
 
     @cached_property
     def worker(self):
-        return Worker(self.settings, self.database, self.broker)
+        worker = Worker(self.settings, self.database, self.broker)
+        workers.announce(self.database, worker.profile, 3600)
+        return worker
 
     def submit(self, priority=0, **spec):
         body = job_body(spec.pop("model", self.model), **spec)

@@ -71,7 +71,7 @@ def test_a_tokenizer_with_no_word_tokens_still_trains_and_steers():
 def test_views_are_the_mean_hidden_states_of_a_text_and_its_beginnings():
     backbone = tiny_backbone()
     contexts = [backbone.context(text) for text in (" moon" * 4 + " war" * 4, "A", " sea tide")]
-    pooled = pooled_views(backbone, contexts, lambda _: None)
+    pooled = pooled_views(backbone, contexts)
     for row, counts in enumerate([(9, 7, 5, 3), (2, 2, 2, 2), (3, 3, 2, 2)]):
         hidden = stock_model().base_model(torch.tensor([contexts[row]])).last_hidden_state[0]
         expected = torch.stack([hidden[:count].mean(0) for count in counts])
@@ -83,7 +83,7 @@ def test_a_sample_is_scored_as_its_text_would_be_in_training():
     term = head_term(backbone, trained(word_examples()).head, "sky")
     row = make_row(backbone, min_new_tokens=8)
     (text,) = decode(backbone, [row], {"it": term.model})
-    pooled = pooled_views(backbone, [[*row.context, *text.token_ids]], lambda _: None)[:, VIEWS.index(1)]
+    pooled = pooled_views(backbone, [[*row.context, *text.token_ids]])[:, VIEWS.index(1)]
     assert text.scores.attributes["it"] == pytest.approx(term.model.score(pooled).item(), abs=1e-4)
 
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 import torch
@@ -64,3 +65,17 @@ def test_a_pickle_is_never_run(head, save):
     with pytest.raises(InvalidInput, match="is not opened"):
         read_head(head, None, "gpt2", ["a", "b"])
     assert not head.with_name("ran").exists()
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused_unread(head):
+    with ZipFile(head, "w", ZIP_DEFLATED) as archive:
+        archive.writestr("head/data/0", bytes(2**27))
+    assert head.stat().st_size < 2**20
+    with pytest.raises(InvalidInput, match="too large to be a head"):
+        read_head(head, None, "gpt2", ["a", "b"])
+
+
+def test_a_huge_json_file_is_refused_unread(head):
+    write_meta(head, notes=" " * 2**20)
+    with pytest.raises(InvalidInput, match="too large to describe a head"):
+        read_head(head, None, None, None)

@@ -13,17 +13,15 @@ from pplm.engine.selection import Shortfall
 from pplm.store import jobs, phases, samples
 from pplm.store.database import Database
 from pplm.store.leases import Lease
-from pplm_workers.handler import Commit, environment
-
-_JOBS_KEPT = 8
+from pplm_workers.handler import JOBS_KEPT, Commit, environment, pinned_backbone
 
 
 class GenerateHandler:
     def __init__(self, database: Database, backbones: LoadedBackbones, cuda_graphs: bool) -> None:
         self._database, self._backbones, self._cuda_graphs = database, backbones, cuda_graphs
-        self._inputs = lru_cache(_JOBS_KEPT)(partial(jobs.get_inputs, database))
+        self._inputs = lru_cache(JOBS_KEPT)(partial(jobs.get_inputs, database))
         # Kept from chunk to chunk, with the word tables of its attributes.
-        self._generation = lru_cache(_JOBS_KEPT)(self._new_generation)
+        self._generation = lru_cache(JOBS_KEPT)(self._new_generation)
         backbones.before_unloading.append(self._generation.cache_clear)
 
     def _new_generation(self, job_id: str, backbone: Backbone[Any]) -> Generation:
@@ -41,17 +39,20 @@ class GenerateHandler:
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec, _ = self._inputs(lease.job_id)
         pinned = lease.resolved
-        backbone = self._backbones.get(spec.model, pinned["model_revision"], pinned["dtype"])
-        start = time.perf_counter()
-        made = self._generation(lease.job_id, backbone).run(lease.ranges, pinned["batch_size"], check)
-        seconds = time.perf_counter() - start
+        with pinned_backbone(self._backbones, lease) as backbone:
+            check()
+            start = time.perf_counter()
+            made = self._generation(lease.job_id, backbone).run(lease.ranges, pinned["batch_size"], check)
+            seconds = time.perf_counter() - start
         warnings = [
             f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ."
             for name, value in self._environment(backbone).items()
             if value != pinned.get(name, value)
         ]
+        if pinned["model_revision"] is None:
+            revision = backbone.provenance.model_revision
+            warnings.append(f"The job began with no record of its model's files. Some samples are from {revision}.")
         return partial(phases.complete_chunk, self._database, lease, made.samples, seconds, warnings + made.warnings)
 
     def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:

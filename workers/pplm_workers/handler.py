@@ -1,17 +1,29 @@
 """What the handlers of all kinds of job share."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 
 import pplm
+from pplm.backbones.loading import LoadedBackbones
 from pplm.backbones.protocol import Backbone
+from pplm.store.leases import Lease
 
+JOBS_KEPT = 8  # whose inputs stay parsed from one chunk to the next
 # The transaction that completes a step, apart from the work so that it can be tried again.
 Commit = Callable[[], None]
+
+
+@contextmanager
+def pinned_backbone(backbones: LoadedBackbones, lease: Lease) -> Iterator[Backbone[Any]]:
+    """The one that Prepare pinned. Raises if its files have changed, before or during the work."""
+    pinned = lease.resolved["model"], lease.resolved["model_revision"], lease.resolved["dtype"]
+    yield backbones.get(*pinned)
+    backbones.get(*pinned)
 
 
 def environment(backbone: Backbone[Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Renews a lease from claim to commit, and tells the work when to stop."""
 
 import logging
-from threading import Event, Thread
+from threading import Event, Thread, get_ident
 from typing import Self
 
 from pplm.errors import Unavailable
@@ -17,7 +17,9 @@ class Stopping(Exception):
 
 class Heartbeat:
     def __init__(self, database: Database, lease: Lease, seconds: float, stopping: Event) -> None:
-        self._database, self._lease, self._seconds, self._stopping = database, lease, seconds, stopping
+        self._database, self.lease, self._seconds, self._stopping = database, lease, seconds, stopping
+        self.thread = get_ident()  # that does the work
+        self.checks = 0
         self._lost, self._over = Event(), Event()
 
     def __enter__(self) -> Self:
@@ -29,6 +31,7 @@ class Heartbeat:
 
     def check(self) -> None:
         """Called between tokens."""
+        self.checks += 1
         if self._lost.is_set():
             raise LeaseLost
         if self._stopping.is_set():
@@ -38,8 +41,8 @@ class Heartbeat:
         # At least once a second, since a failed renewal is also how a cancel arrives.
         while not self._over.wait(min(self._seconds / 4, 1)):
             try:
-                if not renew(self._database, self._lease, self._seconds):
+                if not renew(self._database, self.lease, self._seconds):
                     self._lost.set()
                     return
             except Unavailable as error:
-                log.warning("job %s: could not renew the lease: %s", self._lease.job_id, error)
+                log.warning("Could not renew the lease: %s", error, extra={"job_id": self.lease.job_id})

@@ -1,7 +1,9 @@
 """A worker process: Celery's wiring around one Worker."""
 
 import logging
+import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -12,10 +14,14 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from pplm.backbones.devices import available_devices, choose_device, usable_cores
 from pplm.broker import TASK, Broker
+from pplm.errors import Unavailable
 from pplm.settings import Settings
+from pplm.store.database import Database
 from pplm.store.schema import open_database
+from pplm.store.workers import retire
 from pplm_workers.machine import Seat
 from pplm_workers.sweeper import sweep
+from pplm_workers.watchdog import watch
 from pplm_workers.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -31,19 +37,23 @@ def take_share(settings: Settings, seat: Seat) -> Settings:
     return settings.model_copy(update={"device": str(device)})
 
 
-def run_worker(settings: Settings, seat: Seat, heartbeat_file: Path | None = None) -> int:
+def run_worker(
+    settings: Settings, seat: Seat, heartbeat_file: Path | None = None, waits_for_database: bool = False
+) -> int:
     """Runs until SIGTERM or SIGINT, and returns the exit status."""
     settings = take_share(settings, seat)
-    threads = torch.get_num_threads()
     broker = Broker(settings)
-    worker = Worker(settings, open_database(settings), broker)
+    worker = Worker(settings, _database(settings, waits_for_database), broker)
+    sweeper = Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True)
 
     def work() -> None:
         worker.work()
 
     def on_ready(**_: Any) -> None:
-        log.info("Worker %s is ready on %s, threads: %d", worker.claimant.name, worker.backbones.device, threads)
-        Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True).start()
+        log.info("Worker %s is ready on %s, threads: %d", worker.profile.name, settings.device, worker.profile.threads)
+        if heartbeat_file:
+            heartbeat_file.touch()
+        sweeper.start()
 
     broker.app.task(name=TASK, shared=False)(work)
     signals.worker_ready.connect(on_ready, weak=False)
@@ -64,5 +74,22 @@ def run_worker(settings: Settings, seat: Seat, heartbeat_file: Path | None = Non
         without_mingle=True,
         without_heartbeat=True,
     )
+    Thread(target=watch, args=(worker, settings.stall_seconds), name="watchdog", daemon=True).start()
     consumer.start()
+    worker.stopping.set()
+    if sweeper.is_alive():
+        sweeper.join()
+    with suppress(Unavailable):
+        retire(worker.database, worker.profile.name)
     return int(consumer.exitcode or 0)
+
+
+def _database(settings: Settings, waits: bool) -> Database:
+    while True:
+        try:
+            return open_database(settings)
+        except Unavailable as error:
+            if not waits or error.code not in ("database_unavailable", "disk_full"):
+                raise
+            log.warning("%s", error)
+            time.sleep(1)

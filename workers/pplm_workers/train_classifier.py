@@ -1,49 +1,63 @@
-"""The two phases of a `train_classifier` job. Its one chunk of work also ends it."""
+"""The three phases of a `train_classifier` job. Each chunk reads some examples and is a checkpoint; Finish fits."""
 
-import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
+
+import safetensors.torch
+import torch
 
 from pplm.backbones.loading import LoadedBackbones
-from pplm.errors import Unavailable
-from pplm.spec.classifier import ClassifierSpec
+from pplm.backbones.protocol import Backbone
+from pplm.spec.classifier import ClassifierSpec, Example
 from pplm.store import jobs, phases
+from pplm.store.checkpoints import read_checkpoints
 from pplm.store.database import Database
 from pplm.store.leases import Lease
-from pplm.training.classifier import train
-from pplm_workers.handler import Commit, environment
-
-_REPORT_SECONDS = 1
-log = logging.getLogger(__name__)
+from pplm.training.classifier import fit_head
+from pplm.training.features import VIEWS, pooled_views, slices
+from pplm_workers.handler import JOBS_KEPT, Commit, environment, pinned_backbone
 
 
 class ClassifierHandler:
     def __init__(self, database: Database, backbones: LoadedBackbones) -> None:
         self._database, self._backbones = database, backbones
+        self._spec = lru_cache(JOBS_KEPT)(lambda job_id: ClassifierSpec.model_validate(jobs.get_spec(database, job_id)))
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec = jobs.get_spec(self._database, lease.job_id)
-        backbone = self._backbones.get(spec["model"], spec["revision"])
+        spec = self._spec(lease.job_id)
+        backbone = self._backbones.get(spec.model, spec.revision)
+        parts = slices(backbone, _contexts(backbone, spec.examples, check))
+        plan = [[(at, at + 1) for at in part] for part in parts]
         pinned = {**asdict(backbone.provenance), **environment(backbone)}
-        return partial(phases.complete_prepare, self._database, lease, pinned, [[(0, len(spec["examples"]))]], [])
+        return partial(phases.complete_prepare, self._database, lease, pinned, plan, [])
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec = ClassifierSpec.model_validate(jobs.get_spec(self._database, lease.job_id))
-        backbone = self._backbones.get(spec.model, spec.revision, lease.resolved["dtype"])
-        start = reported = time.monotonic()
+        examples, own = self._spec(lease.job_id).examples, [at for each in lease.ranges for at in range(*each)]
+        with pinned_backbone(self._backbones, lease) as backbone:
+            start = time.perf_counter()
+            views = pooled_views(backbone, _contexts(backbone, (examples[at] for at in own), check), check)
+            seconds = time.perf_counter() - start
+        content = safetensors.torch.save({"examples": torch.tensor(own), "views": views})
+        return partial(phases.complete_checkpoint, self._database, lease, content, len(own), seconds)
 
-        def on_progress(done: int) -> None:
-            nonlocal reported
-            check()
-            if time.monotonic() - reported >= _REPORT_SECONDS:
-                try:
-                    phases.report_progress(self._database, lease, done, time.monotonic() - start)
-                except Unavailable as error:
-                    log.warning("job %s: could not report progress: %s", lease.job_id, error)
-                reported = time.monotonic()
-
-        trained = train(backbone, spec, on_progress)
+    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        spec = self._spec(lease.job_id)
+        with pinned_backbone(self._backbones, lease) as backbone:
+            views = torch.zeros(len(spec.examples), len(VIEWS), backbone.hidden_size)
+            for part in map(safetensors.torch.load, read_checkpoints(self._database, lease.job_number)):
+                check()
+                views[part["examples"]] = part["views"]
+            trained = fit_head(backbone, spec, _contexts(backbone, spec.examples, check), views, check)
         outcome = trained.head, trained.metrics, trained.warnings
         return partial(phases.complete_training, self._database, lease, spec.name, *outcome)
+
+
+def _contexts(backbone: Backbone[Any], examples: Iterable[Example], check: Callable[[], None]) -> list[list[int]]:
+    contexts = []
+    for example in examples:
+        check()
+        contexts.append(backbone.context(example.text))
+    return contexts

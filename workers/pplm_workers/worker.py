@@ -7,11 +7,17 @@ import time
 from contextlib import suppress
 from threading import Event
 
+import torch
+
+import pplm
+from pplm import logs
+from pplm.backbones.devices import device_name, is_usable
 from pplm.backbones.loading import LoadedBackbones
 from pplm.broker import Broker
-from pplm.errors import NotFound, PplmError, Unavailable
+from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
 from pplm.settings import Settings
-from pplm.store import leases
+from pplm.spec.worker import WorkerProfile
+from pplm.store import leases, setbacks
 from pplm.store.database import Database
 from pplm.store.leases import Claimant, Lease, LeaseLost
 from pplm_workers.generate import GenerateHandler
@@ -28,8 +34,18 @@ class Worker:
         self.backbones = LoadedBackbones(settings.device, settings.dtype)
         name = f"{os.getpid()}@{socket.gethostname()}"
         self.claimant = Claimant(name, settings.models, self.backbones.device.type, settings.lease_seconds)
+        self.profile = WorkerProfile(
+            name=name,
+            models=list(settings.models),
+            device=str(self.backbones.device),
+            device_name=device_name(self.backbones.device),
+            threads=torch.get_num_threads(),
+            version=pplm.__version__,
+        )
         self.stopping = Event()
         self.busy = False
+        self.is_broken = False  # its device is, so it takes no more work
+        self.heartbeat: Heartbeat | None = None  # of the step in hand
         self._handlers = {
             "generate": GenerateHandler(database, self.backbones, settings.cuda_graphs),
             "train_classifier": ClassifierHandler(database, self.backbones),
@@ -39,49 +55,60 @@ class Worker:
         """The one Celery task."""
         self.busy = True
         try:
-            if not self.stopping.is_set() and (
-                lease := leases.claim(self.database, self.claimant, self.backbones.names())
-            ):
-                with suppress(LeaseLost):
+            if self.stopping.is_set() or self.is_broken:
+                return
+            if lease := leases.claim(self.database, self.claimant, self.backbones.names()):
+                about = {"job_id": lease.job_id, "phase": lease.phase, "chunk": lease.chunk}
+                with logs.about(**about, worker=self.claimant.name), suppress(LeaseLost):
                     self._run(lease)
                 self.ask_for_work()
         except Unavailable as error:
             log.warning("%s", error)
         finally:
-            self.busy = False
+            self.busy, self.heartbeat = False, None
 
     def ask_for_work(self) -> None:
         if model := leases.claimable_model(self.database, self.claimant):
             self.broker.wake(model)
 
     def _run(self, lease: Lease) -> None:
-        step, start = f"job {lease.job_id}: {lease.phase} step {lease.chunk}", time.monotonic()
-        with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as heartbeat:
+        step, start = f"The {lease.phase} step", time.monotonic()
+        with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as self.heartbeat:
             try:
-                commit = getattr(self._handlers[lease.kind], lease.phase)(lease, heartbeat.check)
-                self._insist(commit)
-                log.info("%s done in %.1f s", step, time.monotonic() - start)
+                commit = getattr(self._handlers[lease.kind], lease.phase)(lease, self.heartbeat.check)
+                self._insist(commit, self.heartbeat)
+                log.info("%s is done, in %.1f s", step, time.monotonic() - start)
             except (LeaseLost, NotFound):
-                log.info("%s dropped: the job has ended, or another worker has the step", step)
+                log.info("%s is dropped: the job has ended, or another worker has the step", step)
             except (Stopping, Unavailable):
-                log.info("%s handed back", step)
-                self._insist(lambda: leases.hand_back(self.database, lease))
+                log.info("%s is handed back", step)
+                self._insist(lambda: leases.hand_back(self.database, lease), self.heartbeat)
             except PplmError as error:
                 log.info("%s failed: %s", step, error)
                 leases.fail(self.database, lease, error)
             except Exception as error:
                 log.exception("%s raised an error", step)
-                cause = (
-                    f"A worker met {type(error).__name__}: {error}. Its log has more. Mend that, then resume the job."
-                )
-                leases.retry_or_fail(self.database, lease, PplmError(cause, "worker_error"))
+                self._count_error(lease, error)
 
-    def _insist(self, commit: Commit) -> None:
+    def _count_error(self, lease: Lease, error: Exception) -> None:
+        cause = f"A worker met {type(error).__name__}: {error}. Its log has more. Mend that, then resume the job."
+        try:
+            setbacks.retry_or_fail(self.database, lease, PplmError(cause, "worker_error"))
+        finally:
+            self.is_broken = not is_usable(self.backbones.device)
+
+    def _insist(self, commit: Commit, heartbeat: Heartbeat) -> None:
         """Waits out a database that is away, so that finished work is not done again. The token keeps this safe."""
         while True:
             try:
                 return commit()
             except Unavailable as error:
                 log.warning("%s", error)
+                if isinstance(error, DiskFull):
+                    # It will not mend itself, so say so if there is room for that much.
+                    with suppress(Unavailable):
+                        leases.fail(self.database, heartbeat.lease, DiskFull(f"{error} Then resume the job."))
+                        raise LeaseLost from error
+                heartbeat.checks += 1  # waiting is no stall
                 if self.stopping.wait(1):
                     raise

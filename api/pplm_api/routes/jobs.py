@@ -1,6 +1,7 @@
 """Submitting jobs, and following and changing their state."""
 
 import json
+import logging
 from hashlib import sha256
 
 from flask import Blueprint, Response, jsonify, request, url_for
@@ -18,9 +19,11 @@ from pplm.store import jobs
 from pplm.store.attributes import StoredAttributes
 from pplm_api.operations import Operation, Query, json_body, query_string, reply
 from pplm_api.services import services
+from pplm_api.webhooks import checked_url
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
 _KEY = "Idempotency-Key"
+log = logging.getLogger(__name__)
 
 
 class Submission(RootModel[AnyNewJob]):
@@ -54,7 +57,10 @@ def submit_job() -> Response:
     new = parse_job(body)
     digest = sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
     if not (job := jobs.find_submitted(database, key, digest)):
+        if new.webhook is not None:
+            checked_url(new.webhook, services().settings.webhook_hosts)
         job = jobs.create_job(database, new, _resolve(new), digest, key)
+        log.info("Accepted, with %d %s", job.progress.total, job.progress.unit, extra={"job_id": job.id})
         services().broker.wake(new.spec.model)
     return reply(job, 202, url_for(".get_job", id=job.id))
 
@@ -86,7 +92,9 @@ def get_spec(id: str) -> Response:
 @Operation(Job, errors=[409])
 def cancel_job(id: str) -> Response:
     """Stop a job and keep its finished samples"""
-    return reply(jobs.cancel_job(services().database, id))
+    job = jobs.cancel_job(services().database, id)
+    log.info("Cancelled", extra={"job_id": id})
+    return reply(job)
 
 
 @blueprint.post("/<id>/resume")
@@ -94,6 +102,7 @@ def cancel_job(id: str) -> Response:
 def resume_job(id: str) -> Response:
     """Have a failed or cancelled job make what it lacks"""
     job = jobs.resume_job(services().database, id)
+    log.info("Resumed", extra={"job_id": id})
     services().broker.wake(job.resolved["model"])
     return reply(job)
 
@@ -103,6 +112,7 @@ def resume_job(id: str) -> Response:
 def delete_job(id: str) -> Response:
     """Delete a job that has ended, with its samples"""
     jobs.delete_job(services().database, id)
+    log.info("Deleted", extra={"job_id": id})
     return Response(status=204)
 
 

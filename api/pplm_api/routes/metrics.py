@@ -1,0 +1,69 @@
+"""Prometheus metrics: this process's requests, and the whole deployment's state as the database has it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import get_args
+
+from flask import Blueprint, Response, g, request
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from pplm.errors import Unavailable
+from pplm.spec.job import Status
+from pplm.store.census import take_census
+from pplm.store.workers import list_workers
+from pplm_api.operations import Operation
+from pplm_api.services import services
+
+blueprint = Blueprint("metrics", __name__)
+
+
+class _Deployment:
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = "pplm_database_up", "Whether the database answered. If not, the other gauges are absent."
+        try:
+            census, workers = take_census(services().database), list_workers(services().database)
+        except Unavailable:
+            yield GaugeMetricFamily(*up, 0)
+            return
+        yield GaugeMetricFamily(*up, 1)
+        yield _by("status", get_args(Status), "pplm_jobs", "Stored jobs.", census.jobs)
+        yield GaugeMetricFamily("pplm_jobs_waiting", "Active jobs that no live worker can take.", census.jobs_waiting)
+        yield GaugeMetricFamily("pplm_samples_stored", "Samples of all stored jobs.", census.samples_stored)
+        yield GaugeMetricFamily("pplm_tokens_stored", "Tokens of those samples.", census.tokens_stored)
+        models = services().settings.models
+        yield _by("model", models, "pplm_samples_to_make", "Samples that active jobs lack.", census.samples_to_make)
+        states = Counter("busy" if worker.step else "idle" for worker in workers)
+        yield _by("state", ("busy", "idle"), "pplm_workers", "Live workers.", states)
+        yield _by("status", ("pending", "failed"), "pplm_webhook_calls", "Of stored jobs.", census.webhook_calls)
+
+
+def _by(label: str, always: Iterable[str], name: str, meaning: str, counts: Mapping[str, int]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(name, meaning, labels=[label])
+    for value, count in {**dict.fromkeys(always, 0), **counts}.items():
+        gauge.add_metric([value], count)
+    return gauge
+
+
+_registry = CollectorRegistry()
+_registry.register(_Deployment())
+_requests = Histogram("pplm_request_seconds", "Until the answer begins.", ["operation", "status"], registry=_registry)
+
+
+def start_clock() -> None:
+    g.started = time.perf_counter()
+
+
+def count_request(response: Response) -> Response:
+    """By the route's name, since a client could make up any number of paths and methods."""
+    operation = (request.endpoint or "none").rpartition(".")[2]
+    _requests.labels(operation, response.status_code).observe(time.perf_counter() - g.started)
+    return response
+
+
+@blueprint.get("/metrics")
+@Operation(["text/plain"])
+def get_metrics() -> Response:
+    """Get Prometheus metrics"""
+    return Response(generate_latest(_registry), content_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,98 @@
+"""Calls a job's webhook as Standard Webhooks has it, and only on a host that the operator lists."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+import httpx
+from standardwebhooks import Webhook
+
+import pplm
+from pplm.errors import InvalidInput, Unavailable, invalid, quoted
+from pplm.settings import Settings
+from pplm.store import webhooks
+from pplm.store.database import Database
+from pplm.store.webhooks import DueCall
+
+TIMEOUT_SECONDS: float = 15
+_INTERVAL = 1
+_PORTS = {"http": 80, "https": 443}
+log = logging.getLogger(__name__)
+
+
+def checked_url(text: str, hosts: Collection[str]) -> httpx.URL:
+    """Read by the library that makes the call, so that the host which is checked is the host which is called."""
+    if not hosts:
+        raise invalid("webhook", "this server calls no webhooks. Remove it, or have PPLM_WEBHOOK_HOSTS set there.")
+    try:
+        url = httpx.URL(text)
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise invalid("webhook", f"{quoted(text)} is no URL. Write such as https://hooks.example/path.") from error
+    if url.scheme not in _PORTS or not 0 <= (url.port or 0) < 2**16:
+        raise invalid("webhook", f"{quoted(text)} is no HTTP URL. Write such as https://hooks.example/path.")
+    if url.userinfo:
+        raise invalid("webhook", "holds a user or password. Remove them; the call is signed instead.")
+    name = url.raw_host.decode().lower()
+    host = f"[{name}]" if ":" in name else name
+    with_port = f"{host}:{_PORTS[url.scheme] if url.port is None else url.port}"
+    if host not in hosts and with_port not in hosts:
+        raise invalid("webhook", f"{quoted(with_port)} is not in the server's PPLM_WEBHOOK_HOSTS. Have it added there.")
+    return url
+
+
+def keep_sending(settings: Settings, database: Database) -> None:
+    """For as long as the process lives. A call that is cut short comes due again."""
+    while True:
+        try:
+            if send_due(settings, database):
+                continue
+        except Unavailable as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("Sending webhook calls failed")
+        time.sleep(_INTERVAL)
+
+
+def send_due(settings: Settings, database: Database) -> int:
+    """Makes one attempt at some of the calls that are due, side by side, and returns how many."""
+
+    async def send_all() -> None:
+        headers = {"Content-Type": "application/json", "User-Agent": f"pplm/{pplm.__version__}"}
+        async with httpx.AsyncClient(headers=headers, follow_redirects=False, timeout=None) as client:
+            await asyncio.gather(*(_attempt(settings, database, client, call) for call in calls))
+
+    if calls := webhooks.claim_due(database):
+        asyncio.run(send_all())
+    return len(calls)
+
+
+async def _attempt(settings: Settings, database: Database, client: httpx.AsyncClient, call: DueCall) -> None:
+    error, is_final = None, False
+    try:
+        status = await asyncio.wait_for(_post(settings, client, call), TIMEOUT_SECONDS)
+        if not httpx.codes.is_success(status):
+            error = f"It answered {status}{', and redirects are not followed' if 300 <= status < 400 else ''}."
+            is_final = status == httpx.codes.GONE
+    except InvalidInput as refusal:
+        error, is_final = str(refusal), True
+    except TimeoutError:
+        error = f"It did not answer within {TIMEOUT_SECONDS} s."
+    except (httpx.HTTPError, httpx.InvalidURL) as failure:
+        error = f"It could not be called ({type(failure).__name__})."
+    log.info("Webhook attempt %d: %s", call.attempt, error or "It took the call.", extra={"job_id": call.job_id})
+    await asyncio.to_thread(webhooks.record_attempt, database, call, error, is_final)
+
+
+async def _post(settings: Settings, client: httpx.AsyncClient, call: DueCall) -> int:
+    """The answer's body is never read."""
+    url = checked_url(call.url, settings.webhook_hosts)
+    message, sent_at = f"msg_{call.job_id}_{call.number}", datetime.now(UTC)
+    headers = {
+        "webhook-id": message,
+        "webhook-timestamp": str(int(sent_at.timestamp())),
+        "webhook-signature": Webhook(str(settings.webhook_secret)).sign(message, sent_at, call.body),
+    }
+    async with client.stream("POST", url, content=call.body, headers=headers) as response:
+        return response.status_code

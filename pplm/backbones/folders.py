@@ -1,0 +1,36 @@
+"""A model in a folder has no commit, so its revision is a digest of the files that decide what it writes."""
+
+from hashlib import file_digest, sha256
+from pathlib import Path
+
+_MODEL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "chat_template.*",
+)
+Stamp = list[tuple[str, int, int]]
+
+
+def folder_revision(folder: Path) -> str:
+    """As long as a commit's, so that a spec may pin either."""
+    digest = sha256()
+    for path in _files(folder):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]
+
+
+def folder_stamp(name: str) -> Stamp:
+    """Quick to take, and changes whenever the revision may have. A model on the Hub has an empty one."""
+    return [(path.name, (stat := path.stat()).st_size, stat.st_ctime_ns) for path in _files(Path(name))]
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern) if path.is_file()})

@@ -1,0 +1,16 @@
+"""That the scale benchmark runs. What it measures here means nothing."""
+
+import re
+
+from benchmarks.scale import __main__ as command
+from benchmarks.scale import measures
+from tests.support.shared import ROOT
+
+
+def test_it_judges_every_target(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(command, "SMALL", 100)
+    monkeypatch.setattr(measures, "FORMATS", ["parquet"])
+    status = command.main(["--embedded", "--samples", "2000", "--workers", "1"])
+    verdicts = re.findall(r"^(Met|MISSED): ", capsys.readouterr().out, re.MULTILINE)
+    assert (len(verdicts), status) == (5, int("MISSED" in verdicts))

@@ -1,0 +1,68 @@
+"""What users of a version have stored. `python -m tests.promises.stored` records this version's, once."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import chdir, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pplm
+from pplm.datasets.export import FORMATS
+from pplm.store.attributes import StoredAttributes
+from tests.support.models import word_examples
+from tests.support.stack import Stack, job_body
+
+RELEASES = Path(__file__).with_name("releases")
+MODEL = "tiny"  # a folder there, kept because jobs pin its files
+
+
+def fill(stack):
+    """A bag, a trained head, a job that both steered, and jobs of both kinds that were cancelled part of the way."""
+
+    def submit(body, steps=1000):
+        job_id = stack.http.post("/v1/jobs", json=body).json["id"]
+        stack.work(steps)
+        stack.http.post(f"/v1/jobs/{job_id}/cancel")
+        return job_id
+
+    stack.http.post("/v1/attributes", json={"name": "sea", "words": ["sea", "coral reef"]})
+    spec = {"name": "kind", "model": MODEL, "examples": word_examples()[::6], "seed": 0}
+    training = {"kind": "train_classifier", "spec": spec}
+    attributes = [{"name": "sea"}, {"name": "kind", "label": "sky"}, {"name": "space"}]
+    prompts = ["=1+1", {"id": "é", "text": "A", "metadata": {"set": ["b", 2]}}]
+    steered = job_body(
+        MODEL, prompts=prompts, conditions=[{"name": "plain"}, {"name": "mix", "attributes": attributes}]
+    )
+    hooked = {**steered, "webhook": "https://hooks.test/"} if stack.settings.webhook_hosts else steered
+    submit(training), submit(training, 2), submit(hooked, 2)
+    return submit({**steered, "name": "finished", "metadata": {"team": "data"}})
+
+
+def answers(stack):
+    jobs = [f"/v1/jobs/{job['id']}" for job in stack.http.get("/v1/jobs").json["items"]]
+    paths = [
+        "/v1/attributes/sea",
+        "/v1/attributes/kind",
+        *(job + rest for job in jobs for rest in ("", "/spec", "/samples")),
+    ]
+    return {path: reply.json for path in paths if (reply := stack.http.get(path)).status_code == 200}
+
+
+def record(folder):
+    folder.mkdir()
+    with TemporaryDirectory() as home, chdir(RELEASES):
+        stack = Stack(MODEL, home=Path(home), webhook_hosts="hooks.test", webhook_secret="A" * 32)
+        finished = fill(stack)
+        (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
+        (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())
+        for form in FORMATS:
+            (folder / f"export.{form}").write_bytes(stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data)
+        stack.database.engine.dispose()
+        with closing(sqlite3.connect(stack.database.sqlite_file, isolation_level=None)) as database:
+            database.executescript("UPDATE chunks SET worker = NULL; PRAGMA journal_mode = DELETE; VACUUM")
+        shutil.copy(stack.database.sqlite_file, folder)
+
+
+if __name__ == "__main__":
+    record(RELEASES / pplm.__version__)

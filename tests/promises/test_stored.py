@@ -1,0 +1,127 @@
+"""Whatever users of a release stored opens whole, on both databases."""
+
+import csv
+import io
+import json
+import shutil
+import sqlite3
+from base64 import b64decode
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pyarrow.parquet as pq
+import pytest
+from alembic import command
+from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine, select
+
+import pplm
+from pplm.catalog.definitions import HeadDefinition
+from pplm.settings import Settings
+from pplm.store import schema
+from pplm.store.attributes import StoredAttributes
+from pplm.store.database import Database
+from tests.promises.stored import MODEL, RELEASES
+from tests.support.stack import Stack
+
+VERSIONS = sorted(path.parent.name for path in RELEASES.glob("*/pplm.db"))
+READERS = {
+    "jsonl": lambda data: [json.loads(line) for line in data.splitlines()],
+    "csv": lambda data: list(csv.DictReader(io.StringIO(data.decode(), newline=""))),
+    "parquet": lambda data: pq.read_table(io.BytesIO(data)).to_pylist(),
+}
+
+
+def restore(settings, revision, tables):
+    database = Database(settings)
+    with database.write() as connection:
+        config = schema._config()
+        config.attributes["connection"] = connection
+        command.upgrade(config, revision)
+        (old := MetaData()).reflect(connection)
+        for name, rows in tables.items():
+            for row in rows:
+                values = {
+                    key: as_stored(old.tables[name].c[key], value) for key, value in row.items() if value is not None
+                }
+                connection.execute(old.tables[name].insert().values(values))
+        if not database.sqlite_file:
+            connection.exec_driver_sql("SELECT setval('jobs_number_seq', max(number)) FROM jobs")
+    database.engine.dispose()
+
+
+def as_stored(column, value):
+    if isinstance(column.type, DateTime):
+        return datetime.fromisoformat(value) if isinstance(value, str) else value.replace(tzinfo=UTC)
+    return b64decode(value) if isinstance(column.type, LargeBinary) and isinstance(value, str) else value
+
+
+def rows_of(file):
+    with closing(sqlite3.connect(file)) as raw, create_engine("sqlite://", creator=lambda: raw).connect() as connection:
+        (old := MetaData()).reflect(connection)
+        tables = {table.name: connection.execute(select(table)).mappings().all() for table in old.sorted_tables}
+    return tables.pop("alembic_version")[0]["version_num"], tables
+
+
+def is_within(old, new):
+    """A later version may add fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@pytest.fixture
+def open_stack(database_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(RELEASES)
+    opened = []
+    yield lambda: opened.append(Stack(MODEL, home=tmp_path, database_url=database_url)) or opened[0]
+    for stack in opened:
+        stack.database.engine.dispose()
+
+
+def test_this_version_is_recorded():
+    assert pplm.__version__ in VERSIONS, "run `python -m tests.promises.stored`"
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(version, database_url, tmp_path, open_stack):
+    folder = RELEASES / version
+    if database_url:
+        restore(Settings(database_url=database_url), *rows_of(shutil.copy(folder / "pplm.db", tmp_path)))
+    else:
+        shutil.copy(folder / "pplm.db", tmp_path)
+    stack, answers = open_stack(), json.loads((folder / "answers.json").read_text())
+    for path, answer in answers.items():
+        assert is_within(answer, stack.http.get(path).json), path
+
+    finished, half_made, half_trained, _ = (job["id"] for job in stack.http.get("/v1/jobs").json["items"])
+    for form, read in READERS.items():
+        again = stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data
+        assert is_within(read((folder / f"export.{form}").read_bytes()), read(again)), form
+    head = HeadDefinition.from_bytes((folder / "head.safetensors").read_bytes())
+
+    before = stack.samples(half_made)
+    for job_id in (half_made, half_trained):
+        stack.http.post(f"/v1/jobs/{job_id}/resume")
+    again = stack.http.post("/v1/jobs", json={"spec": answers[f"/v1/jobs/{finished}/spec"]}).json["id"]
+    stack.work()
+    assert [stack.job(job_id)["status"] for job_id in (half_made, half_trained, again)] == ["succeeded"] * 3
+    assert len(before) == 2 and len(after := stack.samples(half_made)) == 4 and all(each in after for each in before)
+    assert StoredAttributes(stack.database).definition("kind", 1).weight.tolist() == head.weight.tolist()
+    assert stack.job(half_trained)["result"]["labels"] == list(head.labels)
+
+
+def test_schema_0001_opens_whole_and_its_unfinished_job_carries_on(database_url, tmp_path, open_stack):
+    released = json.loads((RELEASES / "schema_0001.json").read_bytes())
+    restore(Settings(home=tmp_path, database_url=database_url), "0001", released["tables"])
+    stack = open_stack()
+    assert {job_id: stack.samples(job_id) for job_id in released["samples"]} == released["samples"]
+    assert stack.http.get("/v1/attributes/sea").json["words"] == ["sea", "coral reef"]
+    assert stack.http.get("/v1/attributes/mood").json["metrics"] == {}
+    stack.work()
+    for job_id, before in released["samples"].items():
+        job = stack.job(job_id)
+        assert (job["status"], len(stack.samples(job_id))) == ("succeeded", 4)
+        assert stack.samples(job_id)[: len(before)] == before
+        assert any("no record of its model's files" in warning for warning in job["warnings"]) == (len(before) < 4)

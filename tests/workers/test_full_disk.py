@@ -1,0 +1,50 @@
+"""A database that cannot grow: SQLite at its page limit, and PostgreSQL raising its own error for a full disk."""
+
+from contextlib import contextmanager
+
+from sqlalchemy import event
+
+from tests.support.stack import job_body
+
+LARGE = {"text": "A", "metadata": {"notes": "x" * 16_000}}
+
+
+@contextmanager
+def full_sqlite(database):
+    def limit(connection, _):
+        (pages,) = connection.execute("PRAGMA page_count").fetchone()
+        connection.execute(f"PRAGMA max_page_count = {pages + 1}")
+
+    event.listen(database.engine, "connect", limit)
+    database.engine.dispose()
+    yield
+    event.remove(database.engine, "connect", limit)
+    database.engine.dispose()
+
+
+@contextmanager
+def full_postgresql(database):
+    with database.write() as connection:
+        run = connection.exec_driver_sql
+        run("CREATE FUNCTION no_room() RETURNS trigger AS 'BEGIN RAISE disk_full; END' LANGUAGE plpgsql")
+        for table in ("samples", "job_inputs"):
+            run(f"CREATE TRIGGER no_room BEFORE INSERT ON {table} EXECUTE FUNCTION no_room()")
+    yield
+    with database.write() as connection:
+        connection.exec_driver_sql("DROP FUNCTION no_room CASCADE")
+
+
+def test_a_full_disk_is_a_clear_error_and_resume_finishes_the_job(stack):
+    expected = stack.samples(stack.run(prompts=[LARGE] * 3))
+    job_id = stack.submit(prompts=[LARGE] * 3)
+    stack.work(2)
+    with (full_sqlite if stack.database.sqlite_file else full_postgresql)(stack.database):
+        stack.work()
+        refused = stack.http.post("/v1/jobs", json=job_body(stack.model, prompts=[LARGE] * 3))
+        job = stack.job(job_id)
+    assert (refused.status_code, refused.json["code"]) == (503, "disk_full")
+    assert (job["status"], job["progress"]["done"], job["error"]["code"]) == ("failed", 2, "disk_full")
+    assert "resume" in job["error"]["detail"]
+    stack.http.post(f"/v1/jobs/{job_id}/resume")
+    stack.work()
+    assert stack.samples(job_id) == expected
