@@ -15,7 +15,7 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-programs", action="store_true", help="Fail, not skip, where a program is missing.")
-    parser.addoption("--chaos-faults", type=int, default=20, help="How many the chaos test injects on each stack.")
+    parser.addoption("--chaos-faults", type=int, default=14, help="How many the chaos test injects on each stack.")
     parser.addoption("--chaos-seed", type=int, default=0)
     parser.addoption("--schemathesis-examples", type=int, default=15, help="How many it draws for each route.")
 

@@ -1,5 +1,6 @@
 """Serves the application with Waitress, and calls the webhooks."""
 
+import gc
 from threading import Thread
 from typing import Any
 
@@ -47,6 +48,8 @@ class Server:
 
     def run(self) -> None:
         """Until interrupted."""
+        # At the usual threshold, most of the time that a large job takes to parse goes to the collector.
+        gc.set_threshold(100_000)
         sending = self._services.settings, self._services.database
         Thread(target=keep_sending, args=sending, name="webhooks", daemon=True).start()
         self._server.run()

@@ -6,6 +6,7 @@ from inspect import isclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
 from pplm.errors import quoted, suggest
@@ -42,6 +43,8 @@ class Request(BaseModel):
                 home = cls._home_of(key)
                 fix = f"Move it into {quoted(home)}." if home else suggest(str(key), known)
                 raise refuse(str(key)[:80], f"there is no such field here. {fix}")
+            if type(value) is list:
+                _refuse_long(key, value, known[key])
             if value is not None or known[key].default is None:
                 read[key] = int(value) if type(value) is float and value.is_integer() else value
         return read
@@ -60,6 +63,13 @@ class Request(BaseModel):
                 if deeper := inner._home_of(key):
                     return f"{name}.{deeper}"
         return None
+
+
+def _refuse_long(key: str, items: list[Any], field: FieldInfo) -> None:
+    """pydantic would say so only after checking as many items as are allowed."""
+    for rule in field.metadata:
+        if len(items) > (most := getattr(rule, "max_length", len(items))):
+            raise refuse(key, f"has {len(items):,} items. Give at most {most}.")
 
 
 def _small(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -19,11 +19,18 @@ Path = tuple[str | int, ...]
 _ERRORS_SHOWN = 20
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _TOO_DEEP = f"is nested more than {limits.NESTING} levels deep. Flatten it."
+_TOO_MANY = f"holds more than {limits.VALUES:,} values. Split it into several jobs."
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_PLAIN = {str, int, bool, float, dict, list, type(None)}
 
 
 def read_json(raw: bytes) -> Any:
     try:
-        return json.loads(raw, object_pairs_hook=_object)
+        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
+        # Counted before they are made: a full body of empty lists takes seconds and a gigabyte to parse.
+        if _fewest_values(text) > limits.VALUES and _fewest_values(_STRING.sub("", text)) > limits.VALUES:
+            raise invalid("body", _TOO_MANY)
+        return json.loads(text, object_pairs_hook=_object)
     except InvalidInput:
         raise
     except json.JSONDecodeError as error:
@@ -39,8 +46,8 @@ def read_json(raw: bytes) -> Any:
 
 def parse(model: type[Model], data: Any) -> Model:
     """Check JSON-like data from a user against `model`."""
-    _check_size(data)
-    _check_storable(data, ())
+    if not _is_plain(data):
+        _check_storable(data, ())
     return validate(model, data)
 
 
@@ -60,14 +67,29 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _check_size(data: Any) -> None:
-    """Counts level by level, which is far quicker than the checks that it spares."""
-    level, count = [data], 0
-    for _ in range(limits.NESTING):
-        groups = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
-        if (count := count + sum(map(len, groups))) > limits.VALUES:
-            raise invalid("body", f"holds more than {limits.VALUES:,} values. Split it into several jobs.")
-        level = list(chain.from_iterable(groups))
+def _fewest_values(text: str) -> int:
+    return max(text.count(","), text.count("[") + text.count("{") - 1)
+
+
+def _is_plain(data: Any) -> bool:
+    """Level by level, which is far quicker than the search for a fault's place that it spares. Refuses too much."""
+    level, count, is_plain = [data], 0, True
+    for _ in range(limits.NESTING + 1):
+        objects, arrays = ([each for each in level if type(each) is kind] for kind in (dict, list))
+        if (count := count + sum(map(len, chain(objects, arrays)))) > limits.VALUES:
+            raise invalid("body", _TOO_MANY)
+        keys = list(chain.from_iterable(objects))
+        is_plain = (
+            is_plain
+            and set(map(type, level)) <= _PLAIN
+            and set(map(type, keys)) <= {str}
+            and not _UNSTORABLE.search("".join(keys + [each for each in level if type(each) is str]))
+            and all(math.isfinite(each) for each in level if type(each) is float)
+        )
+        if not (objects or arrays):
+            return is_plain
+        level = list(chain.from_iterable(chain(map(dict.values, objects), arrays)))
+    return False
 
 
 def _check_storable(value: Any, path: Path) -> None:

@@ -77,16 +77,22 @@ class Storm:
         return self._deployment.start("worker", changes=self._changes)
 
     def _signal_a_worker(self, number):
-        """One that is at work, if the API can name one."""
-        free = [worker.pid for worker in self._workers if worker.is_alive() and worker.pid not in self._mends]
-        busy = []
-        with suppress(httpx.HTTPError):
-            items = self._deployment.http.get("/v1/workers", timeout=1).raise_for_status().json()["items"]
-            busy = [pid for each in items if each["step"] and (pid := int(each["name"].split("@")[0])) in free]
+        """One that is at work, unless the API names none for a while."""
+        for _ in range(15):
+            free = [worker.pid for worker in self._workers if worker.is_alive() and worker.pid not in self._mends]
+            if busy := [pid for pid in self._busy_workers() if pid in free]:
+                break
+            self.pause(0.1)
         if not free:
             return None
         send_signal(pid := self._draw.choice(busy or free), number)
         return pid
+
+    def _busy_workers(self):
+        with suppress(httpx.HTTPError):
+            items = self._deployment.http.get("/v1/workers", timeout=1).raise_for_status().json()["items"]
+            return [int(each["name"].split("@")[0]) for each in items if each["step"]]
+        return []
 
     def _break(self, name, stop, start):
         if name in self._mends:

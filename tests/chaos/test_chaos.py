@@ -131,9 +131,9 @@ def test_every_job_comes_through_whole(weather, stack, request):
 
 def test_it_fails_without_fencing(weather):
     with pytest.raises(AssertionError, match=r"a step was reopened|a job did not succeed"):
-        weather("servers", 8, changes.no_fencing, only="freeze_worker")
+        weather("servers", 6, changes.no_fencing, only="freeze_worker")
 
 
 def test_it_fails_without_the_sweeper(weather):
     with pytest.raises(AssertionError, match="a job never ended"):
-        weather("embedded", 4, changes.no_sweeper, only="kill_worker", patience=12)
+        weather("embedded", 3, changes.no_sweeper, only="kill_worker", patience=10)

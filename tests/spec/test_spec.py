@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.errors import InvalidInput, MalformedJson
 from pplm.settings import Settings
+from pplm.spec import limits
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse, read_json
 
@@ -164,6 +165,15 @@ def test_null_takes_the_default_and_a_whole_number_may_have_a_point():
         **steered_by(selection={"min_distinct": None}),
     )
     assert (spec.decoding.top_k, spec.samples_per_prompt, spec.conditions[0].selection.min_distinct) == (10, 3, None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_commas_and_brackets_in_text_are_no_values(monkeypatch, encoding):
+    monkeypatch.setattr(limits, "VALUES", 3)
+    texts = ['\\",,,,[[[[', "\\", '",,,,{{{{']
+    assert read_json(json.dumps(texts).encode(encoding)) == texts
+    with pytest.raises(InvalidInput, match="body: holds more than"):
+        read_json(json.dumps([*texts, 1, 2]).encode(encoding))
 
 
 def test_a_body_of_too_many_values_is_refused():
