@@ -34,6 +34,7 @@ class Server:
                 port=port,
                 connection_limit=2 * CONNECTIONS,
                 channel_timeout=SILENT_SECONDS,
+                outbuf_high_watermark=2**21,
                 # Flask refuses a body that is a little too large, once it has arrived. Waitress hangs up on a far
                 # larger one at once, and a client that is still sending may then never read why.
                 max_request_body_size=4 * limits.BODY_BYTES,

@@ -52,18 +52,18 @@ def reading(http: httpx.Client, sizes: dict[str, int]) -> list[Target]:
 
 
 def exporting(processes: Processes, sizes: dict[str, int]) -> list[Target]:
-    """Each format has a new API process, since a peak cannot be reset."""
+    """Each export has a new API process, since a peak cannot be reset."""
     targets = []
     for form in FORMATS:
-        api, http = processes.start_server("api")
         peaks = []
         for job_id, size in sizes.items():
+            api, http = processes.start_server("api")
             with http.stream("GET", f"/v1/jobs/{job_id}/export", params={"format": form}) as response:
                 length = sum(map(len, response.raise_for_status().iter_bytes()))
             peaks.append(_peak_megabytes(api))
             took = f"{length / 1e6:,.0f} MB in {response.elapsed.total_seconds():.1f} s"
             print(f"Export of {size:,} as {form}: {took}, peak memory {peaks[-1]:.0f} MB", flush=True)
-        api.terminate()
+            api.terminate()
         targets.append(
             Target(f"Peak memory of a {form} export at ten times the samples", peaks[1] / peaks[0], most=1.1)
         )

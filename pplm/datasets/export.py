@@ -1,4 +1,4 @@
-"""Streams pages of samples as JSONL, CSV or Parquet, holding one page at a time."""
+"""Streams pages of samples as JSONL, CSV or Parquet, holding a few megabytes at a time."""
 
 import csv
 import io
@@ -29,6 +29,8 @@ _COLUMNS = {
     "scores.perplexity": pa.float64(),
     "scores.distinct": pa.float64(),
 }
+# The writer holds a description of each group until the end, so small groups would make its memory grow.
+_ROW_GROUP_BYTES = 8 * 2**20
 # JSON may hold these as they are, but some readers of JSONL take them for the end of a line.
 _LINE_BREAKS = {ord(mark): f"\\u{ord(mark):04x}" for mark in "\x85\u2028\u2029"}
 
@@ -83,9 +85,15 @@ def _parquet(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
         return written
 
     with pq.ParquetWriter(sink, schema) as writer:
+        group = schema.empty_table()
         for page in pages:
-            writer.write_table(pa.Table.from_pylist(list(map(_flat, page)), schema))
-            yield drain()
+            group = pa.concat_tables([group, pa.Table.from_pylist(list(map(_flat, page)), schema)])
+            if group.nbytes >= _ROW_GROUP_BYTES:
+                writer.write_table(group)
+                group = schema.empty_table()
+                yield drain()
+        if group.num_rows:
+            writer.write_table(group)
     yield drain()
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import pytest
@@ -29,9 +30,10 @@ def test_jsonl_is_exact_and_has_one_line_a_sample(pages):
     assert [json.loads(line)["completion"] for line in data.decode().splitlines()] == texts
 
 
-@given(pages_of_text)
-def test_parquet_is_exact(pages):
-    data, texts = export("parquet", pages)
+@given(pages_of_text, st.integers(1, 1000))
+def test_parquet_is_exact(pages, group_bytes):
+    with patch("pplm.datasets.export._ROW_GROUP_BYTES", group_bytes):
+        data, texts = export("parquet", pages)
     rows = pq.read_table(io.BytesIO(data)).to_pylist()
     assert [(row["completion"], json.loads(row["metadata"])["note"]) for row in rows] == [(t, t) for t in texts]
     assert all((row["token_ids"], row["scores.attributes.sky"]) == ([1, 2], 0.25) for row in rows)
@@ -51,7 +53,8 @@ def test_a_formula_stays_text_in_csv(formula):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_an_export_streams_page_by_page(form):
+def test_an_export_streams_page_by_page(form, monkeypatch):
+    monkeypatch.setattr("pplm.datasets.export._ROW_GROUP_BYTES", 1)
     pages = iter([[fake_sample(0)]] * 10)
     pieces = FORMATS[form].write(pages, ["sky"])
     assert next(pieces) + next(pieces)
