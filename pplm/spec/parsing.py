@@ -88,7 +88,7 @@ def _is_plain(data: Any) -> bool:
         )
         if not (objects or arrays):
             return is_plain
-        level = list(chain.from_iterable(chain(map(dict.values, objects), arrays)))
+        level = [*chain.from_iterable(each.values() for each in objects), *chain.from_iterable(arrays)]
     return False
 
 
