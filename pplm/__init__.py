@@ -4,16 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
     from pplm.library import generate
+    from pplm.spec.dataset import Dataset
+    from pplm.spec.files import File
+    from pplm.spec.job import Job
     from pplm.spec.sample import Sample
 
 __version__ = "0.3.0"
-__all__ = ["InvalidInput", "PplmError", "Sample", "generate"]
+__all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.
 _MODULES = {
+    "Client": "pplm.client",
+    "Dataset": "pplm.spec.dataset",
+    "File": "pplm.spec.files",
     "InvalidInput": "pplm.errors",
+    "Job": "pplm.spec.job",
     "PplmError": "pplm.errors",
     "Sample": "pplm.spec.sample",
     "generate": "pplm.library",

@@ -10,7 +10,7 @@ from werkzeug.exceptions import Forbidden, Unauthorized
 
 from pplm_api.services import services
 
-OPEN_BLUEPRINTS = ("health", "pages")
+OPEN_BLUEPRINTS = ("health", "pages", "dashboard")
 
 
 def is_loopback(host: str) -> bool:

@@ -8,7 +8,19 @@ from pplm.settings import Settings
 from pplm.spec import limits
 from pplm.store.schema import open_database
 from pplm_api import access, problems
-from pplm_api.routes import attributes, docs, health, jobs, metrics, models, samples, workers
+from pplm_api.routes import (
+    attributes,
+    dashboard,
+    datasets,
+    docs,
+    files,
+    health,
+    jobs,
+    metrics,
+    models,
+    samples,
+    workers,
+)
 from pplm_api.services import Services
 
 
@@ -22,7 +34,7 @@ def create_app(settings: Settings) -> Flask:
     app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False}
     app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES
     app.extensions["pplm"] = Services(settings, open_database(settings), Broker(settings))
-    for routes in (jobs, samples, attributes, models, workers, health, metrics, docs):
+    for routes in (jobs, samples, attributes, files, datasets, models, workers, health, metrics, docs, dashboard):
         app.register_blueprint(routes.blueprint)
     app.register_blueprint(docs.pages)
     app.before_request(metrics.start_clock)

@@ -47,10 +47,13 @@ def document(app: Flask) -> dict[str, Any]:
 
 def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict[str, Any]:
     text = {"type": "string"}
-    query = operation.query.model_json_schema()["properties"] if operation.query else {}
+    query = operation.query.model_json_schema() if operation.query else {"properties": {}}
     parameters = [
         *({"name": name, "in": "path", "required": True, "schema": text} for name in arguments),
-        *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
+        *(
+            {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
+            for name, schema in query["properties"].items()
+        ),
         *(
             {"name": name, "in": "header", "description": why, "schema": text}
             for name, why in operation.headers.items()
@@ -77,5 +80,7 @@ def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict
     }
 
 
-def _content(model: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
+def _content(model: type[BaseModel] | str, media_type: str = "application/json") -> dict[str, Any]:
+    if isinstance(model, str):
+        return {model: {"schema": {"type": "string", "format": "binary"}}}
     return {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}

@@ -1,15 +1,17 @@
 """What routes share: reading a request, writing a reply, and declaring both for the OpenAPI document."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from flask import Response, request
-from pydantic import BaseModel, ConfigDict
-from werkzeug.exceptions import UnsupportedMediaType
+from pydantic import BaseModel, ConfigDict, Field
+from werkzeug.exceptions import TooManyRequests, UnsupportedMediaType
 
+from pplm.spec import limits
 from pplm.spec.fields import Request
 from pplm.spec.parsing import read_json
+from pplm_api.services import EXPORTS, services
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -20,13 +22,18 @@ class Query(Request):
     model_config = ConfigDict(strict=False)
 
 
+class PageQuery(Query):
+    limit: int = Field(default=50, ge=1, le=limits.PAGE)
+    after: int | None = Field(default=None, ge=0, lt=2**31, description="The `next` of the page before.")
+
+
 @dataclass(frozen=True)
 class Operation:
     """A decorator that tells the OpenAPI document about a view, whose docstring is its summary."""
 
     returns: type[BaseModel] | Sequence[str] = ()  # a JSON model, or the media types of a file
     status: int = 200
-    body: type[BaseModel] | None = None
+    body: type[BaseModel] | str | None = None  # a JSON model, or the media type of a file
     query: type[Query] | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     errors: Sequence[int] = ()
@@ -39,9 +46,13 @@ class Operation:
 def json_body() -> Any:
     if not request.is_json:
         raise UnsupportedMediaType("Send the body as JSON, with `Content-Type: application/json`.")
+    return read_json(raw_body())
+
+
+def raw_body() -> bytes:
     if (request.content_encoding or "identity") != "identity":
         raise UnsupportedMediaType("Send the body uncompressed, with no `Content-Encoding`.")
-    return read_json(request.get_data(cache=False))
+    return request.get_data(cache=False)
 
 
 def query_string() -> dict[str, str]:
@@ -52,3 +63,12 @@ def query_string() -> dict[str, str]:
 def reply(model: BaseModel, status: int = 200, location: str | None = None) -> Response:
     headers = {"Location": location} if location else {}
     return Response(model.model_dump_json(), status, headers, mimetype="application/json")
+
+
+def download(pieces: Iterator[bytes], media_type: str, filename: str) -> Response:
+    response, slots = Response(pieces, mimetype=media_type), services().export_slots
+    response.headers.set("Content-Disposition", "attachment", filename=filename)
+    if not slots.acquire(blocking=False):
+        raise TooManyRequests(f"{EXPORTS} exports are under way already. Try again shortly.", retry_after=5)
+    response.call_on_close(slots.release)
+    return response

@@ -35,7 +35,7 @@ class Problem(Failure):
 
 def http_problem(status: int, detail: str) -> Problem:
     if status == 413:
-        detail = f"The body is larger than {limits.BODY_BYTES // 2**20} MiB. Split it into several jobs."
+        detail = f"The body is larger than {limits.BODY_BYTES // 2**20} MiB. Split it."
     return Problem(title=HTTPStatus(status).phrase, status=status, code=_CODES.get(status, "http_error"), detail=detail)
 
 

@@ -1,7 +1,14 @@
-"""The `pplm` command with a backbone that makes its texts in no time. Planning and storing them is real."""
+"""The `pplm` command with a backbone that makes its texts in no time. Planning and storing them is real.
+
+With --prose first, the texts are sentences of made-up words, of which a twentieth repeat and a twentieth nearly do.
+"""
 
 import random
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from string import ascii_lowercase
 from typing import Any
 from unittest.mock import patch
 
@@ -42,6 +49,25 @@ def _decode(_: Generation, between_tokens: Callable[[], None], rows: Sequence[Ro
     return random.choices(_TEXTS, k=len(rows))
 
 
+_DRAW = random.Random(0)
+_WORDS = ["".join(_DRAW.choices(ascii_lowercase, k=_DRAW.randint(2, 7))) for _ in range(20_000)]
+_ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
+
+
+def _decode_prose(generation: Generation, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
+    made: list[str] = []
+    for _ in rows:
+        words, chance = _DRAW.choices(_WORDS, cum_weights=_ZIPF, k=32), _DRAW.random()
+        fresh = f" {' '.join(words[:12])}. {' '.join(words[12:27])}. {' '.join(words[27:])}"
+        made.append(fresh if chance > 0.1 or not made else f" {words[0]}" * (chance > 0.05) + _DRAW.choice(made))
+    texts = _decode(generation, between_tokens, rows)
+    return [replace(text, completion=completion) for text, completion in zip(texts, made, strict=True)]
+
+
 if __name__ == "__main__":
-    with patch("pplm.backbones.loading.load_backbone", FakeBackbone), patch.object(Generation, "_decode", _decode):
-        main()
+    is_prose = sys.argv[1] == "--prose"
+    with (
+        patch("pplm.backbones.loading.load_backbone", FakeBackbone),
+        patch.object(Generation, "_decode", _decode_prose if is_prose else _decode),
+    ):
+        main(sys.argv[1 + is_prose :])

@@ -60,7 +60,7 @@ def exporting(processes: Processes, sizes: dict[str, int]) -> list[Target]:
             api, http = processes.start_server("api")
             with http.stream("GET", f"/v1/jobs/{job_id}/export", params={"format": form}) as response:
                 length = sum(map(len, response.raise_for_status().iter_bytes()))
-            peaks.append(_peak_megabytes(api))
+            peaks.append(peak_megabytes(api))
             took = f"{length / 1e6:,.0f} MB in {response.elapsed.total_seconds():.1f} s"
             print(f"Export of {size:,} as {form}: {took}, peak memory {peaks[-1]:.0f} MB", flush=True)
             api.terminate()
@@ -70,5 +70,5 @@ def exporting(processes: Processes, sizes: dict[str, int]) -> list[Target]:
     return targets
 
 
-def _peak_megabytes(process: Any) -> float:
+def peak_megabytes(process: Any) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) * 1024 / 1e6

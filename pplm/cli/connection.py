@@ -1,19 +1,32 @@
 """The API that a command talks to."""
 
+from typing import Any
+
 import httpx
 
 from pplm.client import Client
+from pplm.client.calls import Calls
 from pplm.settings import Settings
 
 
-def connect(settings: Settings) -> Client:
+class Connection(Client):
     """PPLM_URL, or else the real API called in this process, so that no port is opened."""
-    if settings.url:
-        return Client(settings.url, settings.api_token)
 
-    from pplm_api.app import create_app
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        if settings.url:
+            self._calls = Calls(settings.url, settings.api_token)
+        else:
+            from pplm_api.app import create_app
 
-    return Client("http://localhost", settings.api_token, httpx.WSGITransport(create_app(settings)))
+            self._calls = Calls("http://localhost", settings.api_token, httpx.WSGITransport(create_app(settings)))
+
+    def store_attribute(self, body: dict[str, Any]) -> Any:
+        """Tried once, since every call makes a version."""
+        return self._calls.json("POST", "/v1/attributes", may_repeat=False, json=body)
+
+    def has_workers(self) -> bool:
+        return bool(self._calls.json("GET", "/v1/workers")["items"])
 
 
 def call_webhooks(settings: Settings) -> None:

@@ -5,30 +5,41 @@ from typing import Any
 
 import click
 
-from pplm.cli.connection import connect
-from pplm.datasets.word_lists import read_words
+from pplm.cli.connection import Connection
+from pplm.client.paths import read_bounded
+from pplm.datasets.files.formats import EXTENSIONS
+from pplm.datasets.files.word_lists import read_words
 from pplm.errors import invalid, quoted
-from pplm.settings import Settings
-from pplm.spec.attributes import NewAttribute
-from pplm.spec.parsing import parse
+from pplm.spec.parsing import check_plain
 
 
 def import_attribute(
-    settings: Settings, file: Path, name: str | None, model: str | None, labels: str | None, meta: Path | None
+    client: Connection,
+    file: Path,
+    name: str | None,
+    model: str | None,
+    labels: str | None,
+    meta: Path | None,
+    column: str | None,
+    sheet: str | None,
 ) -> None:
     fields: dict[str, Any]
-    if file.suffix.lower() in (".pt", ".pth"):
+    extension, warnings = file.suffix.lower(), list[str]()
+    if extension in (".pt", ".pth"):
         from pplm.training.published import read_head
 
         fields = read_head(file, meta, model, [label.strip() for label in labels.split(",")] if labels else None)
     elif model or labels or meta:
         raise invalid(str(file), "is read as a word list, which takes no --model, --labels or --meta. A head is a .pt.")
+    elif column or sheet or extension in EXTENSIONS - {".txt"}:
+        fields = {"file": {"id": client.upload(file).id, "sheet": sheet, "columns": {"text": column} if column else {}}}
     else:
-        words, warnings = read_words(file)
+        words, warnings = read_words(str(file), read_bounded(file))
         fields = {"words": words}
-        for warning in warnings:
-            click.echo(f"Warning: {warning}", err=True)
-    stored = connect(settings).store_attribute(parse(NewAttribute, {"name": name or file.stem, **fields}))
+    check_plain(body := {"name": name or file.stem, **fields})
+    stored = client.store_attribute(body)
+    for warning in (*warnings, *stored.get("warnings", ())):
+        click.echo(f"Warning: {warning}", err=True)
     what = (
         f"a bag of {len(stored['words']):,} words"
         if stored["kind"] == "bag"

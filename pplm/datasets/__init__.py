@@ -1,1 +1,1 @@
-"""Turning samples into dataset files."""
+"""Reading users' files, and turning samples into datasets."""

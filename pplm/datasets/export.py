@@ -1,20 +1,21 @@
-"""Streams pages of samples as JSONL, CSV or Parquet, holding a few megabytes at a time."""
+"""Streams pages of samples, or of a dataset's rows, as JSONL, CSV or Parquet, holding a few megabytes at a time."""
 
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pplm.spec.dataset import DatasetRow
 from pplm.spec.sample import Sample
 
-Pages = Iterable[Sequence[Sample]]
+Pages = Iterable[Sequence[Sample | DatasetRow]]
 
-_COLUMNS = {
+SAMPLE_COLUMNS = {
     "index": pa.int64(),
     "prompt_index": pa.int64(),
     "prompt_id": pa.string(),
@@ -26,20 +27,20 @@ _COLUMNS = {
     "finish_reason": pa.string(),
     "accepted": pa.bool_(),
     "metadata": pa.string(),
-    "scores.perplexity": pa.float64(),
-    "scores.distinct": pa.float64(),
 }
+ROW_COLUMNS = {name: pa.string() for name in DatasetRow.model_fields if name != "scores"} | {"index": pa.int64()}
 # The writer holds a description of each group until the end, so small groups would make its memory grow.
 _ROW_GROUP_BYTES = 8 * 2**20
 # JSON may hold these as they are, but some readers of JSONL take them for the end of a line.
 _LINE_BREAKS = {ord(mark): f"\\u{ord(mark):04x}" for mark in "\x85\u2028\u2029"}
 
 
-def _schema(attribute_keys: Sequence[str]) -> pa.Schema:
-    return pa.schema(_COLUMNS | {f"scores.attributes.{key}": pa.float64() for key in attribute_keys})
+def with_scores(columns: Mapping[str, pa.DataType], attribute_keys: Iterable[str]) -> pa.Schema:
+    scores = ["perplexity", "distinct", *(f"attributes.{key}" for key in attribute_keys)]
+    return pa.schema({**columns, **{f"scores.{name}": pa.float64() for name in scores}})
 
 
-def _flat(sample: Sample) -> dict[str, Any]:
+def _flat(sample: Sample | DatasetRow) -> dict[str, Any]:
     scores = sample.scores
     return {
         **sample.model_dump(exclude={"scores"}),
@@ -50,7 +51,7 @@ def _flat(sample: Sample) -> dict[str, Any]:
     }
 
 
-def _jsonl(pages: Pages, _: Sequence[str]) -> Iterator[bytes]:
+def _jsonl(pages: Pages, _: pa.Schema) -> Iterator[bytes]:
     for page in pages:
         yield "".join(sample.model_dump_json() + "\n" for sample in page).translate(_LINE_BREAKS).encode()
 
@@ -62,28 +63,38 @@ def _cell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, bool | list) else value
 
 
-def _csv(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
+def _csv(pages: Pages, schema: pa.Schema) -> Iterator[bytes]:
     def lines(rows: Iterable[Iterable[Any]]) -> bytes:
         text = io.StringIO()
         csv.writer(text).writerows(rows)
         return text.getvalue().encode()
 
-    columns = _schema(attribute_keys).names
+    columns = schema.names
     yield lines([columns])
     for page in pages:
-        yield lines([_cell(row[column]) for column in columns] for row in map(_flat, page))
+        yield lines([_cell(row.get(column)) for column in columns] for row in map(_flat, page))
 
 
-def _parquet(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
-    schema, sink = _schema(attribute_keys), io.BytesIO()
+class Spout(io.RawIOBase):
+    """A file to write to that cannot be rewound, since what has been written is taken out and sent."""
 
-    def drain() -> bytes:
-        # pyarrow counts the bytes it has written itself, so emptying the sink leaves its offsets right.
-        written = sink.getvalue()
-        sink.seek(0)
-        sink.truncate()
-        return written
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
 
+    def writable(self) -> bool:
+        return True
+
+    def write(self, piece: Any) -> int:
+        self._pieces.append(bytes(piece))
+        return len(self._pieces[-1])
+
+    def drain(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+def _parquet(pages: Pages, schema: pa.Schema) -> Iterator[bytes]:
+    sink = Spout()
     with pq.ParquetWriter(sink, schema) as writer:
         group = schema.empty_table()
         for page in pages:
@@ -91,16 +102,16 @@ def _parquet(pages: Pages, attribute_keys: Sequence[str]) -> Iterator[bytes]:
             if group.nbytes >= _ROW_GROUP_BYTES:
                 writer.write_table(group)
                 group = schema.empty_table()
-                yield drain()
+                yield sink.drain()
         if group.num_rows:
             writer.write_table(group)
-    yield drain()
+    yield sink.drain()
 
 
 @dataclass(frozen=True)
 class Format:
     media_type: str
-    write: Callable[[Pages, Sequence[str]], Iterator[bytes]]
+    write: Callable[[Pages, pa.Schema], Iterator[bytes]]
 
 
 FORMATS = {

@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.files import FileReference, refuse_unread
 
 
 def _attribute_name(name: str) -> str:
@@ -62,6 +63,9 @@ class NewAttribute(Request):
 
     name: AttributeName
     words: Words | None = None
+    file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
+        default=None, exclude=True, description="In place of `words`."
+    )
     model: Name | None = Field(default=None, description="The model whose mean hidden state the head reads.")
     labels: list[Name] | None = Field(default=None, min_length=2, max_length=limits.LABELS)
     weight: list[_WeightRow] | None = Field(default=None, max_length=limits.LABELS, description="A row per label.")

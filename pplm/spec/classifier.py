@@ -7,12 +7,13 @@ import unicodedata
 from collections import Counter, defaultdict
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import AttributeName
 from pplm.spec.fields import Name, Request, refuse
+from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
 from pplm.spec.generate import DEFAULT_MODEL, Revision
 
 
@@ -42,9 +43,14 @@ class Example(Request):
 class ClassifierSpec(Request):
     """Fits a linear head on the model's mean hidden state, and stores it as the next version of `name`."""
 
+    model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
+
     name: AttributeName
     model: Name = DEFAULT_MODEL
     revision: Revision = None
+    file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
+        default=None, exclude=True, description="In place of `examples`."
+    )
     examples: list[Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
     class_weights: Literal["balanced", "none"] | dict[str, Annotated[float, Field(ge=0.001, le=1000)]] = Field(
         default="balanced", description="`balanced` makes every label count the same. In an object, the default is 1."

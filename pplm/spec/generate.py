@@ -3,13 +3,14 @@
 import secrets
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import Attribute
 from pplm.spec.decoding import Decoding
 from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
 from pplm.spec.prompts import Prompt, placeholders, text_as_prompt
 from pplm.spec.selection import Selection
 from pplm.spec.steering import Steering
@@ -47,9 +48,14 @@ class Condition(Request):
 class GenerateSpec(Request):
     """Makes prompts × conditions × `samples_per_prompt` samples."""
 
+    model_config = ConfigDict(json_schema_extra=optional_in_schema("prompts"))
+
     model: Name = DEFAULT_MODEL
     revision: Revision = None
     task: Literal["continue"] = "continue"
+    prompts_file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
+        default=None, exclude=True, description="In place of `prompts`."
+    )
     prompts: list[Annotated[Prompt, BeforeValidator(text_as_prompt, json_schema_input_type=str | Prompt)]] = Field(
         min_length=1, max_length=limits.PROMPTS, fail_fast=True
     )

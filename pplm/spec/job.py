@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.classifier import ClassifierSpec
+from pplm.spec.dataset import DatasetSpec
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.parsing import parse
+from pplm.spec.parsing import validate
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
@@ -46,18 +47,30 @@ class NewClassifierJob(_Submitted):
     spec: ClassifierSpec
 
 
-AnyNewJob = NewJob | NewClassifierJob
-KINDS: dict[str, type[AnyNewJob]] = {"generate": NewJob, "train_classifier": NewClassifierJob}
+class NewDatasetJob(_Submitted):
+    kind: Literal["build_dataset"]
+    spec: DatasetSpec
+
+
+AnyNewJob = NewJob | NewClassifierJob | NewDatasetJob
+KINDS: dict[str, type[AnyNewJob]] = {
+    "generate": NewJob,
+    "train_classifier": NewClassifierJob,
+    "build_dataset": NewDatasetJob,
+}
+_TELLTALES = {"examples": "train_classifier", "file": "train_classifier", "jobs": "build_dataset"}
 
 
 def parse_job(body: Any) -> AnyNewJob:
-    kind = body.get("kind") if isinstance(body, dict) else None
-    if kind is None and isinstance(body, dict) and isinstance(body.get("spec"), dict) and "examples" in body["spec"]:
-        raise invalid("kind", 'is "generate" by default, which takes no examples. Add "kind": "train_classifier".')
+    """For a body that has passed `check_plain`."""
+    kind, spec = (body.get("kind"), body.get("spec")) if isinstance(body, dict) else (None, None)
+    for field, meant in _TELLTALES.items() if kind is None and isinstance(spec, dict) else ():
+        if field in (spec or ()) and "conditions" not in (spec or ()):
+            raise invalid("kind", f'is "generate" by default, which takes no {field}. Add "kind": "{meant}".')
     if kind is not None and str(kind) not in KINDS:
         raise invalid("kind", f"{quoted(str(kind))} is no kind of job. {suggest(str(kind), KINDS)}")
     model: Any = KINDS[kind or "generate"]
-    new: AnyNewJob = parse(model, body)
+    new: AnyNewJob = validate(model, body)
     return new
 
 
@@ -92,7 +105,7 @@ class Job(BaseModel):
     metadata: dict[str, Any]
     priority: int
     status: Status
-    waiting: str | None = Field(default=None, description="Why no live worker can take it; null if one can.")
+    waiting: str | None = Field(default=None, description="Why no live worker can take it now; null if one can.")
     progress: Progress
     created_at: datetime
     started_at: datetime | None

@@ -24,7 +24,7 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _PLAIN = {str, int, bool, float, dict, list, type(None)}
 
 
-def read_json(raw: bytes) -> Any:
+def read_json(raw: bytes, first_line: int = 1) -> Any:
     try:
         text = raw.decode(json.detect_encoding(raw), "surrogatepass")
         # Counted before they are made: a full body of empty lists takes seconds and a gigabyte to parse.
@@ -34,7 +34,8 @@ def read_json(raw: bytes) -> Any:
     except InvalidInput:
         raise
     except json.JSONDecodeError as error:
-        raise MalformedJson(f"Fix the JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        line = first_line + error.lineno - 1
+        raise MalformedJson(f"Fix the JSON at line {line}, column {error.colno}: {error.msg}.") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise MalformedJson(f"Line {line} is not {error.encoding.upper()}. Save the JSON as UTF-8.") from None
@@ -46,9 +47,14 @@ def read_json(raw: bytes) -> Any:
 
 def parse(model: type[Model], data: Any) -> Model:
     """Check JSON-like data from a user against `model`."""
+    check_plain(data)
+    return validate(model, data)
+
+
+def check_plain(data: Any) -> None:
+    """Refuse what JSON or the database cannot hold, and what is too large or too deep."""
     if not _is_plain(data):
         _check_storable(data, ())
-    return validate(model, data)
 
 
 def validate(model: type[Model], data: Any) -> Model:
@@ -75,7 +81,8 @@ def _is_plain(data: Any) -> bool:
     """Level by level, which is far quicker than the search for a fault's place that it spares. Refuses too much."""
     level, count, is_plain = [data], 0, True
     for _ in range(limits.NESTING + 1):
-        objects, arrays = ([each for each in level if type(each) is kind] for kind in (dict, list))
+        objects = [each for each in level if type(each) is dict]
+        arrays = [each for each in level if type(each) is list]
         if (count := count + sum(map(len, chain(objects, arrays)))) > limits.VALUES:
             raise invalid("body", _TOO_MANY)
         keys = list(chain.from_iterable(objects))

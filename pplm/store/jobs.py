@@ -3,6 +3,7 @@
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 from uuid import uuid4
@@ -14,15 +15,26 @@ from pplm.catalog.builtin import BUILTIN_VERSION
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable
+from pplm.spec.dataset import DatasetSpec
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import ACTIVE, AnyNewJob, Job, Progress, Status
-from pplm.store import webhooks, workers
+from pplm.spec.job import ACTIVE, AnyNewJob, Job, Status
 from pplm.store.attributes import StoredAttributes
 from pplm.store.database import Database, now
+from pplm.store.paging import newest_first
+from pplm.store.sources import add_sources, refuse_if_needed, source_jobs
 from pplm.store.tables import chunks, job_inputs, jobs
 from pplm.store.transitions import JobRow, add_chunks, end_job, find_job, update_job
+from pplm.store.views import job_views
 
-_UNITS = {"generate": "samples", "train_classifier": "examples"}
+
+@dataclass(frozen=True)
+class Accepted:
+    """A job whose spec has been resolved, with what was learnt on the way."""
+
+    new: AnyNewJob
+    attributes: Mapping[str, Pinned] = field(default_factory=dict)
+    resolved: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
 def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
@@ -35,41 +47,47 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
             raise Conflict(
                 f"This Idempotency-Key made job {job.id} from another body. Use a new key.", "idempotency_conflict"
             )
-        return _views(connection, [job])[0] if job else None
+        return job_views(connection, [job])[0] if job else None
 
 
-def create_job(
-    database: Database,
-    new: AnyNewJob,
-    attributes: Mapping[str, Pinned],
-    request_digest: str,
-    idempotency_key: str | None,
-) -> Job:
-    """Store a job whose spec has been resolved, with its Prepare step."""
-    spec = new.spec
+def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
+    new, spec, attributes = accepted.new, accepted.new.spec, accepted.attributes
     inputs = {"spec": spec.model_dump_json(), "attributes": {key: _pin(pinned) for key, pinned in attributes.items()}}
-    versions = {
-        key: {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest()}
-        for key, pinned in attributes.items()
-    }
-    job = {
-        **new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"}),
-        "id": uuid4().hex,
-        "idempotency_key": idempotency_key,
-        "request_digest": request_digest,
-        "status": "queued",
-        "model": spec.model,
-        "total": spec.total_samples() if isinstance(spec, GenerateSpec) else len(spec.examples),
-        "warnings": [],
-        "resolved": {"seed": spec.seed, "model": spec.model, "attributes": versions},
-    }
+    job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
+    job |= {"request_digest": "", "warnings": list(accepted.warnings), "total": 0, "resolved": {"seed": spec.seed}}
+    if not isinstance(spec, DatasetSpec):
+        versions = {
+            key: {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest()}
+            for key, pinned in attributes.items()
+        }
+        total = spec.total_samples() if isinstance(spec, GenerateSpec) else len(spec.examples)
+        job |= {"model": spec.model, "total": total}
+        job["resolved"] |= {"model": spec.model, "attributes": versions, **accepted.resolved}
+    return job, inputs
+
+
+def insert_job(connection: Connection, job: Mapping[str, Any], inputs: Mapping[str, Any]) -> JobRow:
+    """With its Prepare step."""
+    fresh = {"id": uuid4().hex, "status": "queued", "done": 0, "tokens": 0, "work_seconds": 0}
+    row = connection.execute(insert(jobs).values(**job, **fresh, created_at=now(connection)).returning(jobs)).one()
+    connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
+    add_chunks(connection, row.number, "prepare", 0, [[]])
+    return row
+
+
+def create_job(database: Database, accepted: Accepted, request_digest: str, idempotency_key: str | None) -> Job:
+    (job, inputs), spec = job_values(accepted), accepted.new.spec
+    job |= {"idempotency_key": idempotency_key, "request_digest": request_digest}
     try:
         with database.write() as connection:
-            values = insert(jobs).values(**job, done=0, tokens=0, work_seconds=0, created_at=now(connection))
-            row = connection.execute(values.returning(jobs)).one()
-            connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
-            add_chunks(connection, row.number, "prepare", 0, [[]])
-            return _views(connection, [row])[0]
+            # Locked, so that none is deleted before the build that needs it can be seen.
+            ids = spec.jobs if isinstance(spec, DatasetSpec) else []
+            job["total"] += sum(find_job(connection, each, lock=True).total for each in sorted(ids))
+            row = insert_job(connection, job, inputs)
+            if ids:
+                add_sources(connection, row.number, ids, 0)
+            return job_views(connection, [row])[0]
     except IntegrityError as error:
         if winner := find_submitted(database, idempotency_key, request_digest):
             return winner
@@ -83,14 +101,10 @@ def get_job(database: Database, job_id: str) -> Job:
 
 def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], int | None]:
     """A page of jobs, newest first, and the cursor of the next page if there is one."""
-    query = select(jobs).order_by(jobs.c.number.desc()).limit(limit + 1)
-    if status:
-        query = query.where(jobs.c.status == status)
-    if after is not None:
-        query = query.where(jobs.c.number < after)
+    query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
     with database.read() as connection:
-        rows = connection.execute(query).all()
-        return _views(connection, rows[:limit]), rows[limit - 1].number if len(rows) > limit else None
+        rows, cursor = newest_first(connection, query, jobs.c.number, limit, after)
+        return job_views(connection, rows), cursor
 
 
 def get_spec(database: Database, job_id: str) -> dict[str, Any]:
@@ -100,7 +114,7 @@ def get_spec(database: Database, job_id: str) -> dict[str, Any]:
         text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
     spec: dict[str, Any] = json.loads(text)
     pinned = {"revision": "model_revision", "batch_size": "batch_size"}
-    return spec | {field: job.resolved[name] for field, name in pinned.items() if name in job.resolved}
+    return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
 
 
 def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str, Pinned]]:
@@ -119,7 +133,9 @@ def cancel_job(database: Database, job_id: str) -> Job:
     with database.write() as connection:
         job = find_job(connection, job_id, lock=True)
         if job.status in ACTIVE:
-            end_job(connection, job, "cancelled", cancel_requested_at=now(connection))
+            for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+                if each.status in ACTIVE:
+                    end_job(connection, each, "cancelled", cancel_requested_at=now(connection))
         elif job.status != "cancelled":
             raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.", "job_finished")
         return _current(connection, job_id)
@@ -130,11 +146,12 @@ def resume_job(database: Database, job_id: str) -> Job:
         job = find_job(connection, job_id, lock=True)
         if job.status == "succeeded":
             raise Conflict("The job has succeeded and lacks nothing. Submit its spec to run it again.", "job_finished")
-        if job.status not in ACTIVE:
-            tried = (chunks.c.job_number == job.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
-            connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
-            afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "setbacks": 0}
-            update_job(connection, job, status="queued", **afresh)
+        for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+            if each.status in ("failed", "cancelled"):
+                tried = (chunks.c.job_number == each.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
+                connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
+                afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "setbacks": 0}
+                update_job(connection, each, status="queued", **afresh)
         return _current(connection, job_id)
 
 
@@ -143,6 +160,7 @@ def delete_job(database: Database, job_id: str) -> None:
         job = find_job(connection, job_id, lock=True)
         if job.status in ACTIVE:
             raise Conflict(f"The job is {job.status}. Cancel it first.", "job_active")
+        refuse_if_needed(connection, job)
         connection.execute(delete(jobs).where(jobs.c.number == job.number))
 
 
@@ -165,23 +183,4 @@ def _pinned_definition(pin: Mapping[str, Any], stored: StoredAttributes) -> Defi
 
 
 def _current(connection: Connection, job_id: str) -> Job:
-    return _views(connection, [find_job(connection, job_id)])[0]
-
-
-def _views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
-    time, live = now(connection), workers.alive(connection)
-
-    def view(job: JobRow) -> Job:
-        waiting = workers.why_waiting(job.model, job.device_type, live) if job.status in ACTIVE else None
-        eta = None if waiting else job.expected_at and round(max((job.expected_at - time).total_seconds(), 0), 1)
-        decodes = job.kind == "generate" and job.work_seconds
-        speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)} if decodes else {}
-        derived = {
-            "progress": Progress(done=job.done, total=job.total, unit=_UNITS[job.kind], eta_seconds=eta),
-            "waiting": waiting,
-            "webhook_call": webhooks.latest_call(connection, job) if job.webhook else None,
-            "resolved": job.resolved | speed,
-        }
-        return Job.model_validate({**job._mapping, **derived})
-
-    return list(map(view, rows))
+    return job_views(connection, [find_job(connection, job_id)])[0]

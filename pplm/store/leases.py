@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, 
 from pplm.errors import PplmError
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database, now
+from pplm.store.sources import awaits_a_source
 from pplm.store.tables import chunks, jobs
 from pplm.store.transitions import UNLEASED, JobRow, Phase, chunk_of, fail_job, update_job
 
@@ -53,7 +54,7 @@ def claim(database: Database, claimant: Claimant, loaded_models: Collection[str]
         waited = func.coalesce(jobs.c.served_at, jobs.c.created_at) < time - _PATIENCE
         order = (
             jobs.c.priority.desc(),
-            (jobs.c.model.in_(loaded_models) | waited).desc(),
+            (jobs.c.model.is_(None) | jobs.c.model.in_(loaded_models) | waited).desc(),
             jobs.c.served_at.asc().nulls_first(),
             jobs.c.number,
         )
@@ -62,9 +63,10 @@ def claim(database: Database, claimant: Claimant, loaded_models: Collection[str]
 
 
 def claimable_model(database: Database, claimant: Claimant) -> str | None:
-    """The model of some job that has a step for this claimant."""
+    """The model of some job that has a step for this claimant. For a job that needs none, any of its own."""
+    needed = func.coalesce(jobs.c.model, min(claimant.models))
     with database.read() as connection:
-        query = _claimable(claimant, now(connection)).with_only_columns(jobs.c.model).limit(1)
+        query = _claimable(claimant, now(connection)).with_only_columns(needed).limit(1)
         model: str | None = connection.scalar(query)
     return model
 
@@ -126,7 +128,8 @@ def _claimable(claimant: Claimant, time: datetime) -> Select[Any]:
 
 def _served_by(claimant: Claimant) -> ColumnElement[bool]:
     on_its_device = jobs.c.device_type.is_(None) | (jobs.c.device_type == claimant.device_type)
-    return jobs.c.status.in_(ACTIVE) & jobs.c.model.in_(claimant.models) & on_its_device
+    can_run = jobs.c.model.in_(claimant.models) | (jobs.c.model.is_(None) & ~awaits_a_source())
+    return jobs.c.status.in_(ACTIVE) & can_run & on_its_device
 
 
 def _ready(time: datetime) -> ColumnElement[bool]:

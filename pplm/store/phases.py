@@ -24,6 +24,7 @@ def complete_prepare(
     with settling(database, lease, "done") as (connection, job):
         add_chunks(connection, job.number, "work", 1, plan)
         resolved = {**job.resolved, **pinned}
+        warnings = [*job.warnings, *warnings]
         update_job(connection, job, device_type=pinned["device"], resolved=resolved, warnings=warnings, served_at=None)
 
 

@@ -179,3 +179,45 @@ workers = Table(
     Column("seen_at", Utc, nullable=False),
     Column("expires_at", Utc, nullable=False),
 )
+
+files = Table(
+    "files",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("filename", Text, nullable=False),
+    Column("about", JSON, nullable=False),  # its size, and what was read from it
+    Column("created_at", Utc, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# The jobs that a build reads. No key holds them: one may be deleted while the build is failed or cancelled.
+job_sources = Table(
+    "job_sources",
+    metadata,
+    _job_number(),
+    Column("position", Integer, primary_key=True),
+    Column("source_id", Text, nullable=False),
+    Column("round", Integer, nullable=False),  # of top-ups; 0 for a job that the user named
+    Index("ix_job_sources_source", "source_id"),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    _job_number(),  # of its build
+    Column("id", Text, nullable=False, unique=True),
+    Column("about", JSON, nullable=False),
+    Column("created_at", Utc, nullable=False),
+)
+
+# A dataset's rows in order. They are written before the dataset, which is what makes them visible.
+dataset_parts = Table(
+    "dataset_parts",
+    metadata,
+    _job_number(),
+    Column("number", Integer, primary_key=True),
+    Column("split", Text, nullable=False),
+    Column("content", LargeBinary, nullable=False),  # JSONL, compressed with zlib
+)

@@ -40,10 +40,12 @@ def alive(connection: Connection) -> Sequence[Row[Any]]:
     return connection.execute(query.order_by(workers.c.name)).all()
 
 
-def why_waiting(model: str, device_type: str | None, live: Sequence[Row[Any]]) -> str | None:
+def why_waiting(model: str | None, device_type: str | None, live: Sequence[Row[Any]]) -> str | None:
     """None if some live worker can take a job for this model that is pinned to this type of device."""
     if not live:
         return "No worker is alive. Start one with `pplm worker`, on the same database and broker."
+    if model is None:
+        return None
     devices = {worker.device.partition(":")[0] for worker in live if model in worker.models}
     if not devices:
         return f"No live worker serves {model}. Start one that has it in PPLM_MODELS."

@@ -9,6 +9,7 @@ import pytest
 
 from pplm.spec import limits
 from tests.support.forks import Deployment
+from tests.support.saving import repeated_text, zip_bomb
 
 FULL, MANY, VAST = limits.BODY_BYTES - 1000, 2_900_000, 10**30
 
@@ -110,6 +111,23 @@ def test_bodies_that_are_deep_large_or_packed_are_refused(http):
         (gzip.compress(b" " * 2**28, 1), {"Content-Encoding": "gzip"}, 415),
     ]:
         assert http.post("/v1/jobs", content=content, headers=headers).status_code == status
+
+
+def test_uploads_that_are_large_or_unpack_to_be_are_refused(http):
+    for filename, content, status in [
+        ("a.txt", b" " * (limits.BODY_BYTES + 1), 413),
+        ("a.txt", b"a\n" * (FULL // 2), 422),
+        ("a.csv", b"," * FULL, 422),
+        ("a.csv", (b"a," * 200 + b"\n") * (FULL // 401), 422),
+        ("a.jsonl", (b'{"a":[' + b"1," * 100_000 + b"1]}\n") * 160, 422),
+        ("a.json", b"[" + b"{}," * (FULL // 3) + b"{}]", 422),
+        ("a.xlsx", zip_bomb(), 422),
+        ("a.parquet", repeated_text(nested=False), 422),
+        ("a.parquet", repeated_text(nested=True), 422),
+    ]:
+        response = http.post("/v1/files", params={"filename": filename}, content=content)
+        print(filename, response.elapsed)
+        assert response.status_code == status, response.text[:500]
 
 
 def test_a_path_in_a_request_is_no_model(http, tiny_model):

@@ -14,9 +14,15 @@ def test_every_answer_is_documented(make_stack, postgres, tmp_path, request):
     stack = make_stack(database_url=postgres.new_database())
     spec = {"name": "kind", "model": stack.model, "examples": word_examples()}
     stack.http.post("/v1/jobs", json={"kind": "train_classifier", "spec": spec})
-    finished, _, _ = stack.run(), stack.run(prompts=["1" * 200]), stack.submit()
+    finished, _ = stack.run(), stack.run(prompts=["1" * 200])
+    file, dataset = stack.upload("a.csv", b"text\nA")["id"], stack.build([finished])["result"]["dataset"]
+    stack.submit()
+    ids = {"jobs/.*(samples|export|spec)": finished, "files/": file, "datasets/.*export": dataset}
     (tmp_path / "schemathesis.toml").write_text(
-        f'[[operations]]\ninclude-path-regex = "samples|export|spec"\nparameters = {{ "path.id" = "{finished}" }}\n'
+        "".join(
+            f'[[operations]]\ninclude-path-regex = "{path}"\nparameters = {{ "path.id" = "{each}" }}\n'
+            for path, each in ids.items()
+        )
     )
     with Deployment(tmp_path, PPLM_DATABASE_URL=stack.settings.database_url) as deployment:
         deployment.start_api()

@@ -62,7 +62,14 @@ def test_the_token_guards_all_but_health_and_static_pages(make_stack):
                 open_routes.add(rule.rule)
             else:
                 assert response.headers["WWW-Authenticate"] == "Bearer"
-    assert open_routes == {"/healthz", "/readyz", "/", "/docs", "/docs/static/<path:filename>"}
+    assert open_routes == {
+        "/healthz",
+        "/readyz",
+        "/",
+        "/docs",
+        "/docs/static/<path:filename>",
+        "/dashboard/<path:filename>",
+    }
     assert (
         stack.http.get("/v1/jobs", headers={"Authorization": "Bearer secret", "Host": "pplm.test"}).status_code == 200
     )
@@ -115,6 +122,10 @@ def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
     stack = make_stack()
     job_id, document = stack.run(), stack.http.get("/v1/openapi.json").json
     validate(document)
+    ids = {
+        "/v1/files/{id}": stack.upload("a.txt", b"A")["id"],
+        "/v1/datasets/{id}": stack.build([job_id])["result"]["dataset"],
+    }
 
     def check(instance, content):
         jsonschema.validate(instance, {**content["application/json"]["schema"], "components": document["components"]})
@@ -128,9 +139,9 @@ def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
         for path, methods in document["paths"].items()
         if "get" in methods and not re.search("export|metrics", path)
     ]
-    assert len(readable) == 10
+    assert len(readable) == 14
     for path in readable:
-        body = json.loads(stack.http.get(path.format(id=job_id, name="space")).data)
+        body = json.loads(stack.http.get(path.format(id=ids.get(path, job_id), name="space")).data)
         check(body, document["paths"][path]["get"]["responses"]["200"]["content"])
 
 

@@ -1,9 +1,9 @@
-"""That the scale benchmark runs. What it measures here means nothing."""
+"""That the scale benchmarks run. What they measure here means nothing."""
 
 import re
 
 from benchmarks.scale import __main__ as command
-from benchmarks.scale import measures
+from benchmarks.scale import datasets, measures
 from tests.support.shared import ROOT
 
 
@@ -14,3 +14,10 @@ def test_it_judges_every_target(monkeypatch, capsys):
     status = command.main(["--embedded", "--samples", "2000", "--workers", "1"])
     verdicts = re.findall(r"^(Met|MISSED): ", capsys.readouterr().out, re.MULTILINE)
     assert (len(verdicts), status) == (5, int("MISSED" in verdicts))
+
+
+def test_the_dataset_benchmark_judges_every_target(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    status = datasets.main(["--samples", "1000"])
+    verdicts = re.findall(r"^(Met|MISSED): ", capsys.readouterr().out, re.MULTILINE)
+    assert (len(verdicts), status) == (3, int("MISSED" in verdicts))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplm.datasets.export import FORMATS
+from pplm.datasets.export import FORMATS, SAMPLE_COLUMNS, with_scores
 from tests.support.stack import fake_sample
 
 awkward = st.text(st.sampled_from("a ,\"'\n\r\0\t\x85\u2028=é😀"), max_size=6)
@@ -17,7 +17,9 @@ pages_of_text = st.lists(st.lists(awkward, max_size=3), max_size=3)
 
 def export(form, pages):
     samples = [[fake_sample(0, text, metadata={"note": text}) for text in page] for page in pages]
-    return b"".join(FORMATS[form].write(samples, ["sky"])), [text for page in pages for text in page]
+    return b"".join(FORMATS[form].write(samples, with_scores(SAMPLE_COLUMNS, ["sky"]))), [
+        text for page in pages for text in page
+    ]
 
 
 def csv_rows(data):
@@ -56,6 +58,6 @@ def test_a_formula_stays_text_in_csv(formula):
 def test_an_export_streams_page_by_page(form, monkeypatch):
     monkeypatch.setattr("pplm.datasets.export._ROW_GROUP_BYTES", 1)
     pages = iter([[fake_sample(0)]] * 10)
-    pieces = FORMATS[form].write(pages, ["sky"])
+    pieces = FORMATS[form].write(pages, with_scores(SAMPLE_COLUMNS, ["sky"]))
     assert next(pieces) + next(pieces)
     assert len(list(pages)) >= 8

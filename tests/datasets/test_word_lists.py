@@ -1,10 +1,14 @@
 import pytest
 
-from pplm.datasets.word_lists import read_words
+from pplm.datasets.files import word_lists
 from pplm.errors import InvalidInput
 from tests.support.shared import SHARED, shared_text
 
 WORDS = ["café", "coral reef", "rock ’n’ roll", "Washington, D.C."]
+
+
+def read_words(path):
+    return word_lists.read_words(path.name, path.read_bytes())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -18,7 +18,7 @@ MODEL = "tiny"  # a folder there, kept because jobs pin its files
 
 
 def fill(stack):
-    """A bag, a trained head, a job that both steered, and jobs of both kinds that were cancelled part of the way."""
+    """A bag, a trained head, a job that both steered, its dataset, a file, and jobs cancelled part of the way."""
 
     def submit(body, steps=1000):
         job_id = stack.http.post("/v1/jobs", json=body).json["id"]
@@ -36,7 +36,9 @@ def fill(stack):
     )
     hooked = {**steered, "webhook": "https://hooks.test/"} if stack.settings.webhook_hosts else steered
     submit(training), submit(training, 2), submit(hooked, 2)
-    return submit({**steered, "name": "finished", "metadata": {"team": "data"}})
+    finished = submit({**steered, "name": "finished", "metadata": {"team": "data"}})
+    stack.upload("prompts.csv", "Text;Shop\nCafé;north".encode("cp1252"))
+    return finished, stack.build([finished], dedupe="none", splits={"train": 0.5, "test": 0.5})["result"]["dataset"]
 
 
 def answers(stack):
@@ -45,6 +47,11 @@ def answers(stack):
         "/v1/attributes/sea",
         "/v1/attributes/kind",
         *(job + rest for job in jobs for rest in ("", "/spec", "/samples")),
+        *(
+            f"/v1/{kind}/{each['id']}"
+            for kind in ("files", "datasets")
+            for each in stack.http.get(f"/v1/{kind}").json["items"]
+        ),
     ]
     return {path: reply.json for path in paths if (reply := stack.http.get(path)).status_code == 200}
 
@@ -53,11 +60,14 @@ def record(folder):
     folder.mkdir()
     with TemporaryDirectory() as home, chdir(RELEASES):
         stack = Stack(MODEL, home=Path(home), webhook_hosts="hooks.test", webhook_secret="A" * 32)
-        finished = fill(stack)
+        finished, dataset = fill(stack)
         (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
         (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())
         for form in FORMATS:
             (folder / f"export.{form}").write_bytes(stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data)
+            (folder / f"dataset.{form}").write_bytes(
+                stack.http.get(f"/v1/datasets/{dataset}/export?format={form}").data
+            )
         stack.database.engine.dispose()
         with closing(sqlite3.connect(stack.database.sqlite_file, isolation_level=None)) as database:
             database.executescript("UPDATE chunks SET worker = NULL; PRAGMA journal_mode = DELETE; VACUUM")

@@ -65,11 +65,18 @@ def _python():
         yield f"python {name}"
         if inspect.isclass(found):
             yield from (f"python {name} is a {base.__name__}" for base in found.__mro__[1:-1])
-            continue
-        for at, parameter in enumerate(inspect.signature(found).parameters.values()):
-            place = "by keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"at {at}"
-            default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-            yield f"python {name} takes {parameter.name} {place}{default}"
+        else:
+            yield from _parameters(name, found)
+    for name, method in vars(pplm.Client).items():
+        if name == "__init__" or not name.startswith("_"):
+            yield from _parameters(f"Client.{name}", method)
+
+
+def _parameters(name, function):
+    for at, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = "by keyword" if parameter.kind == parameter.KEYWORD_ONLY else f"at {at}"
+        default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
+        yield f"python {name} takes {parameter.name} {place}{default}"
 
 
 if __name__ == "__main__":

@@ -95,10 +95,15 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
     for path, answer in answers.items():
         assert is_within(answer, stack.http.get(path).json), path
 
-    finished, half_made, half_trained, _ = (job["id"] for job in stack.http.get("/v1/jobs").json["items"])
+    *builds, finished, half_made, half_trained, _ = (job["id"] for job in stack.http.get("/v1/jobs").json["items"])
     for form, read in READERS.items():
         again = stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data
         assert is_within(read((folder / f"export.{form}").read_bytes()), read(again)), form
+        for build in map(stack.job, builds):
+            again = stack.http.get(f"/v1/datasets/{build['result']['dataset']}/export?format={form}").data
+            assert is_within(read((folder / f"dataset.{form}").read_bytes()), read(again)), form
+    for file in stack.http.get("/v1/files").json["items"]:
+        assert stack.http.get(f"/v1/files/{file['id']}?header=true").json == answers[f"/v1/files/{file['id']}"]
     head = HeadDefinition.from_bytes((folder / "head.safetensors").read_bytes())
 
     before = stack.samples(half_made)

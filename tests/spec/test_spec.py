@@ -72,7 +72,7 @@ AT = "conditions[0].attributes[0]"
         ({"prompts": [{"messages": [{"role": "system", "content": "Hi"}]}]}, "prompts[0].messages", '"user"'),
         ({"prompts": [{"text": "", "messages": [{"role": "user", "content": ""}]}]}, "prompts[0].messages", "Remove"),
         ({"selection": {"rank_by": ["mood:postive"]}}, "conditions[0].selection.rank_by[0].label", '"positive"'),
-        ({"promts": []}, "promts", 'Did you mean "prompts"?'),
+        ({"promts": []}, "promts", 'Did you mean "prompts" or'),
         ({"max_new_tokens": 5}, "max_new_tokens", 'Move it into "decoding".'),
         ({"prompts": []}, "prompts", "at least 1 item"),
         ({"prompts": "The lake"}, "prompts", "valid list"),

@@ -1,5 +1,6 @@
 """The real API and a real worker in the test's own process, with the worker stepped by hand."""
 
+import json
 from functools import cached_property
 
 from pplm.catalog.models import KNOWN_MODELS
@@ -65,3 +66,22 @@ class Stack:
         job_id = self.submit(**spec)
         self.work()
         return job_id
+
+    def upload(self, filename, content):
+        response = self.http.post("/v1/files", query_string={"filename": filename}, data=content)
+        assert response.status_code == 201, response.json
+        return response.json
+
+    def submit_build(self, jobs, **spec):
+        return self.http.post("/v1/jobs", json={"kind": "build_dataset", "spec": {"name": "set", "jobs": jobs, **spec}})
+
+    def build(self, jobs, **spec):
+        """The job, once it has ended."""
+        response = self.submit_build(jobs, **spec)
+        assert response.status_code == 202, response.json
+        self.work()
+        return self.job(response.json["id"])
+
+    def rows(self, build, **query):
+        response = self.http.get(f"/v1/datasets/{build['result']['dataset']}/export", query_string=query, buffered=True)
+        return [json.loads(line) for line in response.data.splitlines()]

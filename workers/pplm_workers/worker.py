@@ -20,6 +20,7 @@ from pplm.spec.worker import WorkerProfile
 from pplm.store import leases, setbacks
 from pplm.store.database import Database
 from pplm.store.leases import Claimant, Lease, LeaseLost
+from pplm_workers.build_dataset import DatasetHandler
 from pplm_workers.generate import GenerateHandler
 from pplm_workers.handler import Commit
 from pplm_workers.heartbeat import Heartbeat, Stopping
@@ -49,6 +50,7 @@ class Worker:
         self._handlers = {
             "generate": GenerateHandler(database, self.backbones, settings.cuda_graphs),
             "train_classifier": ClassifierHandler(database, self.backbones),
+            "build_dataset": DatasetHandler(database),
         }
 
     def work(self) -> None:

@@ -12,10 +12,11 @@ from pplm.catalog.definitions import BagDefinition, define
 from pplm.errors import NotFound, quoted, suggest
 from pplm.spec.attributes import NewAttribute
 from pplm.spec.generate import DEFAULT_MODEL
-from pplm.spec.parsing import parse
+from pplm.spec.parsing import check_plain, validate
 from pplm.store.attributes import StoredAttributes
 from pplm_api.operations import Operation, json_body, reply
 from pplm_api.services import services
+from pplm_api.uploads import word_file_read
 
 blueprint = Blueprint("attributes", __name__, url_prefix="/v1/attributes")
 
@@ -35,6 +36,7 @@ class AttributeSummary(BaseModel):
 
 class AttributeDetail(AttributeSummary):
     words: list[str] | None
+    warnings: list[str] = Field(default=[], description="From reading its `file`, in the answer to a POST.")
 
 
 class AttributeList(BaseModel):
@@ -62,9 +64,12 @@ def create_attribute() -> Response:
 
     A name used again makes a new version. Jobs keep the one that they were submitted with.
     """
-    new = parse(NewAttribute, json_body())
+    check_plain(body := json_body())
+    with word_file_read(body) as read:
+        new = validate(NewAttribute, body)
     version = StoredAttributes(services().database).add(new.name, define(new, services().settings.models))
-    return reply(_detail(new.name, version), 201, url_for(".get_attribute", name=new.name))
+    stored = _detail(new.name, version).model_copy(update={"warnings": read.warnings})
+    return reply(stored, 201, url_for(".get_attribute", name=new.name))
 
 
 def _summaries(up_to: float = float("inf")) -> dict[str, AttributeSummary]:

@@ -2,8 +2,7 @@
 
 from importlib.resources import files
 
-from flask import Blueprint, Response, current_app, jsonify, redirect, render_template, url_for
-from flask.typing import ResponseReturnValue
+from flask import Blueprint, Response, current_app, jsonify, render_template
 
 from pplm_api.openapi import document
 
@@ -25,8 +24,3 @@ def get_document() -> Response:
 def browse() -> str:
     # The document is in the page, since a browser has no token until its user enters one there.
     return render_template("docs.html", document=document(current_app))
-
-
-@pages.get("/")
-def home() -> ResponseReturnValue:
-    return redirect(url_for(".browse"))

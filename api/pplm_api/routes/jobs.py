@@ -7,19 +7,17 @@ from hashlib import sha256
 from flask import Blueprint, Response, jsonify, request, url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from pplm.catalog.models import checked_model
-from pplm.catalog.resolve import Pinned, resolve
 from pplm.errors import invalid
 from pplm.spec import limits
 from pplm.spec.classifier import ClassifierSpec
+from pplm.spec.dataset import DatasetSpec
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import AnyNewJob, Job, NewJob, Status, parse_job
-from pplm.spec.parsing import parse
+from pplm.spec.job import AnyNewJob, Job, NewJob, Status
+from pplm.spec.parsing import check_plain, parse
 from pplm.store import jobs
-from pplm.store.attributes import StoredAttributes
-from pplm_api.operations import Operation, Query, json_body, query_string, reply
+from pplm_api.admission import admit
+from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
 from pplm_api.services import services
-from pplm_api.webhooks import checked_url
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
 _KEY = "Idempotency-Key"
@@ -30,14 +28,18 @@ class Submission(RootModel[AnyNewJob]):
     model_config = ConfigDict(json_schema_extra=NewJob.model_config["json_schema_extra"])
 
 
-class Spec(RootModel[GenerateSpec | ClassifierSpec]):
+class Spec(RootModel[GenerateSpec | ClassifierSpec | DatasetSpec]):
     pass
 
 
-class JobsQuery(Query):
+class SubmitQuery(Query):
+    preview: int | None = Field(
+        default=None, ge=1, le=limits.PAGE, description="Make only about so many samples, shared among the conditions."
+    )
+
+
+class JobsQuery(PageQuery):
     status: Status | None = None
-    limit: int = Field(default=50, ge=1, le=limits.PAGE)
-    after: int | None = Field(default=None, ge=0, lt=2**31, description="The `next` of the page before.")
 
 
 class JobPage(BaseModel):
@@ -47,21 +49,25 @@ class JobPage(BaseModel):
 
 @blueprint.post("")
 @Operation(
-    Job, 202, body=Submission, headers={_KEY: "Sent again with the same body, it gives the same job."}, errors=[409]
+    Job,
+    202,
+    body=Submission,
+    query=SubmitQuery,
+    headers={_KEY: "Sent again with the same body, it gives the same job."},
+    errors=[409],
 )
 def submit_job() -> Response:
     """Submit a job"""
     body, key, database = json_body(), request.headers.get(_KEY), services().database
     if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
         raise invalid(_KEY, "must be 1 to 255 printable characters. Send a UUID, for instance.")
-    new = parse_job(body)
-    digest = sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+    preview = parse(SubmitQuery, query_string()).preview
+    check_plain(body)
+    digest = sha256(json.dumps([body, preview] if preview else body, sort_keys=True).encode()).hexdigest()
     if not (job := jobs.find_submitted(database, key, digest)):
-        if new.webhook is not None:
-            checked_url(new.webhook, services().settings.webhook_hosts)
-        job = jobs.create_job(database, new, _resolve(new), digest, key)
+        job = jobs.create_job(database, admit(body, preview), digest, key)
         log.info("Accepted, with %d %s", job.progress.total, job.progress.unit, extra={"job_id": job.id})
-        services().broker.wake(new.spec.model)
+        _wake_for(job)
     return reply(job, 202, url_for(".get_job", id=job.id))
 
 
@@ -103,7 +109,7 @@ def resume_job(id: str) -> Response:
     """Have a failed or cancelled job make what it lacks"""
     job = jobs.resume_job(services().database, id)
     log.info("Resumed", extra={"job_id": id})
-    services().broker.wake(job.resolved["model"])
+    _wake_for(job)
     return reply(job)
 
 
@@ -116,8 +122,6 @@ def delete_job(id: str) -> Response:
     return Response(status=204)
 
 
-def _resolve(new: AnyNewJob) -> dict[str, Pinned]:
-    if isinstance(new, NewJob):
-        return resolve(new.spec, StoredAttributes(services().database), services().settings.models)
-    new.spec.model = checked_model(new.spec.model, services().settings.models, "spec.model")
-    return {}
+def _wake_for(job: Job) -> None:
+    """Any worker can build a dataset."""
+    services().broker.wake(job.resolved.get("model", services().settings.models[0]))

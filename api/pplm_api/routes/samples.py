@@ -4,16 +4,15 @@ from typing import Literal
 
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
-from werkzeug.exceptions import TooManyRequests
 
-from pplm.datasets.export import FORMATS
+from pplm.datasets.export import FORMATS, SAMPLE_COLUMNS, with_scores
 from pplm.errors import Conflict
 from pplm.spec import limits
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample
 from pplm.store import jobs, samples
-from pplm_api.operations import Operation, Query, query_string, reply
-from pplm_api.services import EXPORTS, services
+from pplm_api.operations import Operation, Query, download, query_string, reply
+from pplm_api.services import services
 
 blueprint = Blueprint("samples", __name__, url_prefix="/v1/jobs/<id>")
 
@@ -50,7 +49,7 @@ def list_samples(id: str) -> Response:
 @Operation([form.media_type for form in FORMATS.values()], query=ExportQuery, errors=[409, 429])
 def export_samples(id: str) -> Response:
     """Download the samples in index order"""
-    query, database, slots = parse(ExportQuery, query_string()), services().database, services().export_slots
+    query, database = parse(ExportQuery, query_string()), services().database
     job = jobs.get_job(database, id)
     samples.refuse_without_samples(job.kind)
     if job.status != "succeeded" and not query.partial:
@@ -61,9 +60,5 @@ def export_samples(id: str) -> Response:
         )
     form = FORMATS[query.format]
     pages = samples.read_in_order(database, id, job.progress.done)
-    response = Response(form.write(pages, list(job.resolved["attributes"])), mimetype=form.media_type)
-    response.headers.set("Content-Disposition", "attachment", filename=f"{job.id}.{query.format}")
-    if not slots.acquire(blocking=False):
-        raise TooManyRequests(f"{EXPORTS} exports are under way already. Try again shortly.", retry_after=5)
-    response.call_on_close(slots.release)
-    return response
+    schema = with_scores(SAMPLE_COLUMNS, job.resolved["attributes"])
+    return download(form.write(pages, schema), form.media_type, f"{job.id}.{query.format}")

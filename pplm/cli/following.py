@@ -1,0 +1,90 @@
+"""Showing a job's progress until it ends, with a worker of the command's own where there is no server."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import timedelta
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from pplm.cli.connection import Connection, call_webhooks
+from pplm.cli.printing import console
+from pplm.cli.supervisor import Supervisor
+from pplm.errors import PplmError
+from pplm.spec.job import ACTIVE, Job
+
+_ACTIVITIES = {"generate": "generating", "train_classifier": "training", "build_dataset": "building"}
+
+
+def see_through(client: Connection, job: Job) -> Job:
+    """For a job that this command has submitted. Raises unless it succeeds."""
+    if client.settings.url:
+        return _follow(client, job, lambda _: False)
+    with Supervisor([client.settings.device] if job.status in ACTIVE else [], logging.WARNING) as workers:
+
+        def has_own_worker(_: Job) -> bool:
+            workers.check()
+            return True
+
+        try:
+            return _follow(client, job, has_own_worker)
+        except BaseException:
+            # Left active, the job would take its share of the next run's worker.
+            with suppress(PplmError):
+                client.cancel(job)
+            raise
+        finally:
+            if job.webhook:
+                call_webhooks(client.settings)
+
+
+def watch(client: Connection, job: Job) -> Job:
+    """It never changes the job. On the embedded stack it starts a worker if there is none."""
+    is_embedded = not (client.settings.url or client.settings.database_url)
+    with ExitStack() as stack:
+        own: list[Supervisor] = []
+
+        def has_own_worker(job: Job) -> bool:
+            if is_embedded and job.waiting and not own and not client.has_workers():
+                own.append(stack.enter_context(Supervisor([client.settings.device], logging.WARNING)))
+            for workers in own:
+                workers.check()
+            return bool(own)
+
+        if is_embedded and job.webhook:
+            stack.callback(call_webhooks, client.settings)
+        return _follow(client, job, has_own_worker)
+
+
+def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool]) -> Job:
+    """A bar on a terminal, and elsewhere a line for each change."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=console, disable=not console.is_terminal)
+    task, last = bar.add_task("", total=job.progress.total), None
+
+    def show(now: Job) -> None:
+        nonlocal job, last
+        job, done, total, eta = now, now.progress.done, now.progress.total, now.progress.eta_seconds
+        stage = _stage(now) if now.status not in ACTIVE or has_own_worker(now) else now.waiting or _stage(now)
+        description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
+        bar.update(task, completed=done, total=total, description=description)
+        if bar.disable and (done, stage) != last:
+            console.print(f"{done:,}/{total:,} {description}")
+        last = done, stage
+
+    try:
+        with bar:
+            return client.wait(job, on_progress=show)
+    finally:
+        for warning in job.warnings:
+            console.print(f"Warning: {warning}")
+
+
+def _stage(job: Job) -> str:
+    if job.status not in ACTIVE:
+        return job.status
+    if job.kind == "build_dataset" and job.progress.done < job.progress.total:
+        return "generating"
+    if job.status == "queued":
+        return "waiting for a worker"
+    return "loading the model" if "model" in job.resolved and "device" not in job.resolved else _ACTIVITIES[job.kind]

@@ -1,0 +1,220 @@
+"""The commands that submit, follow and download jobs and datasets."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pplm.cli.options import FILE, OUTPUT, connect, json_flag
+from pplm.errors import PplmError, invalid
+
+if TYPE_CHECKING:
+    from pplm.cli.connection import Connection
+    from pplm.spec.job import Job
+
+commands = click.Group()
+_SAMPLES = click.IntRange(1, 1000)
+_OUTPUTS = ".jsonl, .csv or .parquet; for a dataset also .zip, or a folder."
+
+
+@commands.command()
+@click.argument("job_file", type=FILE)
+@click.option("-o", "--output", type=OUTPUT, help=f"{_OUTPUTS} A training job takes a .json for its metrics.")
+@click.option("--preview", type=_SAMPLES, metavar="N", help="Only show about N samples, and the whole job's time.")
+@json_flag
+def run(job_file: Path, output: Path | None, preview: int | None, as_json: bool) -> None:
+    """Run a job from a JSON or YAML file, and write what it makes.
+
+    The job goes to PPLM_URL if that is set, and otherwise runs here. After an interruption, the same command
+    carries on.
+    """
+    from pplm.cli.job_files import read_job
+    from pplm.cli.preview import print_preview
+    from pplm.cli.run import run_job
+
+    if preview is None:
+        return run_job(connect(), read_job(job_file), job_file.parent, output, as_json)
+    if output:
+        click.echo(f"A preview writes no file, so {output} is left alone.", err=True)
+    return print_preview(connect(), job_file, preview, as_json)
+
+
+@commands.command()
+@click.argument("job_file", type=FILE)
+@click.option("-n", "--samples", type=_SAMPLES, default=20, show_default=True, help="Shared among the conditions.")
+@json_flag
+def preview(job_file: Path, samples: int, as_json: bool) -> None:
+    """Show a few of a job's samples, and the projected time of them all."""
+    from pplm.cli.preview import print_preview
+
+    print_preview(connect(), job_file, samples, as_json)
+
+
+@commands.command()
+@click.argument("job_file", type=FILE)
+@click.option("--idempotency-key", help="The same key and job give the same id again.")
+@json_flag
+def submit(job_file: Path, idempotency_key: str | None, as_json: bool) -> None:
+    """Queue a job and print its id."""
+    from pplm.cli.job_files import read_job, uploaded
+
+    client = connect()
+    job = client.submit(uploaded(client, read_job(job_file), job_file.parent), idempotency_key=idempotency_key)
+    for warning in job.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    _say_why_it_waits(client, job)
+    click.echo(job.model_dump_json() if as_json else job.id)
+
+
+@commands.command()
+@click.argument("job")
+@json_flag
+def watch(job: str, as_json: bool) -> None:
+    """Show a job's progress until it ends. Fails unless it succeeds."""
+    from pplm.cli import following
+    from pplm.cli.printing import print_result
+
+    client = connect()
+    found = client.get(job)
+    try:
+        print_result(following.watch(client, found), as_json)
+    except PplmError as error:
+        if as_json and error.code != "unavailable":
+            click.echo(client.get(job).model_dump_json())
+        raise
+
+
+@commands.command("list")
+@click.argument("what", type=click.Choice(["jobs", "datasets", "files"]), default="jobs", required=False)
+@click.option("--status", type=click.Choice(["queued", "running", "succeeded", "failed", "cancelled"]))
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@json_flag
+def list_(**options: Any) -> None:
+    """List jobs, datasets or files, newest first."""
+    from pplm.cli.listing import print_list
+
+    print_list(connect(), **options)
+
+
+@commands.command()
+@click.argument("job")
+@json_flag
+def cancel(job: str, as_json: bool) -> None:
+    """Stop a job and keep its finished samples."""
+    _print_status(connect().cancel(job), as_json)
+
+
+@commands.command()
+@click.argument("job")
+@json_flag
+def resume(job: str, as_json: bool) -> None:
+    """Queue what a failed or cancelled job lacks."""
+    client = connect()
+    _print_status(resumed := client.resume(job), as_json)
+    _say_why_it_waits(client, resumed)
+
+
+@commands.command()
+@click.argument("id")
+@click.option("-o", "--output", type=OUTPUT, required=True, help=_OUTPUTS)
+@click.option("--split", help="Of a dataset.  [default: all of them]")
+@click.option("--partial", is_flag=True, help="Write what there is of a job that has not succeeded.")
+@json_flag
+def export(id: str, output: Path, split: str | None, partial: bool, as_json: bool) -> None:
+    """Write a job's samples or a dataset's rows. ID is a job's or a dataset's."""
+    import json
+
+    client, job = connect(), None
+    try:
+        job = client.get(id)
+    except PplmError as error:
+        if error.code != "not_found":
+            raise
+        if not any(dataset.id == id for dataset in client.datasets()):
+            raise PplmError(f"There is no job or dataset {id}. `pplm list` shows them.", error.code) from None
+    if job is None or job.kind == "build_dataset":
+        client.export_dataset(job or id, output, split=split)
+    elif split:
+        raise invalid("--split", "is for a dataset, and this is a job. `pplm build` makes a dataset of it.")
+    else:
+        client.export(job, output, partial=partial)
+    click.echo(json.dumps({"id": id, "output": str(output)}) if as_json else f"Wrote {output}")
+
+
+@commands.command()
+@click.argument("file", type=FILE)
+@json_flag
+def upload(file: Path, as_json: bool) -> None:
+    """Store a file of prompts, examples or words, and show how it is read."""
+    from pplm.cli.listing import print_upload
+
+    print_upload(connect(), file, as_json)
+
+
+@commands.command()
+@click.argument("file", type=FILE)
+@click.option("--name", help="[default: the file's]")
+@click.option("-m", "--model", help="The model that the head will steer.  [default: gpt2]")
+@click.option("--text-column")
+@click.option("--label-column")
+@click.option("--sheet")
+@click.option("--seed", type=int)
+@json_flag
+def train(file: Path, as_json: bool, **flags: Any) -> None:
+    """Train an attribute. FILE holds labelled examples, or is a job file."""
+    from pplm.cli.run import run_job
+    from pplm.cli.specs import training_job
+
+    run_job(connect(), training_job(file, **flags), file.parent, None, as_json)
+
+
+@commands.command()
+@click.argument("sources", metavar="JOB...", nargs=-1, required=True)
+@click.option("-o", "--output", type=OUTPUT, help=".jsonl, .csv, .parquet, .zip, or a Hugging Face folder.")
+@click.option("--name")
+@click.option("--label", "label_map", multiple=True, metavar="CONDITION=LABEL", help="No LABEL leaves it out.")
+@click.option("--text-from", type=click.Choice(["full", "completion"]))
+@click.option("--trim-to-sentence", is_flag=True, default=None)
+@click.option("--min-attribute-score", type=float)
+@click.option("--max-perplexity", type=float)
+@click.option("--min-distinct", type=float)
+@click.option("--min-words", type=int)
+@click.option("--max-words", type=int)
+@click.option("--dedupe", type=click.Choice(["none", "exact", "near"]), help="[default: exact]")
+@click.option("--balance", is_flag=True, default=None, help="Cut every label to the smallest.")
+@click.option("--per-label", type=int)
+@click.option("--top-up", is_flag=True, default=None, help="Generate more until each label has --per-label rows.")
+@click.option("--splits", metavar="train=0.8,test=0.2")
+@click.option("--split-by", type=click.Choice(["prompt", "sample"]), help="[default: prompt]")
+@click.option("--seed", type=int)
+@json_flag
+def build(output: Path | None, as_json: bool, **flags: Any) -> None:
+    """Build a dataset from the jobs with these ids. The first argument may be a job file."""
+    from pplm.cli.run import run_job
+    from pplm.cli.specs import dataset_job
+
+    job = dataset_job(**flags)
+    if output:
+        job["spec"].setdefault("name", output.stem)
+    run_job(connect(), job, Path(), output, as_json)
+
+
+@commands.command()
+@click.argument("job")
+@json_flag
+def evaluate(job: str, as_json: bool) -> None:
+    """Print each condition's mean scores. JOB is the job's id."""
+    from pplm.cli.evaluate import print_evaluation
+
+    print_evaluation(connect(), job, as_json)
+
+
+def _print_status(job: "Job", as_json: bool) -> None:
+    count = f"{job.progress.done:,} of {job.progress.total:,} {job.progress.unit}"
+    click.echo(job.model_dump_json() if as_json else f"Job {job.id} is {job.status}, with {count}.")
+
+
+def _say_why_it_waits(client: "Connection", job: "Job") -> None:
+    if job.waiting:
+        is_embedded = not (client.settings.url or client.settings.database_url or client.has_workers())
+        click.echo(f"`pplm watch {job.id}` or `pplm serve` will run it." if is_embedded else job.waiting, err=True)

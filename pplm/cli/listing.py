@@ -1,0 +1,53 @@
+"""`pplm list` and `pplm upload`."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pplm.cli.connection import Connection
+from pplm.cli.printing import console, printable, table
+from pplm.errors import invalid
+from pplm.spec.job import Status
+
+_COLUMNS = {
+    "jobs": ("id", "created_at", "kind", "status", "progress", "name"),
+    "datasets": ("id", "created_at", "rows", "name"),
+    "files": ("id", "created_at", "rows", "filename"),
+}
+
+
+def print_list(client: Connection, what: str, status: Status | None, limit: int, as_json: bool) -> None:
+    if status and what != "jobs":
+        raise invalid("--status", f"is for jobs, not {what}. Remove it.")
+    found: Iterable[Any] = client.jobs(status) if what == "jobs" else getattr(client, what)()
+    items = list(islice(found, limit + 1))
+    if as_json:
+        click.echo(json.dumps([item.model_dump(mode="json") for item in items[:limit]]))
+    elif items:
+        rows = ([_cell(getattr(item, column)) for column in _COLUMNS[what]] for item in items[:limit])
+        click.echo(table([_COLUMNS[what], *rows], left=len(_COLUMNS[what]), indent=""))
+    if not items or len(items) > limit:
+        console.print(f"There are more {what}. Raise --limit." if items else f"There are no {what}.")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M}"
+    return f"{value.done:,}/{value.total:,}" if hasattr(value, "done") else value or ""
+
+
+def print_upload(client: Connection, path: Path, as_json: bool) -> None:
+    file = client.upload(path)
+    for warning in file.warnings:
+        console.print(f"Warning: {warning}")
+    if as_json:
+        click.echo(file.model_dump_json())
+        return
+    rows = (["" if cell is None else str(cell)[:60] for cell in row.values()] for row in file.preview)
+    click.echo(f"File {file.id}: {file.rows:,} rows from {printable(file.filename)}\n")
+    click.echo(table([file.columns, *rows], left=len(file.columns)))

@@ -1,0 +1,42 @@
+"""`pplm preview`."""
+
+import json
+from datetime import timedelta
+from itertools import groupby
+from pathlib import Path
+
+import click
+
+from pplm.cli.connection import Connection
+from pplm.cli.following import see_through
+from pplm.cli.job_files import read_job, uploaded
+from pplm.cli.printing import printable
+from pplm.cli.run import announce
+from pplm.spec.sample import Sample
+
+
+def print_preview(client: Connection, job_file: Path, count: int, as_json: bool) -> None:
+    announce(job := client.preview(uploaded(client, read_job(job_file), job_file.parent), count))
+    job = see_through(client, job)
+    order = list((job.result or {})["conditions"])
+    samples = sorted(client.samples(job), key=lambda sample: (order.index(sample.condition), sample.index))
+    total, seconds = job.resolved["preview_of"], job.resolved["projected_seconds"]
+    if as_json:
+        made = [sample.model_dump() for sample in samples]
+        click.echo(json.dumps({"job": job.id, "samples": made, "total": total, "projected_seconds": seconds}))
+        return
+    for name, own in groupby(samples, lambda sample: sample.condition):
+        click.secho(f"\n{printable(name)}", bold=True)
+        for sample in own:
+            click.echo(f"  {printable(' '.join((sample.prompt + sample.completion).split()))}")
+            click.secho(f"    {printable(_scores(sample))}", dim=True)
+    click.echo(
+        f"\nProjected time for the whole job, {total:,} samples: {timedelta(seconds=round(seconds))} on one worker "
+        "at this pace. Larger batches are faster."
+    )
+
+
+def _scores(sample: Sample) -> str:
+    scores = {**sample.scores.attributes, "perplexity": sample.scores.perplexity}
+    shown = [f"{name} {score:.2f}" for name, score in scores.items() if score is not None]
+    return ", ".join([*shown, *["not accepted"] * (not sample.accepted)])

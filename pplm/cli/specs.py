@@ -1,0 +1,66 @@
+"""The jobs that the flags of `pplm train` and `pplm build` stand for. Flags override a job file's fields."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pplm.cli.job_files import YAML_EXTENSIONS, read_job
+from pplm.errors import PplmError, invalid, quoted
+from pplm.spec.dataset import Filters
+
+
+def training_job(
+    file: Path, text_column: str | None, label_column: str | None, sheet: str | None, **spec: Any
+) -> dict[str, Any]:
+    job: dict[str, Any] = {}
+    if file.suffix.lower() in YAML_EXTENSIONS:
+        job = read_job(file)
+    elif file.suffix.lower() == ".json":
+        with suppress(PplmError):  # then it holds examples, and their reader says what is wrong
+            job = read if "spec" in (read := read_job(file)) else {}
+    reference = {"sheet": sheet, "columns": {"text": text_column, "label": label_column}}
+    examples = {"spec": {"name": file.stem, "file": {"path": file.absolute()}}}
+    return _merged(_of_kind(job or examples, "train_classifier"), {"spec": {**spec, "file": reference}})
+
+
+def dataset_job(sources: Sequence[str], label_map: Sequence[str], splits: str | None, **spec: Any) -> dict[str, Any]:
+    is_file = Path(sources[0]).suffix.lower() in (".json", *YAML_EXTENSIONS)
+    job = _of_kind(read_job(Path(sources[0])) if is_file else {}, "build_dataset")
+    spec["jobs"] = list(sources[is_file:]) or None
+    spec["filters"] = {name: spec.pop(name) for name in Filters.model_fields}
+    job = _merged(job, {"spec": spec})
+    if labels := {condition: label or None for condition, label in _pairs("--label", label_map)}:
+        job["spec"]["label_map"] = labels
+    if splits:
+        try:
+            job["spec"]["splits"] = {
+                name.strip(): float(share) for name, share in _pairs("--splits", splits.split(","))
+            }
+        except ValueError:
+            raise invalid("--splits", f"{quoted(splits)} gives no shares. Write such as train=0.8,test=0.2.") from None
+    return job
+
+
+def _of_kind(job: dict[str, Any], kind: str) -> dict[str, Any]:
+    if (job.get("kind") or kind) != kind:
+        raise invalid("kind", f"is {quoted(str(job['kind']))}, and this command runs {quoted(kind)}. Use `pplm run`.")
+    return {**(job if isinstance(job.get("spec"), dict) else {"spec": job}), "kind": kind}
+
+
+def _pairs(flag: str, given: Sequence[str]) -> list[tuple[str, str]]:
+    if wrong := [each for each in given if "=" not in each]:
+        raise invalid(flag, f'{quoted(wrong[0])} has no "=". Write NAME=VALUE.')
+    return [each.rpartition("=")[::2] for each in given]
+
+
+def _merged(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A flag that was not given is None."""
+    merged = dict(fields)
+    for name, value in flags.items():
+        if isinstance(value, dict):
+            below = fields.get(name) or {}
+            value = _merged(below if isinstance(below, dict) else {"id": below}, value) or None
+        if value is not None:
+            merged[name] = value
+    return merged

@@ -1,0 +1,1 @@
+"""Prompts, examples and word lists from files as people save them."""

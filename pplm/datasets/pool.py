@@ -1,0 +1,122 @@
+"""The samples that may become rows, and a count of those that each step removed."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from pplm.datasets.duplicates import exact_repeats, near_repeats
+from pplm.datasets.sentences import whole_sentences
+from pplm.datasets.sources import Source, labels_of
+from pplm.spec.dataset import DatasetRow, DatasetSpec
+from pplm.spec.sample import Sample
+from pplm.spec.selection import Selection
+
+# In order. A sample counts for the first that removes it.
+STEPS = (
+    "label_map",
+    "not_accepted",
+    "empty",
+    "no_sentence",
+    "min_attribute_score",
+    "max_perplexity",
+    "min_distinct",
+    "min_words",
+    "max_words",
+    "duplicate",
+    "near_duplicate",
+    "surplus",
+)
+
+
+@dataclass(slots=True)
+class Candidate:
+    label: str
+    round: int
+    group: str
+    completion: str
+    packed: str  # its row as JSON, which takes a fraction of the memory
+
+    def row(self, split: str = "") -> DatasetRow:
+        row = DatasetRow.model_validate_json(self.packed)
+        row.split = split
+        return row
+
+
+class Pool:
+    def __init__(self, spec: DatasetSpec, sources: Sequence[Source]) -> None:
+        self.spec, self.sources, self.labels = spec, sources, labels_of(spec, sources)
+        self.candidates: list[Candidate] = []
+        self.drawn: Counter[tuple[str | None, int]] = Counter()  # by label and round
+        self.removed: dict[str | None, Counter[str]] = {label: Counter() for label in (None, *self.labels)}
+        self._thresholds = Selection(**spec.filters.model_dump(exclude={"min_words", "max_words"}))
+
+    def add(self, source: Source, samples: Iterable[Sample]) -> None:
+        chats = {condition.name for condition in source.spec.conditions if condition.system is not None}
+        for sample in samples:
+            label = self.spec.label_of(sample.condition)
+            self.drawn[label, source.round] += 1
+            completion = whole_sentences(sample.completion) if self.spec.trim_to_sentence else sample.completion
+            text = self._text(source, sample, completion, sample.condition in chats)
+            step = next(self._faults(source, sample, completion, text), None) if label else "label_map"
+            if step or not label:
+                self.removed[label][str(step)] += 1
+                continue
+            origin = sample.model_dump(include=set(DatasetRow.model_fields))
+            row = DatasetRow(text=text, label=label, split="", job=source.id, model=source.spec.model, **origin)
+            group = source.groups[sample.prompt_index]
+            self.candidates.append(Candidate(label, source.round, group, completion, row.model_dump_json()))
+
+    def dedupe(self, check: Callable[[], None]) -> None:
+        """The first of its kind stays, whatever its label, so a top-up never displaces a row."""
+        if self.spec.dedupe != "none":
+            self._remove(exact_repeats([each.completion for each in self.candidates]), "duplicate")
+        if self.spec.dedupe == "near":
+            self._remove(near_repeats([each.completion for each in self.candidates], check), "near_duplicate")
+
+    def cut_to_quota(self, draw: Random) -> None:
+        """Shuffles first, so that the rows kept are from all over the jobs."""
+        draw.shuffle(self.candidates)
+        most = self.spec.per_label or len(self.candidates)
+        quota = min(most, *self.counts().values()) if self.spec.balance else most
+        seen: Counter[str] = Counter()
+        surplus = set()
+        for at, each in enumerate(self.candidates):
+            seen[each.label] += 1
+            if seen[each.label] > quota:
+                surplus.add(at)
+        self._remove(surplus, "surplus")
+
+    def counts(self) -> dict[str, int]:
+        return dict.fromkeys(self.labels, 0) | Counter(each.label for each in self.candidates)
+
+    def losses(self, label: str) -> str:
+        return ", ".join(f"{count:,} to {step}" for step, count in self.removed[label].most_common(3)) or "none"
+
+    def _text(self, source: Source, sample: Sample, completion: str, has_system: bool) -> str:
+        prompt = source.spec.prompts[sample.prompt_index]
+        is_chat = has_system or prompt.messages is not None
+        own = prompt.wording(None) if (self.spec.text_from or ("completion" if is_chat else "full")) == "full" else ""
+        if not own:
+            return completion.lstrip()
+        return f"{own}\n\n{completion}" if is_chat else own + completion
+
+    def _faults(self, source: Source, sample: Sample, completion: str, text: str) -> Iterator[str]:
+        if not sample.accepted:
+            yield "not_accepted"
+        if not sample.completion.strip():
+            yield "empty"
+        if self.spec.trim_to_sentence and not re.search(r"\w", completion):
+            yield "no_sentence"
+        yield from self._thresholds.missed(sample.scores, source.ranks[sample.condition])
+        words, filters = len(text.split()), self.spec.filters
+        if words < (filters.min_words or 0):
+            yield "min_words"
+        if words > (filters.max_words or words):
+            yield "max_words"
+
+    def _remove(self, positions: Collection[int], step: str) -> None:
+        for at in positions:
+            self.removed[self.candidates[at].label][step] += 1
+        self.candidates = [each for at, each in enumerate(self.candidates) if at not in positions]

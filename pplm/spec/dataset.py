@@ -1,0 +1,102 @@
+"""The spec of a `build_dataset` job, and the dataset that it makes."""
+
+import math
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from pplm.errors import quoted
+from pplm.spec import limits
+from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.sample import Scores
+
+
+class Filters(Request):
+    min_attribute_score: float | None = Field(
+        default=None, ge=0, le=1, description="For each attribute that ranks in the sample's condition."
+    )
+    max_perplexity: float | None = Field(default=None, ge=1, le=1e9)
+    min_distinct: float | None = Field(default=None, ge=0, le=1)
+    min_words: int | None = Field(default=None, ge=0, le=10**6, description="In the row's text, after trimming.")
+    max_words: int | None = Field(default=None, ge=1, le=10**6)
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if (self.min_words or 0) > (self.max_words or math.inf):
+            raise refuse("min_words", f"is above max_words, {self.max_words}. Lower it or raise that.")
+        return self
+
+
+class DatasetSpec(Request):
+    """Joins the samples of `generate` jobs into a dataset that never changes."""
+
+    name: Name
+    jobs: list[Name] = Field(min_length=1, max_length=limits.DATASET_JOBS, description="Their ids.")
+    text_from: Literal["full", "completion"] | None = Field(
+        default=None, description="By default `completion` for a chat, and otherwise `full`."
+    )
+    label_map: dict[str, Name | None] = Field(
+        default={}, description="A condition's label, if it is not its name; null leaves the condition out."
+    )
+    filters: Filters = Field(default_factory=Filters)
+    trim_to_sentence: bool = Field(default=False, description="End each completion at its last whole sentence.")
+    dedupe: Literal["none", "exact", "near"] = Field(default="exact", description="Compares completions.")
+    balance: bool = Field(default=False, description="Give every label as many rows as the smallest has.")
+    per_label: int | None = Field(default=None, ge=1, le=limits.DATASET_SAMPLES, description="Across all splits.")
+    top_up: bool = Field(default=False, description="Generate more until each label has `per_label` rows.")
+    top_up_rounds: int = Field(default=5, ge=1, le=20, description="The most times to do so.")
+    splits: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
+        default={"train": 1.0}, min_length=1, max_length=limits.SPLITS, description="Each one's share of the rows."
+    )
+    split_by: Literal["prompt", "sample"] = Field(default="prompt", description="What stays together in one split.")
+    seed: int = Field(default=0, ge=0, le=2**53 - 1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_repeats(self.jobs, "jobs[{}]")
+        if self.top_up and self.per_label is None:
+            raise refuse("per_label", 'is required with "top_up". Give the number of rows that each label needs.')
+        for name in self.splits:
+            # It names a file in the Hugging Face folder, where "all" is reserved.
+            if not re.fullmatch("[a-z][a-z0-9_]{0,39}", name) or name == "all":
+                raise refuse("splits", f'{quoted(name)} cannot name a split. Use a-z, 0-9 and "_", as in "train".')
+        if abs((total := sum(self.splits.values())) - 1) > 0.011:
+            raise refuse("splits", f"add up to {total:g}. Make that 1.")
+        self.splits = {name: share for name, share in self.splits.items() if share}
+        return self
+
+    def label_of(self, condition: str) -> str | None:
+        return self.label_map.get(condition, condition)
+
+
+class DatasetRow(BaseModel):
+    text: str
+    label: str
+    split: str
+    job: str
+    index: int = Field(description="The sample's, in that job.")
+    model: str
+    condition: str
+    prompt_id: str
+    prompt: str
+    metadata: dict[str, Any]
+    scores: Scores = Field(description="Of the completion before any trimming.")
+
+
+class DatasetSummary(BaseModel):
+    id: str
+    name: str
+    job: str = Field(description="The one that built it.")
+    created_at: datetime
+    rows: int
+    labels: dict[str, int]
+    splits: dict[str, int]
+
+
+class Dataset(DatasetSummary):
+    spec: dict[str, Any]
+    sources: dict[str, dict[str, Any]] = Field(description="The `resolved` of each job that it read, by id.")
+    report: dict[str, Any]
+    warnings: list[str]

@@ -1,0 +1,155 @@
+"""Uploaded files, and the jobs and attributes that name them."""
+
+import json
+
+import pytest
+
+import pplm
+from tests.support.models import word_examples
+from tests.support.saving import as_csv, as_jsonl, as_xlsx
+from tests.support.stack import job_body
+
+
+@pytest.fixture
+def plain(make_stack):
+    return make_stack()
+
+
+def submit(stack, filename, content, reference=(), **spec):
+    reference = {"id": stack.upload(filename, content)["id"], **dict(reference)}
+    return stack.http.post(
+        "/v1/jobs", json=job_body(stack.model, **{"prompts": None, "prompts_file": reference, **spec})
+    )
+
+
+def prompts_of(stack, response):
+    assert response.status_code == 202, response.json
+    prompts = stack.http.get(f"{response.location}/spec").json["prompts"]
+    return [{key: value for key, value in prompt.items() if value is not None} for prompt in prompts]
+
+
+def test_files_are_stored_once_listed_read_and_deleted(stack):
+    file = stack.upload("C:\\mine\\a.csv", b"Text;Shop\nThe lake;north\nThe city;\n")
+    assert (file["filename"], file["rows"], file["columns"]) == ("a.csv", 2, ["Text", "Shop"])
+    assert file["preview"] == [{"Text": "The lake", "Shop": "north"}, {"Text": "The city", "Shop": None}]
+    assert stack.upload("a.csv", b"Text;Shop\nThe lake;north\nThe city;\n") == file
+    book = stack.upload("b.xlsx", as_xlsx(One=[["A"]], Two=[["B"], ["C"]]))
+    assert stack.http.get(f"/v1/files/{book['id']}?sheet=Two").json["rows"] == 2
+    first = stack.http.get("/v1/files?limit=1").json
+    assert [first["items"][0]["id"], stack.http.get(f"/v1/files?after={first['next']}").json["items"][0]["id"]] == [
+        book["id"],
+        file["id"],
+    ]
+
+    body, key = job_body(stack.model, prompts=None, prompts_file={"id": file["id"]}), {"Idempotency-Key": "k"}
+    job_id = stack.http.post("/v1/jobs", json=body, headers=key).json["id"]
+    assert stack.http.delete(f"/v1/files/{file['id']}").status_code == 204
+    assert stack.http.get(f"/v1/files/{file['id']}").status_code == 404
+    assert stack.http.post("/v1/jobs", json=body, headers=key).json["id"] == job_id
+    assert stack.http.post("/v1/jobs", json=body).json["errors"][0]["field"] == "spec.prompts_file.id"
+    stack.work()
+    assert [each["metadata"] for each in stack.samples(job_id)] == [{"Shop": "north"}] * 2 + [{}] * 2
+
+
+def test_other_columns_travel_as_metadata_and_fill_a_template(plain):
+    content = as_csv(
+        [
+            ["Our sheet"],
+            ["ID", "Prompt", "Product Name", "Conditions"],
+            ["a", "It", "kettle", "one"],
+            ["b", "So", "fan", ""],
+        ]
+    )
+    conditions = [{"name": "one", "template": "On {product_name}: {text}"}, {"name": "two"}]
+    job_id = submit(plain, "a.csv", content, conditions=conditions).json["id"]
+    plain.work()
+    made = [(each["prompt_id"], each["prompt"], each["metadata"]["product_name"]) for each in plain.samples(job_id)]
+    assert made == [("a", "On kettle: It", "kettle"), ("b", "On fan: So", "fan"), ("b", "So", "fan")]
+    job = plain.job(job_id)
+    assert '"Our sheet"' in job["warnings"][0] and job["resolved"]["file"]["columns"]["text"] == "Prompt"
+
+
+def test_a_table_needs_no_text_if_the_templates_take_none(plain):
+    response = submit(
+        plain, "a.csv", b"product,shop\nkettle,north\nfan,south", conditions=[{"name": "c", "template": "{product}:"}]
+    )
+    assert prompts_of(plain, response)[1] == {"id": "1", "text": "", "metadata": {"product": "fan", "shop": "south"}}
+
+
+def test_prompts_in_the_api_s_own_form_and_ids_that_repeat(plain):
+    own = [
+        {"text": " A ", "id": "x", "metadata": {"n": [1]}},
+        {"messages": [{"role": "user", "content": "Hi"}], "id": "y", "metadata": {}},
+    ]
+    assert prompts_of(plain, submit(plain, "a.jsonl", as_jsonl(own))) == own
+    response = submit(plain, "a.csv", b"id,text\n7,A\n7,B")
+    assert prompts_of(plain, response)[1] == {"text": "B", "id": "1", "metadata": {"id": "7"}}
+    assert "gaps or repeats" in response.json["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "reference", "spec", "words"),
+    [
+        (b"n,text\n7,A\n\n7,B", {"columns": {"id": "n"}}, {}, 'a.csv, line 4, id: "7" is already a.csv, line 2, id.'),
+        (
+            b"text,shop\nA,n\nB,",
+            {},
+            {"conditions": [{"name": "c", "template": "{shop}{text}"}]},
+            'line 3, metadata: has no "shop"',
+        ),
+        (b"text,prompt\nA,B", {}, {}, 'could have the text in any of "text", "prompt"'),
+        (b"A", {"columns": {"txet": "b"}}, {}, 'Did you mean "text"?'),
+        (b"A", {"shet": "a"}, {}, 'spec.prompts_file.shet: there is no such field here. Did you mean "sheet"?'),
+        (b"A", {}, {"prompts": ["B"]}, 'takes the place of "prompts"'),
+        (b"A", {}, {"prompts_file": "/etc/hostname"}, "the server opens no path"),
+    ],
+)
+def test_errors_name_the_line_or_the_field(plain, content, reference, spec, words):
+    response = submit(plain, "a.csv", content, reference, **spec)
+    assert response.status_code == 422 and words in response.json["detail"]
+
+
+def test_bad_uploads_store_nothing(plain):
+    assert plain.http.post("/v1/files", data=b"A").json["errors"][0]["field"] == "filename"
+    assert plain.http.post("/v1/files?filename=a.pdf", data=b"A").status_code == 422
+    assert plain.http.post("/v1/files?filename=a%00.txt", data=b"A").status_code == 422
+    assert (
+        plain.http.post("/v1/files?filename=a.txt", data={"a": "b"}, content_type="multipart/form-data").status_code
+        == 415
+    )
+    assert plain.http.get("/v1/files").json["items"] == []
+
+
+def test_a_classifier_and_bags_are_made_from_files(plain):
+    file = plain.upload(
+        "a.xlsx", as_xlsx(A=[["Sentence", "Class"], *(list(each.values()) for each in word_examples())])
+    )
+    spec = {"name": "kind", "model": plain.model, "file": {"id": file["id"]}}
+    job_id = plain.http.post("/v1/jobs", json={"kind": "train_classifier", "spec": spec}).json["id"]
+    plain.work()
+    assert plain.job(job_id)["result"]["labels"] == ["sea", "sky", "war"]
+    for filename, content in {
+        "a.txt": b"text\nsea",
+        "a.csv": b"Word;Count\ntext;1\nsea;2",
+        "a.json": json.dumps(["text", "sea"]).encode(),
+    }.items():
+        body = {"name": "bag", "file": {"id": plain.upload(filename, content)["id"]}}
+        assert plain.http.post("/v1/attributes", json=body).json["words"] == ["text", "sea"]
+
+
+def test_the_library_says_that_it_reads_no_upload():
+    with pytest.raises(pplm.InvalidInput, match="only the API can read"):
+        pplm.generate({"prompts_file": {"id": "a"}, "conditions": [{"name": "c"}]})
+
+
+def test_a_preview_shares_its_samples_among_the_conditions_and_projects_the_rest(plain):
+    prompts = [{"text": str(at), "conditions": ["plain"] if at else None} for at in range(50)]
+    job_id = plain.http.post(
+        "/v1/jobs?preview=6", json=job_body(plain.model, prompts=prompts, samples_per_prompt=9)
+    ).json["id"]
+    plain.work()
+    job = plain.job(job_id)
+    assert {name: each["samples"] for name, each in job["result"]["conditions"].items()} == {"plain": 3, "sky": 1}
+    resolved = job["resolved"]
+    assert resolved["preview_of"] == 459
+    assert resolved["projected_seconds"] == pytest.approx(459 * 5 / resolved["tokens_per_second"], abs=0.2)

@@ -1,0 +1,110 @@
+"""The Python client against a real server."""
+
+import json
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+import pplm
+from pplm.client import calls
+from tests.support.forks import TOKEN, Deployment
+from tests.support.models import word_examples
+from tests.support.saving import as_jsonl
+from tests.support.servers import free_port
+from tests.support.stack import job_body
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory, tiny_model):
+    with Deployment(tmp_path_factory.mktemp("client"), PPLM_MODELS=tiny_model, PPLM_LEASE_SECONDS="10") as deployment:
+        deployment.start_api()
+        deployment.start("worker")
+        yield str(deployment.http.base_url)
+
+
+@pytest.fixture
+def client(url):
+    with pplm.Client(url, TOKEN) as client:
+        yield client
+
+
+def test_from_a_file_to_a_dataset_with_samples_read_while_the_job_runs(client, tiny_model, tmp_path):
+    (tmp_path / "prompts.txt").write_text("The lake\nThe city\n")
+    job = client.submit(
+        job_body(tiny_model, prompts=None, prompts_file=tmp_path / "prompts.txt", samples_per_prompt=60)
+    )
+    build = client.build(name="set", jobs=[job.id], per_label=10, splits={"train": 0.5, "test": 0.5})
+    samples = client.samples(job)
+    first = next(samples)
+    assert client.get(job).status == "running"
+    assert sorted(sample.index for sample in (first, *samples)) == list(range(240))
+
+    dataset = client.dataset(client.wait(build))
+    assert dataset.labels == {"plain": 10, "sky": 10} and [each.id for each in client.datasets()] == [dataset.id]
+    client.export_dataset(dataset.id, tmp_path / "folder")
+    assert {path.name for path in (tmp_path / "folder/data").iterdir()} == {"train.parquet", "test.parquet"}
+    with pytest.raises(pplm.InvalidInput, match="in use"):
+        client.export_dataset(dataset.id, tmp_path / "folder")
+    client.export(job, tmp_path / "samples.jsonl")
+    assert json.loads((tmp_path / "samples.jsonl").read_bytes().splitlines()[first.index]) == first.model_dump()
+
+
+def test_training_and_a_preview(client, tiny_model, tmp_path):
+    (tmp_path / "examples.jsonl").write_bytes(as_jsonl(word_examples()))
+    assert (
+        client.wait(client.train(name="kind", model=tiny_model, file=str(tmp_path / "examples.jsonl"))).result[
+            "version"
+        ]
+        == 1
+    )
+    preview = client.wait(client.preview(job_body(tiny_model, samples_per_prompt=100), 4))
+    assert (len(list(client.samples(preview))), preview.resolved["preview_of"]) == (4, 600)
+
+
+def test_what_goes_wrong_is_raised(client, url, tiny_model, tmp_path):
+    with pytest.raises(pplm.InvalidInput) as refusal:
+        client.submit(job_body(tiny_model, sead=1))
+    assert refusal.value.errors[0].field == "spec.sead"
+    with pytest.raises(pplm.PplmError, match=r"failed.*spec.prompts\[0\]"):
+        list(client.samples(client.submit(job_body(tiny_model, prompts=["1" * 200]))))
+    job = client.submit(job_body(tiny_model, samples_per_prompt=5000))
+    with pytest.raises(TimeoutError):
+        client.wait(job, timeout=0)
+    with pytest.raises(pplm.PplmError, match="partial"):
+        client.export(client.cancel(job), tmp_path / "out.csv")
+    assert not any(tmp_path.iterdir())
+    with pytest.raises(pplm.PplmError, match="cancelled"):
+        client.wait(job)
+    for other, code in (
+        (pplm.Client(url, "wrong"), "unauthorized"),
+        (pplm.Client(f"http://127.0.0.1:{free_port()}"), "unavailable"),
+    ):
+        with pytest.raises(pplm.PplmError) as failure:
+            other.get(job)
+        assert failure.value.code == code
+
+
+def test_a_submission_whose_answer_is_lost_makes_one_job(client, tiny_model, monkeypatch):
+    send, answers = httpx.HTTPTransport.handle_request, []
+
+    def losing(transport, request):
+        answers.append(response := send(transport, request))
+        if len(answers) < 3:
+            raise httpx.ReadError("The connection broke")
+        return response
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", losing)
+    monkeypatch.setattr(calls, "_PAUSE_SECONDS", 0)
+    job = client.submit({**job_body(tiny_model), "name": "once"})
+    assert [answer.status_code for answer in answers] == [202] * 3
+    assert [each.id for each in client.jobs() if each.name == "once"] == [job.id]
+
+
+def test_the_client_and_the_help_import_nothing_heavy():
+    heavy = "{'torch', 'numpy', 'flask', 'sqlalchemy', 'celery', 'pyarrow'}"
+    program = (
+        f"import sys, pplm.cli; print('pydantic' in sys.modules); pplm.Client(); print({heavy} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\nset()\n"
