@@ -34,7 +34,8 @@ def admit(body: Any, preview: int | None) -> Accepted:
             _check_build(new.spec)
     if preview and isinstance(new, NewJob):
         read.resolved["preview_of"] = new.spec.total_samples()
-        new = new.model_copy(update={"spec": preview_of(new.spec, preview), "webhook": None})
+        name = f"Preview: {new.name}"[:200] if new.name else "Preview"
+        new = new.model_copy(update={"spec": preview_of(new.spec, preview), "name": name, "webhook": None})
     return Accepted(new, attributes, read.resolved, read.warnings)
 
 

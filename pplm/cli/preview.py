@@ -1,6 +1,7 @@
 """`pplm preview`."""
 
 import json
+import math
 from datetime import timedelta
 from itertools import groupby
 from pathlib import Path
@@ -14,25 +15,28 @@ from pplm.cli.printing import printable
 from pplm.cli.run import announce
 from pplm.spec.sample import Sample
 
+# A CPU's usual batch. It takes little longer than a few rows do, so timing those alone would project far too long.
+_TIMED = 64
+
 
 def print_preview(client: Connection, job_file: Path, count: int, as_json: bool) -> None:
-    announce(job := client.preview(uploaded(client, read_job(job_file), job_file.parent), count))
+    announce(job := client.preview(uploaded(client, read_job(job_file), job_file.parent), max(count, _TIMED)))
     job = see_through(client, job)
     order = list((job.result or {})["conditions"])
-    samples = sorted(client.samples(job), key=lambda sample: (order.index(sample.condition), sample.index))
+    made = sorted(client.samples(job), key=lambda each: (order.index(each.condition), each.sample_index, each.index))
+    shown = {name: list(own)[: math.ceil(count / len(order))] for name, own in groupby(made, lambda each: each.condition)}
     total, seconds = job.resolved["preview_of"], job.resolved["projected_seconds"]
     if as_json:
-        made = [sample.model_dump() for sample in samples]
-        click.echo(json.dumps({"job": job.id, "samples": made, "total": total, "projected_seconds": seconds}))
+        samples = [sample.model_dump() for own in shown.values() for sample in own]
+        click.echo(json.dumps({"job": job.id, "samples": samples, "total": total, "projected_seconds": seconds}))
         return
-    for name, own in groupby(samples, lambda sample: sample.condition):
+    for name, own in shown.items():
         click.secho(f"\n{printable(name)}", bold=True)
         for sample in own:
             click.echo(f"  {printable(' '.join((sample.prompt + sample.completion).split()))}")
             click.secho(f"    {printable(_scores(sample))}", dim=True)
     click.echo(
-        f"\nProjected time for the whole job, {total:,} samples: {timedelta(seconds=round(seconds))} on one worker "
-        "at this pace. Larger batches are faster."
+        f"\nProjected time for the whole job, {total:,} samples: {timedelta(seconds=round(seconds))} on one worker."
     )
 
 

@@ -27,9 +27,9 @@ export async function filesPage() {
   const hint = "Prompts, labelled examples or words, as CSV, TSV, text, xlsx, JSON, JSONL or Parquet";
   const uploading = form("Upload", [field("File to upload", picked, hint, true)], async () => refresh((await upload(picked.files[0])).id));
 
-  const kind = select("kind", [["head", "classifier, from labelled examples"], ["bag", "bag, from a list of words"]]);
+  const kind = select("kind", [["head", "classifier"], ["bag", "bag of words"]]);
   const name = input("attribute", { required: true, maxlength: 100 });
-  const fields = [field("File", chosen), file.fields, field("Attribute name", name), field("Kind", kind), field("Model", model, "The one that a classifier will steer")];
+  const fields = [field("File", chosen), file.fields, field("Attribute name", name), field("Kind", kind, "A classifier needs labelled examples"), field("Model", model, "The one that a classifier will steer")];
   const training = form("Train or store", fields, async () => {
     if (kind.value === "head") return launch({ kind: "train_classifier", name: `Training ${name.value}`, spec: { name: name.value, model: model.value, file: file.reference() } });
     const bag = await post("attributes", { name: name.value, file: file.reference(["text"]) });
