@@ -24,7 +24,9 @@ def print_preview(client: Connection, job_file: Path, count: int, as_json: bool)
     job = see_through(client, job)
     order = list((job.result or {})["conditions"])
     made = sorted(client.samples(job), key=lambda each: (order.index(each.condition), each.sample_index, each.index))
-    shown = {name: list(own)[: math.ceil(count / len(order))] for name, own in groupby(made, lambda each: each.condition)}
+    shown = {
+        name: list(own)[: math.ceil(count / len(order))] for name, own in groupby(made, lambda each: each.condition)
+    }
     total, seconds = job.resolved["preview_of"], job.resolved["projected_seconds"]
     if as_json:
         samples = [sample.model_dump() for own in shown.values() for sample in own]

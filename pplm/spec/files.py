@@ -14,7 +14,7 @@ FILE_FIELDS = {"generate": ("prompts_file", "prompts"), "train_classifier": ("fi
 
 class FileReference(Request):
     id: Name = Field(description="From `POST /v1/files`.")
-    sheet: Name | None = Field(default=None, description="Of a workbook. By default the first that has cells.")
+    sheet: Name | None = Field(default=None, description="Of a workbook. By default that is guessed.")
     header: bool | None = Field(default=None, description="Whether the table has one. By default that is guessed.")
     columns: dict[str, Name | None] = Field(
         default={}, description="The column for a field, such as `text` or `label`; null for none."

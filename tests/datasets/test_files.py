@@ -46,6 +46,8 @@ SAVED = {
     "pandas.csv": pd.DataFrame(RECORDS).to_csv().encode(),
     "tabs.tsv": as_csv(TABLE, delimiter="\t"),
     "unicode text.txt": as_csv([*TITLE, *TABLE], "utf-16", delimiter="\t"),
+    "commas.tsv": as_csv(TABLE),
+    "notes first.xlsx": as_xlsx(Notes=[["Read me first"], ["The data is on the next sheet"]], Data=TABLE),
     "commas.txt": as_csv(TABLE),
     "book.xlsx": as_xlsx(Empty=[], Reviews=[[None, *row] for row in (*TITLE, *TABLE)]),
     "no header.xlsx": as_xlsx(Reviews=ROWS),
@@ -116,6 +118,11 @@ def test_a_label_that_is_a_column_s_usual_name_makes_no_header():
     assert len(examples("a.csv", as_csv(rows))) == 3
 
 
+def test_the_first_word_of_a_list_is_never_dropped_in_silence():
+    assert texts("a.csv", b"target\ntank") == ["target", "tank"]
+    assert "taken for the header" in read_table("a.csv", b"sentence\njudge").warnings[0]
+
+
 def test_columns_and_the_header_can_be_named_and_what_is_ambiguous_says_why():
     content = as_csv(
         [["Before", "After", "Shop", "Mood"], *([text, text[::-1], "north", label] for text, label in ROWS)]
@@ -176,6 +183,18 @@ def test_what_cannot_be_read_is_refused_with_its_place(filename, content, words)
     with pytest.raises(InvalidInput) as refusal:
         examples(filename, content() if callable(content) else content)
     assert words in str(refusal.value)
+
+
+def test_a_parquet_file_that_makes_pyarrow_abort_is_refused():
+    """Its column is marked as required, against the levels that its statistics count."""
+    optional = b"\x25\x02\x18\x04text"
+    assert SAVED["table.parquet"].count(optional) == 1
+    with pytest.raises(InvalidInput, match="cannot be read as Parquet"):
+        read_table("a.parquet", SAVED["table.parquet"].replace(optional, b"\x25\x00\x18\x04text"))
+
+
+def test_a_field_with_no_name_is_a_column():
+    assert examples("a.jsonl", b'{"text": "A", "": "b"}') == [{"text": "A", "label": "b"}]
 
 
 CELLS = st.text('ab ,;"é\n', min_size=1, max_size=12).map(lambda text: f"x{text}y")

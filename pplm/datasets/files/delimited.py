@@ -33,14 +33,16 @@ def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
 def _delimiter(table: Table, lines: Sequence[str], hints: Hints) -> str | None:
     """None for plain text, in which a quote is a character like any other."""
     sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
-    is_csv = table.filename.lower().endswith(".csv")
-    found = "\t" if table.filename.lower().endswith(".tsv") else _detected(sample, hints)
+    extension, found = table.filename[-4:].lower(), _detected(sample, hints)
+    is_csv = extension == ".csv"
 
     # The detector always finds something, even among the commas of one column of prose.
     rows = [cells for _, cells in _records(Table(table.filename), sample, found)]
     named = [cells for cells in rows[:TOP] if hints.known_in(cells) and max(map(len, cells)) <= 100]
     if found == "\t" or any(len(cells) > 1 for cells in (named if is_csv else named[:1])):
         return found
+    if extension == ".tsv":
+        return "\t"
     if not is_csv:
         return _NO_DELIMITER if named and named[0] in rows[:2] else None
     widths = Counter(map(len, rows))

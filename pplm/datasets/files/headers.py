@@ -67,10 +67,16 @@ def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, 
         table.warn(f"repeats the header. {len(repeats):,} such {table.unit}(s) were left out.", repeats[0])
     if at:
         table.warn(f"is the header, so what stands above it was left out: {_shown(grid[0][1])}.", grid[at][0])
-    elif hints.header is None and at == 0 and not hints.known_in(header):
+    elif hints.header is None and at == 0 and not _is_plainly_header(_filled(header), hints):
         table.warn('was taken for the header. If it is data, set "header": false.', grid[0][0])
     elif hints.header is None and at is None and (len(table.columns) > 1 or _stands_out(grid)):
         table.warn(f'{_shown(grid[0][1])} was taken for data. If it is the header, set "header": true.', grid[0][0])
+
+
+def _is_plainly_header(cells: Sequence[Any], hints: Hints) -> bool:
+    """Alone in its row, a usual name such as "message" may be the first word of a list."""
+    known = hints.known_in(cells)
+    return bool(known if len(cells) > 1 else known & {*TEXT, *map(plain_name, hints.names)})
 
 
 def _cell(value: Any) -> Any:
@@ -104,7 +110,7 @@ def _header_at(grid: Grid, hints: Hints) -> int | None:
     first = next((at for at, cells in enumerate(top) if len(cells) >= min(width, 2)), 0)
     sure = {*TEXT, *map(plain_name, hints.names)}
     for at in sorted(range(first, len(top)), key=lambda at: -len(hints.known_in(top[at]))):
-        known = hints.known_in(top[at])
+        known = hints.known_in(top[at]) - (set() if len(top[at]) > 1 else {*LIKE_LABEL, "label", "id"} - sure)
         is_likely = (known and at == first) or (known & sure and at <= first + 3)
         if len(known) > 1 or (is_likely and not _recurs(grid, at)):
             return at

@@ -1,18 +1,18 @@
 """JSON, JSONL and Parquet, whose rows name their own fields."""
 
-import io
+import json
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from pplm.datasets.files.headers import Hints, fill
 from pplm.datasets.files.table import Table, decode, json_value
 from pplm.errors import PplmError
 from pplm.spec import limits
 from pplm.spec.parsing import read_json
+
+_PARQUET_SECONDS = 60
 
 
 def read_json_rows(table: Table, content: bytes, hints: Hints) -> None:
@@ -61,40 +61,19 @@ def _items(table: Table, document: Any) -> list[Any]:
 
 def read_parquet(table: Table, content: bytes, _: Hints) -> None:
     table.unit = "row"
+    command = [sys.executable, "-P", "-m", "pplm.datasets.files.parquet"]
     try:
-        _fill(table, enumerate(_parquet_rows(table, content), 1))
-    except PplmError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise table.error(f"cannot be read as Parquet ({str(error)[:200]}). Save it again.") from None
-
-
-def _parquet_rows(table: Table, content: bytes) -> Iterator[Any]:
-    about = pq.read_metadata(io.BytesIO(content))
-    if about.num_rows > limits.FILE_ROWS:
-        raise table.too_many_rows()
-    parts = [
-        about.row_group(group).column(at) for group in range(about.num_row_groups) for at in range(about.num_columns)
-    ]
-    if sum(part.total_uncompressed_size for part in parts) > limits.UNPACKED_BYTES:
-        raise table.too_packed()
-    if sum(part.num_values for part in parts) > limits.VALUES:
-        raise table.too_much()
-    # Left as dictionaries, so that a long text which is repeated can be measured before it is copied.
-    repeated = [part.path_in_schema for part in parts if part.has_dictionary_page]
-    size = 0
-    for batch in pq.ParquetFile(io.BytesIO(content), read_dictionary=repeated).iter_batches(1024, use_threads=False):
-        if (size := size + sum(map(_size, batch.columns))) > limits.UNPACKED_BYTES:
-            raise table.too_packed()
-        yield from map(json_value, batch.to_pylist())
-
-
-def _size(array: pa.Array) -> int:
-    if isinstance(array, pa.DictionaryArray):
-        return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
-    if isinstance(array, pa.StructArray):
-        return sum(map(_size, array.flatten()))
-    return _size(array.values) if pa.types.is_nested(array.type) else int(array.nbytes)
+        answer = json.loads(
+            subprocess.run(command, input=content, capture_output=True, timeout=_PARQUET_SECONDS, check=True).stdout
+        )
+    except subprocess.SubprocessError as error:
+        said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip().rpartition("\n")[2]
+        raise table.error(
+            f"cannot be read as Parquet ({said.strip()[:200] or 'it takes too long'}). Save it again."
+        ) from None
+    if "refusal" in answer:
+        raise table.error(answer["refusal"])
+    _fill(table, answer["rows"])
 
 
 def _fill(table: Table, items: Iterable[tuple[int, Any]]) -> None:
@@ -103,7 +82,7 @@ def _fill(table: Table, items: Iterable[tuple[int, Any]]) -> None:
             if isinstance(item, list):
                 raise table.error('is a list. Write an object, such as {"text": …}, or a string.', number)
             row = item if isinstance(item, dict) else {"text": item}
-            if cells := {name: value for name, value in row.items() if value is not None}:
+            if cells := {name or "unnamed": value for name, value in row.items() if value is not None}:
                 yield number, cells
 
     for number, row in table.within_limits(rows()):

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from typing import Any
 from zipfile import ZipFile
 
@@ -10,7 +11,7 @@ from openpyxl import load_workbook
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils.escape import unescape
 
-from pplm.datasets.files.headers import Hints, fill
+from pplm.datasets.files.headers import TOP, Hints, fill
 from pplm.datasets.files.table import Table, json_value
 from pplm.errors import PplmError, quoted, suggest
 from pplm.spec import limits
@@ -35,10 +36,7 @@ def _read(table: Table, book: Any, content: bytes, hints: Hints) -> None:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     table.sheets = list(sheets)
     if table.sheet is None:
-        filled = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible" and any(_rows(table, sheet))]
-        table.sheet = (filled or table.sheets)[0]
-        if others := ", ".join(map(quoted, filled[1:])):
-            table.warn(f'the sheet {quoted(table.sheet)} was read. For another ({others}), set "sheet".')
+        table.sheet = _likeliest(table, sheets, hints)
     name = next((name for name in sheets if name.casefold() == table.sheet.casefold()), None)
     if name is None:
         raise table.error(f"has no sheet {quoted(table.sheet)}. {suggest(table.sheet, sheets)}")
@@ -46,6 +44,17 @@ def _read(table: Table, book: Any, content: bytes, hints: Hints) -> None:
     fill(table, _rows(table, sheets[name], blanks), hints, is_ragged=True)
     if blanks:
         _refuse_uncalculated(table, content, blanks)
+
+
+def _likeliest(table: Table, sheets: dict[str, Any], hints: Hints) -> str:
+    """The first with a header that is known, since notes often come before it; or else the first that has cells."""
+    visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
+    tops = {name: top for name in visible if (top := list(islice(_rows(table, sheets[name]), TOP)))}
+    headed = [name for name, top in tops.items() if any(hints.known_in(cells) for _, cells in top)]
+    chosen = [*headed, *tops, *sheets][0]
+    if others := ", ".join(quoted(name) for name in tops if name != chosen):
+        table.warn(f'the sheet {quoted(chosen)} was read. For another ({others}), set "sheet".')
+    return chosen
 
 
 def _rows(table: Table, sheet: Any, blanks: set[tuple[int, int]] | None = None) -> Iterator[tuple[int, list[Any]]]:
