@@ -1,5 +1,6 @@
 """Linear layers for frozen weights, on the fastest kernel at hand."""
 
+import os
 import platform
 from typing import Any
 
@@ -46,6 +47,9 @@ class _PackedProduct(torch.autograd.Function):
 
 
 def _pack(weight: Tensor) -> Tensor:
+    # oneDNN and torch each keep a kernel for every number of rows met. At 1,024 of them, a long job's heap swells.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _PACKED_FOR_ROWS)
     return packed
 

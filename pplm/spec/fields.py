@@ -37,7 +37,7 @@ class Request(BaseModel):
         """As in JSON Schema, 3.0 is a whole number. A null takes the field's default."""
         if not isinstance(data, dict):
             return data
-        known, read = cls.model_fields, {}
+        known, read = cls.__pydantic_fields__, {}
         for key, value in data.items():
             if key not in known:
                 home = cls._home_of(key)

@@ -138,4 +138,5 @@ class GenerateSpec(Request):
         return len(prompt.conditions or self.conditions) * self.samples_per_prompt
 
     def total_samples(self) -> int:
-        return sum(map(self.samples_of, self.prompts))
+        every = self.conditions
+        return sum(len(prompt.conditions or every) for prompt in self.prompts) * self.samples_per_prompt
