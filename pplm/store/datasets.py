@@ -56,7 +56,7 @@ def get_dataset(database: Database, dataset_id: str) -> Dataset:
         return _view(_find(connection, dataset_id))
 
 
-def list_datasets(database: Database, limit: int, after: int | None) -> tuple[list[DatasetSummary], int | None]:
+def list_datasets(database: Database, limit: int, after: int | None) -> tuple[list[DatasetSummary], str | None]:
     with database.read() as connection:
         rows, cursor = newest_first(connection, _DATASETS, datasets.c.job_number, limit, after)
     return list(map(_view, rows)), cursor

@@ -38,7 +38,7 @@ def get_content(database: Database, file_id: str) -> tuple[str, bytes]:
     return row.filename, row.content
 
 
-def list_files(database: Database, limit: int, after: int | None) -> tuple[list[FileSummary], int | None]:
+def list_files(database: Database, limit: int, after: int | None) -> tuple[list[FileSummary], str | None]:
     with database.read() as connection:
         rows, cursor = newest_first(connection, select(*_ABOUT), files.c.number, limit, after)
     return list(map(_view, rows)), cursor

@@ -99,7 +99,7 @@ def get_job(database: Database, job_id: str) -> Job:
         return _current(connection, job_id)
 
 
-def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], int | None]:
+def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], str | None]:
     """A page of jobs, newest first, and the cursor of the next page if there is one."""
     query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
     with database.read() as connection:

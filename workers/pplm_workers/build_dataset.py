@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from pplm.catalog.resolve import Pinned
 from pplm.datasets.building import build
 from pplm.datasets.pool import Pool
 from pplm.datasets.sources import Source
@@ -28,14 +29,16 @@ class DatasetHandler:
         made = {job_id: self._source_job(job_id, number) for job_id, number in rounds.items()}
         if any(job.status in ACTIVE for job in made.values()):  # resumed since the claim
             return partial(leases.hand_back, self._database, lease)
-        pool = Pool(spec, [Source(each, jobs.get_inputs(self._database, each)[0], rounds[each]) for each in rounds])
+        inputs = {job_id: jobs.get_inputs(self._database, job_id) for job_id in rounds}
+        pool = Pool(spec, [Source(each, inputs[each][0], rounds[each]) for each in rounds])
         for source in pool.sources:
             for page in samples.read_in_order(self._database, source.id, made[source.id].progress.total):
                 check()
                 pool.add(source, page)
         pool.dedupe(check)
         if (top_up := plan_top_up(pool)).jobs:
-            return self._top_up(lease, spec.name, top_up, made, max(rounds.values()) + 1)
+            pins = {job_id: attributes for job_id, (_, attributes) in inputs.items()}
+            return self._top_up(lease, spec.name, top_up, made, pins, max(rounds.values()) + 1)
 
         built = build(pool, top_up.stopped, check)
         for number, rows in enumerate(built.pages()):
@@ -64,7 +67,15 @@ class DatasetHandler:
             raise PplmError(f"Job {job_id} {cause}. {fix}", "source_failed")
         return job
 
-    def _top_up(self, lease: Lease, name: str, top_up: TopUp, made: dict[str, Job], number: int) -> Commit:
+    def _top_up(
+        self,
+        lease: Lease,
+        name: str,
+        top_up: TopUp,
+        made: dict[str, Job],
+        pins: dict[str, dict[str, Pinned]],
+        number: int,
+    ) -> Commit:
         """Each job keeps the model's revision and the attributes' versions of the one that it continues."""
         priority = jobs.get_job(self._database, lease.job_id).priority
         about: dict[str, Any] = {
@@ -72,7 +83,6 @@ class DatasetHandler:
             "metadata": {"top_up_of": lease.job_id},
             "priority": priority,
         }
-        pins = {each: jobs.get_inputs(self._database, each)[1] for each in {source.id for source, _ in top_up.jobs}}
         accepted = []
         for source, spec in top_up.jobs:
             spec.revision = made[source.id].resolved["model_revision"]

@@ -35,7 +35,7 @@ def list_datasets() -> Response:
     """List datasets, newest first"""
     query = parse(PageQuery, query_string())
     items, cursor = datasets.list_datasets(services().database, query.limit, query.after)
-    return reply(DatasetPage(items=items, next=None if cursor is None else str(cursor)))
+    return reply(DatasetPage(items=items, next=cursor))
 
 
 @blueprint.get("/<id>")

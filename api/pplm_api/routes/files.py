@@ -56,7 +56,7 @@ def list_files() -> Response:
     """List files, newest first"""
     query = parse(PageQuery, query_string())
     items, cursor = files.list_files(services().database, query.limit, query.after)
-    return reply(FilePage(items=items, next=None if cursor is None else str(cursor)))
+    return reply(FilePage(items=items, next=cursor))
 
 
 @blueprint.get("/<id>")

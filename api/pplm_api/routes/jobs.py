@@ -77,7 +77,7 @@ def list_jobs() -> Response:
     """List jobs, newest first"""
     query = parse(JobsQuery, query_string())
     items, cursor = jobs.list_jobs(services().database, query.status, query.limit, query.after)
-    return reply(JobPage(items=items, next=None if cursor is None else str(cursor)))
+    return reply(JobPage(items=items, next=cursor))
 
 
 @blueprint.get("/<id>")
