@@ -38,7 +38,8 @@ def generate(
 def run_spec(
     spec: GenerateSpec, pinned: Mapping[str, Pinned], device: str, dtype: str, cuda_graphs: bool = False
 ) -> list[Sample]:
-    generation = Generation(_backbones(device, dtype).get(spec.model, spec.revision), spec, pinned, cuda_graphs)
+    load = _backbones(device, dtype).get
+    generation = Generation(load(spec.model, spec.revision), spec, pinned, cuda_graphs, load)
     plan = generation.plan()
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=3)

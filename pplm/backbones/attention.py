@@ -46,13 +46,10 @@ AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
 class Prefill(Pass):
-    """Causal attention within left-padded contexts, which keeps each layer's keys and values."""
+    """Attention within whole contexts, which keeps each layer's keys and values."""
 
-    def __init__(self, padding: Tensor, width: int) -> None:
-        slots = torch.arange(width, device=padding.device)
-        query, key = slots[:, None], slots
-        # Padding attends to itself, or its softmax would be over nothing.
-        self.visible = ((key <= query) & (key >= padding[:, None, None, None])) | (key == query)
+    def __init__(self, visible: Tensor) -> None:
+        self.visible = visible  # [rows, 1, from, to]
         self.keys: list[Tensor] = []
         self.values: list[Tensor] = []
 
@@ -104,17 +101,17 @@ class CachedPass(Pass):
 
 
 class LookAhead(CachedPass):
-    """New tokens attend to the cache and, causally, to each other. The cache does not change."""
+    """New tokens attend to the cache and, as `among_new` says, to each other. The cache does not change."""
 
-    def __init__(self, cache: KVCache, tokens: int) -> None:
+    def __init__(self, cache: KVCache, among_new: Tensor) -> None:
         super().__init__(cache, 0)
-        self._future = torch.ones(tokens, tokens, dtype=torch.bool, device=cache.padding.device).triu(1)
+        self._hidden = ~among_new  # [from, to]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         grouped = (query * scale).unflatten(1, (key.shape[1], -1))  # [rows, kv heads, group, tokens, head size]
         queries = grouped.flatten(2, 3)
         old = self.scores(queries)
-        new = (queries @ key.mT).masked_fill(self._future.repeat(grouped.shape[2], 1), -torch.inf)
+        new = (queries @ key.mT).masked_fill(self._hidden.repeat(grouped.shape[2], 1), -torch.inf)
         on_old, on_new = torch.cat([old, new], -1).softmax(-1).split([old.shape[-1], new.shape[-1]], -1)
         output: Tensor = self.output(on_old) + on_new @ value
         self.layer += 1

@@ -30,13 +30,15 @@ class KVCache:
     width: int  # own slots that attention reads
     prompts: SharedPrompts | None = None
     first_layer: int = 0  # the model's layer that `keys` starts with
+    given: Tensor | None = None  # [rows, ...], what the backbone holds of each row beside its tokens
+    spare: int = 0  # slots that a step uses beyond its token's
 
     @property
     def shared_slots(self) -> int:
         return self.prompts.keys[0].shape[2] if self.prompts else 0
 
     def expect(self, tokens: int) -> None:
-        self.width = min(self.opening + tokens, self.keys[0].shape[2])
+        self.width = min(self.opening + tokens + self.spare, self.keys[0].shape[2])
 
     def positions(self) -> Tensor:
         return self.slots() - self.padding[:, None]
@@ -53,6 +55,7 @@ class KVCache:
         self.keys = [stored[: len(rows)] for stored in self.keys]
         self.values = [stored[: len(rows)] for stored in self.values]
         self.padding, self.primed, self.midway = self.padding[chosen], self.primed[chosen], self.midway[chosen]
+        self.given = None if self.given is None else self.given[chosen]
         if self.prompts:
             self.prompts = replace(self.prompts, groups=self.prompts.groups[chosen], seats=self.prompts.seats[chosen])
 
@@ -66,7 +69,13 @@ class KVCache:
                     torch.index_select(prompts, 0, groups, out=own[layer][:, :, : self.shared_slots])
         per_row = self.padding[rows], self.primed[rows], self.midway[rows]
         sizes = self.shared_slots + self.opening, self.shared_slots + self.width
-        return type(self)(keys, values, *per_row, self.length.clone(), *sizes, first_layer=first_layer)
+        given = None if self.given is None else self.given[rows]
+        return type(self)(keys, values, *per_row, self.length.clone(), *sizes, None, first_layer, given, self.spare)
+
+    def reorder(self, rows: Tensor) -> None:
+        for stored in self.keys + self.values:
+            new = stored[:, :, self.opening : self.width]
+            new.copy_(new[rows])
 
     def prepend(self, keys: Sequence[Tensor], values: Sequence[Tensor], counts: Tensor) -> None:
         """Put the last `counts` slots of each row of these before that row's text. The cache must share no prompts."""

@@ -1,74 +1,61 @@
-"""Loads a backbone from the Hugging Face Hub or a folder, and keeps the latest ones loaded."""
+"""Loads a backbone, stock or trained, and keeps the latest ones loaded."""
 
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
-from huggingface_hub import hf_hub_download
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging as transformers_logging
 
-from pplm.backbones.causal import CausalBackbone, unsupported_model
+from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
-from pplm.backbones.folders import Stamp, folder_revision, folder_stamp
+from pplm.backbones.folders import Stamp, folder_stamp
+from pplm.backbones.latent import LatentBackbone
+from pplm.backbones.masked import MaskedBackbone, Seq2seqBackbone
 from pplm.backbones.memory import keep_freed_memory
+from pplm.backbones.networks.masked import MaskedNetwork
+from pplm.backbones.networks.stored import read_about
+from pplm.backbones.networks.vae import VaeNetwork
+from pplm.backbones.permuted import PermutedBackbone
+from pplm.backbones.pretrained import load_causal
 from pplm.backbones.protocol import Backbone
-from pplm.errors import PplmError
 
 _MODELS_KEPT = 2
+_BY_OBJECTIVE = {"seq2seq": Seq2seqBackbone, "causal": MaskedBackbone, "permutation": PermutedBackbone}
+FindTrained = Callable[[str, str], bytes | None]  # by name and revision
 
 
 def load_backbone(name: str, revision: str | None, device: torch.device, dtype: torch.dtype) -> Backbone[Any]:
-    """Safetensors weights only, and no code from the model's repository."""
-    transformers_logging.disable_progress_bar()
-    try:
-        source: dict[str, Any] = {"trust_remote_code": False}
-        if Path(name).is_dir():
-            found = folder_revision(Path(name))
-        else:
-            # The cache's folder is named for the commit, so every file below comes from the same one.
-            found = source["revision"] = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-        if revision not in (None, found):
-            raise PplmError(
-                f"{name} has changed: the job has revision {revision}, but these files are {found}. Put the old "
-                "files back and resume the job, or submit it again with no revision to use the new ones.",
-                "model_changed",
-            )
-        config = AutoConfig.from_pretrained(name, **source)
-        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
-            raise unsupported_model(name, (config.architectures or [config.model_type])[0])
-        tokenizer = AutoTokenizer.from_pretrained(name, **source)
-        model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, use_safetensors=True, **source)
-    except PplmError:
-        raise
-    except Exception as error:
-        raise PplmError(
-            f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",
-            "model_unavailable",
-        ) from error
-    if device.type == "cpu":
-        keep_freed_memory()
+    model, tokenizer, found = load_causal(name, revision, dtype)
     return CausalBackbone(model.to(device), tokenizer, name, found)
+
+
+def trained_backbone(content: bytes, name: str, revision: str, device: torch.device) -> Backbone[Any]:
+    """Always in float32."""
+    tensors = safetensors.torch.load(content)
+    if read_about(tensors)["kind"] == "vae":
+        return LatentBackbone(VaeNetwork.from_tensors(tensors).to(device), name, revision)
+    network = MaskedNetwork.from_tensors(tensors).to(device)
+    return _BY_OBJECTIVE[network.objective](network, name, revision)
 
 
 @dataclass(frozen=True, eq=False)
 class _Loaded:
     backbone: Backbone[Any]
-    dtype: torch.dtype
+    dtype: torch.dtype | None  # None if it has only one
     revisions: set[str | None]  # those that it answers to; None, if it was loaded as the model's current one
     stamp: Stamp
 
     def answers_to(self, name: str, revision: str | None, dtype: torch.dtype) -> bool:
-        return self.backbone.provenance.model == name and self.dtype == dtype and revision in self.revisions
+        return self.backbone.provenance.model == name and self.dtype in (None, dtype) and revision in self.revisions
 
 
 class LoadedBackbones:
     """The most recently used backbones on one device."""
 
-    def __init__(self, device: str = "auto", dtype: str = "auto") -> None:
+    def __init__(self, device: str = "auto", dtype: str = "auto", find_trained: FindTrained | None = None) -> None:
+        self._find_trained = find_trained
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype)
         self.before_unloading: list[Callable[[], None]] = []  # for whatever holds a backbone to let go of it
@@ -91,8 +78,13 @@ class LoadedBackbones:
             self._loaded.insert(0, self._loaded.pop(matches.index(True)))
             return self._loaded[0].backbone
         self._unload(self._loaded[_MODELS_KEPT - 1 :])
-        backbone = load_backbone(name, revision, self.device, wanted)
-        self._loaded.insert(0, _Loaded(backbone, wanted, {revision, backbone.provenance.model_revision}, stamp))
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        if revision and self._find_trained and (content := self._find_trained(name, revision)):
+            backbone, own = trained_backbone(content, name, revision, self.device), None
+        else:
+            backbone, own = load_backbone(name, revision, self.device, wanted), wanted
+        self._loaded.insert(0, _Loaded(backbone, own, {revision, backbone.provenance.model_revision}, stamp))
         return backbone
 
     def _unload(self, unwanted: list[_Loaded]) -> None:

@@ -1,12 +1,13 @@
 """All that the engine asks of a model. Hidden states and logits are float32, whatever the weights are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from pplm.backbones.asks import Ask, Context
 from pplm.backbones.vocabulary import Vocabulary
 
 
@@ -19,6 +20,9 @@ class Cache(Protocol):
 
     def keep(self, rows: Sequence[int]) -> None:
         """Hold only these rows, in this order. Those that keep their place are not copied."""
+
+    def reorder(self, rows: Tensor) -> None:
+        """Give each row the new tokens of the one named for it, which has the same context. For beams."""
 
     def expect(self, tokens: int) -> None:
         """Until the next call, it will hold no more new tokens than this, so attention need read no further."""
@@ -79,10 +83,13 @@ class Backbone(Protocol[CacheT]):
     def vocabulary(self) -> Vocabulary: ...
 
     def context(self, prompt: str) -> list[int]:
-        """A start token, then the prompt's tokens."""
+        """What opens any text, then the prompt's tokens."""
 
-    def chat_context(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """The tokens that a reply follows. Raises ChatRefused."""
+    def frame(self, ask: Ask) -> Context:
+        """Takes no pass through the network. Raises Refused."""
+
+    def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor | None:
+        """What `start` needs of each row beside its tokens, such as a latent. [rows, ...]."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
@@ -91,7 +98,7 @@ class Backbone(Protocol[CacheT]):
     def read(self, contexts: Sequence[Sequence[int]]) -> Tensor:
         """Every token's hidden state, padded on the left with zeros. [rows, longest, hidden]."""
 
-    def start(self, contexts: Sequence[Sequence[int]], new_tokens: int) -> tuple[CacheT, Tensor]:
+    def start(self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None) -> tuple[CacheT, Tensor]:
         """A cache of each context but its last token, and the sum of those tokens' hidden states."""
 
     def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:

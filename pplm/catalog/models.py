@@ -21,6 +21,9 @@ KNOWN_MODELS = {
     "HuggingFaceTB/SmolLM2-135M": ModelFacts(576, 8192),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ModelFacts(576, 8192, chat=True),
     "distilbert/distilbert-base-uncased": ModelFacts(768, 512, causal=False),
+    "google-bert/bert-base-uncased": ModelFacts(768, 512, causal=False),
+    "google-bert/bert-base-cased": ModelFacts(768, 512, causal=False),
+    "FacebookAI/roberta-base": ModelFacts(768, 512, causal=False),
 }
 SHORT_NAMES = {
     "gpt2": "openai-community/gpt2",
@@ -37,13 +40,22 @@ def can_generate(model: str) -> bool:
     return model not in KNOWN_MODELS or KNOWN_MODELS[model].causal
 
 
-def checked_model(model: str, allowed: Collection[str] | None, field: str) -> str:
-    """The model's full name, if it can generate and is allowed. None allows any."""
+def checked_model(model: str, allowed: Collection[str] | None, field: str, trained: Collection[str] = ()) -> str:
+    """The model's full name, if it can generate and is allowed. None allows any. `trained` are for suggestions."""
     name = full_name(model)
-    usable = list(filter(can_generate, KNOWN_MODELS if allowed is None else allowed))
+    usable = list(filter(can_generate, KNOWN_MODELS if allowed is None else allowed)) + list(trained)
     if allowed is not None and name not in allowed:
         short = [short for short, full in SHORT_NAMES.items() if full in usable]
         raise invalid(field, f"{quoted(model)} is not in PPLM_MODELS. {suggest(model, usable + short)}")
     if not can_generate(name):
-        raise invalid(field, f"{quoted(model)} is a masked model and cannot continue a text. {suggest('', usable)}")
+        raise invalid(field, f"{quoted(model)} is a masked model and cannot continue a text until a train_masked_lm job trains it. {suggest('', usable)}")
+    return name
+
+
+def checked_base(model: str, allowed: Collection[str], field: str) -> str:
+    """The full name of an allowed model that may be a masked one."""
+    name, usable = full_name(model), [each for each in allowed if each not in KNOWN_MODELS or not can_generate(each)]
+    if name not in usable:
+        cause = "is not a masked model" if name in allowed else "is not in PPLM_MODELS"
+        raise invalid(field, f"{quoted(model)} {cause}. {suggest(model, usable) if usable else 'Add a BERT to it.'}")
     return name

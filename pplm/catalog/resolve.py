@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
-from pplm.catalog.models import KNOWN_MODELS, checked_model
+from pplm.catalog.models import KNOWN_MODELS
+from pplm.catalog.trained import TrainedModel, check_task, chosen_model, name_and_revision
 from pplm.catalog.uses import Use, uses
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
@@ -54,20 +55,24 @@ class Pinned:
     label: str | None
 
 
-def resolve(spec: GenerateSpec, shelf: Shelf, allowed_models: Collection[str] | None) -> dict[str, Pinned]:
+def resolve(
+    spec: GenerateSpec, shelf: Shelf, allowed_models: Collection[str] | None, trained: Sequence[TrainedModel] = ()
+) -> dict[str, Pinned]:
     """Write the model's full name and each attribute's version into the spec, and return its attributes by key."""
-    spec.model = checked_model(spec.model, allowed_models, "spec.model")
-    if facts := KNOWN_MODELS.get(spec.model):
+    spec.model, spec.revision, own = chosen_model(spec.model, spec.revision, allowed_models, trained)
+    check_task(spec, own)
+    if facts := own or KNOWN_MODELS.get(spec.model):
         check_room(spec, facts.context_length)
-        if not facts.chat:
+        if isinstance(facts, TrainedModel) or not facts.chat:
             _refuse_chat(spec)
-    finder = _Finder(shelf, spec.model)
+    readers = [*(KNOWN_MODELS if allowed_models is None else allowed_models), *(each.identity for each in trained)]
+    finder = _Finder(shelf, own.identity if own else spec.model, readers)
     pinned: dict[str, Pinned] = {}
     for use in uses(spec):
         attribute, key, field = use.attribute, use.key, use.field
         if key not in pinned and len(pinned) == limits.ATTRIBUTES_PER_JOB:
             raise invalid(field, f"a job names at most {limits.ATTRIBUTES_PER_JOB} attributes. Split the job.")
-        found = finder.pin(attribute, field)
+        found = finder.pin(attribute, field, use.steers)
         attribute.version = found.version
         if pinned.setdefault(key, found) != found:
             raise invalid(field, f"{quoted(key)} is another word list or version earlier in this job. Rename one.")
@@ -84,15 +89,16 @@ def check_room(spec: GenerateSpec, context_length: int) -> None:
 
 
 class _Finder:
-    def __init__(self, shelf: Shelf, model: str) -> None:
-        self._shelf, self._model = shelf, model
+    def __init__(self, shelf: Shelf, model: str, readers: Sequence[str]) -> None:
+        """readers: the models whose heads may score a finished text, in order of preference."""
+        self._shelf, self._model, self._readers = shelf, model, readers
         self._versions = {name: [BUILTIN_VERSION] for name in (*builtin_topics(), *builtin_heads())}
         for name, stored in shelf.versions().items():
             self._versions.setdefault(name, []).extend(stored)
         self._definition = cache(self._load)
 
-    def pin(self, attribute: Attribute, field: str) -> Pinned:
-        """The version asked for, or else the newest that suits the model."""
+    def pin(self, attribute: Attribute, field: str, steers: bool) -> Pinned:
+        """The version asked for, or else the newest that suits the model. If none does, any may still rank."""
         if attribute.words is not None:
             return Pinned(BagDefinition(tuple(attribute.words)), attribute.name, None, None)
         name = str(attribute.name)
@@ -102,28 +108,29 @@ class _Finder:
         versions = sorted(self._versions[name], reverse=True)
         if attribute.version is not None and attribute.version not in versions:
             raise invalid(f"{field}.version", f"{quoted(name)} has no such version. Its newest is {versions[0]}.")
-        models: list[str] = []
-        for version in versions if attribute.version is None else [attribute.version]:
-            definition = self._definition(name, version)
-            if definition is None:
-                models += builtin_heads()[name]
-            elif isinstance(definition, HeadDefinition) and definition.model != self._model:
-                models.append(definition.model)
-            else:
-                return Pinned(definition, name, version, attribute.label)
+        wanted = versions if attribute.version is None else [attribute.version]
+        for model in [self._model] if steers else [self._model, *self._readers]:
+            for version in wanted:
+                definition = self._definition(name, version, model if version == BUILTIN_VERSION else "")
+                if definition and getattr(definition, "model", model) == model:
+                    return Pinned(definition, name, version, attribute.label)
+        models = dict.fromkeys(model for version in wanted for model in self._models(name, version))
         raise invalid(
             f"{field}.name",
-            f"{quoted(name)} is a head for {', '.join(dict.fromkeys(models))}, not {self._model}. Use a model that it "
-            f'is for, or train one with a job of kind "train_classifier", whose spec has this "name", this "model" '
-            'and your "examples".',
+            f"{quoted(name)} is a head for {', '.join(models)}, not {self._model}. Use a model that it is for, or train "
+            f'one with a job of kind "train_classifier", whose spec has this "name", your "examples" and the "model" '
+            f"{name_and_revision(self._model)[0]}.{' In selection.rank_by alone, it works with any.' * steers}",
         )
 
-    def _load(self, name: str, version: int) -> Definition | None:
+    def _models(self, name: str, version: int) -> Iterable[str]:
+        return builtin_heads()[name] if version == BUILTIN_VERSION else [self._definition(name, version, "").model]
+
+    def _load(self, name: str, version: int, model: str) -> Any:
         if version != BUILTIN_VERSION:
             return self._shelf.definition(name, version)
         if name in builtin_topics():
             return builtin_topics()[name]
-        return builtin_head(name, self._model) if self._model in builtin_heads()[name] else None
+        return builtin_head(name, model) if model in builtin_heads()[name] else None
 
 
 def _refuse_chat(spec: GenerateSpec) -> None:

@@ -16,7 +16,8 @@ class Completion:
         self._backbone = backbone
         self._context = list(row.context)
         self._settings = row.decoding
-        self._prompt_length = len(backbone.decode(self._context))
+        self._render, self._fills_gaps = row.render, row.fills_gaps
+        self._prompt_length = 0 if row.render else len(backbone.decode(self._context))
         self._protected = 0  # characters made within `min_new_tokens`, in which no stop string starts
         self.tokens: list[int] = []
         self.text = ""
@@ -31,7 +32,7 @@ class Completion:
         if settings.stop and len(self.tokens) >= settings.min_new_tokens:
             self._look_for_stop()
         if not self.finish_reason and len(self.tokens) == settings.max_new_tokens:
-            self.text, self.finish_reason = self._decode(len(self.tokens)), "length"
+            self.text, self.finish_reason = self._decode(len(self.tokens)), "eos" if self._fills_gaps else "length"
 
     def _look_for_stop(self) -> None:
         text = self._decode(len(self.tokens))
@@ -48,5 +49,6 @@ class Completion:
 
         A last character whose bytes have not all been drawn is left out.
         """
-        whole = self._backbone.decode(self._context + self.tokens[:count])
+        new = self.tokens[:count]
+        whole = self._render(new) if self._render else self._backbone.decode(self._context + new)
         return whole[self._prompt_length :].rstrip(_BROKEN_CHARACTER)

@@ -1,43 +1,61 @@
-"""A spec's prompts as the model's tokens, and the refusal of those that it cannot take."""
+"""A spec's prompts as what they ask of the model, and the refusal of those that it cannot take."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from pplm.backbones.chat import ChatRefused
+from pplm.backbones.asks import Ask, Context, Refused
 from pplm.backbones.protocol import Backbone
+from pplm.engine.sampling import uniforms
 from pplm.errors import FieldError, InvalidInput, invalid, quoted
 from pplm.spec import limits
-from pplm.spec.generate import GenerateSpec
+from pplm.spec.generate import Condition, GenerateSpec, PromptsSpec
 
 _ERRORS_SHOWN = 20
 
 
-class Context(NamedTuple):
-    tokens: list[int]
-    is_chat: bool
+def ask_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, stream: str = "") -> Ask:
+    prompt, decoding = spec.prompts[at], spec.decoding
+    texts = prompt.wordings(condition.template)
+    if max(map(len, texts)) > limits.PROMPT_CHARACTERS:
+        too_long = f"has over {limits.PROMPT_CHARACTERS:,} characters with its template. Shorten either."
+        raise invalid(f"spec.prompts[{at}]", too_long)
+    return Ask(
+        spec.task,
+        texts,
+        partial(uniforms, f"{stream}/context"),
+        prompt.conversation(condition.template, condition.system),
+        prompt.source_label,
+        condition.target_label,
+        sample / (spec.samples_per_prompt - 1) if spec.samples_per_prompt > 1 else 0.5,
+        decoding.order,
+        range(max(1, decoding.min_new_tokens), decoding.max_new_tokens + 1),
+    )
 
 
-def context(backbone: Backbone[Any], spec: GenerateSpec, at: int, template: str | None, system: str | None) -> Context:
-    prompt, field = spec.prompts[at], f"spec.prompts[{at}]"
-    if len(text := prompt.wording(template)) > limits.PROMPT_CHARACTERS:
-        raise invalid(field, f"has over {limits.PROMPT_CHARACTERS:,} characters with its template. Shorten either.")
-    if (messages := prompt.conversation(template, system)) is None:
-        return Context(backbone.context(text), False)
+def framed(backbone: Backbone[Any], spec: PromptsSpec, at: int, ask: Ask) -> Context:
     try:
-        return Context(backbone.chat_context(messages), True)
-    except ChatRefused as error:
-        raise invalid(field, f"{spec.model} cannot take prompt {quoted(prompt.id)} as a chat: {error}.") from error
+        return backbone.frame(ask)
+    except Refused as error:
+        message = f"{spec.model} cannot take prompt {quoted(spec.prompts[at].id)}: it {error}."
+        raise invalid(f"spec.prompts[{at}]", message) from error
 
 
-def checked_lengths(backbone: Backbone[Any], spec: GenerateSpec, room: int, check: Callable[[], None]) -> Sequence[int]:
-    """Each prompt's most tokens under any of its conditions. `room` is what a context may hold."""
-    framings = {condition.name: (condition.template, condition.system) for condition in spec.conditions}
-    every = set(framings.values())
-    lengths = []
+def checked_lengths(
+    backbone: Backbone[Any], spec: GenerateSpec, room: int, check: Callable[[], None]
+) -> tuple[list[int], list[str]]:
+    """Each prompt's most tokens under any of its conditions, and warnings. `room` is what a context may hold."""
+    framings = {(condition.template, condition.system): condition for condition in spec.conditions}
+    by_name = {condition.name: (condition.template, condition.system) for condition in spec.conditions}
+    lengths: list[int] = []
+    notes: Counter[str] = Counter()
     for at, prompt in enumerate(spec.prompts):
         check()
-        own = {framings[name] for name in prompt.conditions} if prompt.conditions else every
-        lengths.append(max(len(context(backbone, spec, at, *framing).tokens) for framing in own))
+        own = {by_name[name] for name in prompt.conditions} if prompt.conditions else framings
+        contexts = [framed(backbone, spec, at, ask_of(spec, at, framings[framing])) for framing in own]
+        lengths.append(max(len(context.tokens) for context in contexts))
+        notes.update({note for context in contexts for note in context.notes})
     errors = [
         FieldError(
             f"spec.prompts[{at}]",
@@ -49,4 +67,4 @@ def checked_lengths(backbone: Backbone[Any], spec: GenerateSpec, room: int, chec
     ]
     if errors:
         raise InvalidInput(*errors[:_ERRORS_SHOWN])
-    return lengths
+    return lengths, [f"{count:,} of {len(lengths):,} prompts {note}." for note, count in sorted(notes.items())]

@@ -17,7 +17,7 @@ from pplm.engine.ledger import Ledger
 from pplm.engine.original import Original
 from pplm.engine.pace import Pace, Repeater, choose_pace
 from pplm.engine.perturbation import Method, PlainPass
-from pplm.engine.rows import Row, Text, column
+from pplm.engine.rows import Row, Text, column, prompt_history, stacked_given
 from pplm.engine.sampling import Sampler
 from pplm.engine.subset import Subset, survivors
 
@@ -36,10 +36,8 @@ class _Live(PerRow):
         self.temperature = column((row.decoding.temperature for row in batch), device)[:, None]
         self.tokens = column((row.context[-1] for row in batch), device)
         self.hidden, self.past_sum = torch.zeros_like(past_sum), past_sum
-        prompts = [[] if row.is_reply else list(row.context[1:]) for row in batch]
-        self.past_count = column(map(len, prompts), device)
-        width = steps + max(map(len, prompts))
-        self.history = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
+        self.history = prompt_history(batch, steps, device)
+        self.past_count = (self.history >= 0).sum(1)
 
 
 class Decoder:
@@ -52,7 +50,7 @@ class Decoder:
         self.backbone, self.pace, device = backbone, pace or choose_pace(backbone.device), backbone.device
         self.ledger = Ledger(backbone, batch, scored)
         self.sampler = Sampler(batch, backbone.vocabulary_size, backbone.eos_ids, device)
-        self.cache, before_last = backbone.start([row.context for row in batch], self.ledger.steps)
+        self.cache, before_last = backbone.start([row.context for row in batch], self.ledger.steps, stacked_given(batch))
         self.live = _Live(batch, before_last, self.ledger.steps)
         self.step = torch.zeros(1, dtype=torch.long, device=device)  # new tokens so far
 

@@ -3,28 +3,26 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
+from pplm.backbones.asks import Context
 from pplm.backbones.protocol import Backbone
-from pplm.catalog.definitions import BagDefinition
 from pplm.catalog.resolve import Pinned, check_room
-from pplm.catalog.uses import condition_pulls, uses
 from pplm.engine import batching, selection
 from pplm.engine.batching import Batches, Ranges
-from pplm.engine.contexts import Context, checked_lengths, context
+from pplm.engine.beams import BeamSearch
+from pplm.engine.contexts import ask_of, checked_lengths, framed
 from pplm.engine.decoder import Decoder
+from pplm.engine.job_attributes import JobAttributes, Load
 from pplm.engine.pace import choose_pace
-from pplm.engine.rows import Row, Term, Text
-from pplm.errors import invalid, quoted
+from pplm.engine.rows import Row, Text
+from pplm.errors import quoted
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.prompts import placeholders
 from pplm.spec.sample import Sample
-
-_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -53,19 +51,20 @@ class Place:
 
 class Generation:
     def __init__(
-        self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned], cuda_graphs: bool = False
+        self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned], cuda_graphs: bool = False, load: Load | None = None
     ) -> None:
         self.backbone, self.spec, self.pace = backbone, spec, choose_pace(backbone.device, cuda_graphs)
-        self.models = {key: self._attribute_model(key, pinned) for key, pinned in attributes.items()}
-        self.pulls, self.ranks = condition_pulls(spec)
+        self.attributes = JobAttributes(backbone, spec, attributes, load)
+        self.ranks = self.attributes.ranks
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
         self._positions = {condition.name: at for at, condition in enumerate(spec.conditions)}
 
     def plan(self, between_prompts: Callable[[], None] = lambda: None) -> Plan:
         """Refuses, before any generation, whatever the model cannot do. Prompts of similar length share a chunk."""
         spec = self.spec
-        warnings = list(dict.fromkeys(self._check_conditions()))
-        lengths = checked_lengths(self.backbone, spec, self._room(), between_prompts)
+        warnings = list(dict.fromkeys([*self._unused_texts(), *self.attributes.warnings()]))
+        lengths, notes = checked_lengths(self.backbone, spec, self._room(), between_prompts)
+        warnings += notes
 
         fitting = batching.rows_that_fit(self.backbone, max(lengths) + spec.decoding.max_new_tokens)
         batch_size = min(spec.batch_size or batching.usual_rows(self.backbone), fitting)
@@ -73,23 +72,22 @@ class Generation:
             warnings.append(f"batch_size {spec.batch_size} does not fit this device's memory; {batch_size} is used.")
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         ranges = [(self._starts[prompt], self._starts[prompt + 1]) for prompt in order]
-        most = max(1, batch_size // min(condition.selection.best_of for condition in spec.conditions))
+        most = max(1, batch_size // spec.decoding.num_beams // min(each.selection.best_of for each in spec.conditions))
         return Plan(batch_size, list(batching.cut(ranges, most)), warnings)
 
     def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> Made:
         """Draws `best_of` candidates a round, for as long as a sample misses its thresholds and has attempts left."""
         places = [self._place(index) for start, stop in chunk for index in range(start, stop)]
-        contexts = cache(partial(context, self.backbone, self.spec))
         drawn: dict[Place, list[Text]] = {place: [] for place in places}
-        batches = Batches(partial(self._decode, between_tokens), batch_size)
+        batches = Batches(partial(self._decode, between_tokens), max(1, batch_size // self.spec.decoding.num_beams))
         attempt, short = 0, places
         while short:
             draws = [(place, candidate) for place in short for candidate in self._candidates(place, attempt)]
-            rows = []
-            for place, candidate in draws:
-                framing = self.spec.conditions[place.condition]
-                rows.append(self._row(place, candidate, contexts(place.prompt, framing.template, framing.system)))
-            for (place, _), text in zip(draws, batches.decode(rows), strict=True):
+            rows = self._rows(draws)
+            texts = batches.decode(rows)
+            wholes = [self._opening(place, row) + text.completion for (place, _), row, text in zip(draws, rows, texts, strict=True)]
+            self.attributes.score_by_reading(texts, wholes, between_tokens)
+            for (place, _), text in zip(draws, texts, strict=True):
                 drawn[place].append(text)
             attempt += 1
             short = [
@@ -99,40 +97,16 @@ class Generation:
         return Made(list(map(self._sample, places, best)), batches.warnings, sum(text.gradient_steps for text in best))
 
     def _decode(self, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
-        return Decoder(self.backbone, rows, self.models, self.pace).run(between_tokens)
+        if self.spec.decoding.num_beams > 1:
+            return BeamSearch(self.backbone, rows, self.attributes.scored_in_passing).run(between_tokens)
+        return Decoder(self.backbone, rows, self.attributes.scored_in_passing, self.pace).run(between_tokens)
 
-    def _attribute_model(self, key: str, pinned: Pinned) -> Bag | Head:
-        definition, backbone = pinned.definition, self.backbone
-        if isinstance(definition, BagDefinition):
-            return Bag(definition.words, backbone.encode, backbone.device)
-        if definition.weight.shape[1] != backbone.hidden_size:
-            raise invalid(
-                "spec.conditions",
-                f"the head {quoted(key)} has rows of {definition.weight.shape[1]} numbers, but the hidden size of "
-                f"{self.spec.model} is {backbone.hidden_size}. Store a head made for that model.",
-            )
-        return Head(definition, str(pinned.label), backbone.device)
-
-    def _check_conditions(self) -> Iterator[str]:
-        """Yields a warning for whatever will not be done as asked."""
+    def _unused_texts(self) -> Iterator[str]:
         for condition in self.spec.conditions:
             if condition.template is not None and "text" not in placeholders(condition.template):
                 own = (p for p in self.spec.prompts if not p.conditions or condition.name in p.conditions)
                 if any(prompt.wording(None) for prompt in own):
                     yield f"The template of {quoted(condition.name)} has no {{text}}, so prompts' texts are left out."
-        for use in filter(lambda use: use.steers, uses(self.spec)):
-            key, steering, bag = use.key, self.spec.conditions[use.condition].steering, self.models[use.key]
-            if steering.decay and not steering.window_length:
-                yield "decay does nothing without a window_length."
-            if steering.method == "original" and isinstance(bag, Bag) and (dropped := bag.longer_words()):
-                if len(dropped) == len(bag.words):
-                    raise invalid(
-                        use.field,
-                        'every word takes several tokens, and "original" steers by single tokens only. '
-                        'Add shorter words, or use method "adaptive".',
-                    )
-                shown = ", ".join(map(quoted, dropped[:_NAMES_SHOWN])) + (", …" if len(dropped) > _NAMES_SHOWN else "")
-                yield f'"original" takes single tokens, so {quoted(key)} loses {len(dropped)} of its words: {shown}.'
 
     def _room(self) -> int:
         """The tokens that a context may hold."""
@@ -140,8 +114,8 @@ class Generation:
         check_room(spec, limit)
         horizons = [
             condition.steering.horizon_length
-            for condition, pulls in zip(spec.conditions, self.pulls, strict=True)
-            if any(isinstance(self.models[key], Head) for key in pulls)
+            for condition, terms in zip(spec.conditions, self.attributes.terms, strict=True)
+            if any(isinstance(term.model, Head) for term in terms)
         ]
         return limit - spec.decoding.max_new_tokens - (max(horizons, default=1) - 1)
 
@@ -156,14 +130,31 @@ class Generation:
         wanted = self.spec.conditions[place.condition].selection
         return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
 
-    def _row(self, place: Place, candidate: int, context: Context) -> Row:
-        spec = self.spec
-        terms = [Term(self.models[key], pull) for key, pull in self.pulls[place.condition].items()]
-        condition = "shared" if spec.shared_seeds else place.condition
-        stream = f"{spec.seed}/{place.prompt}/{condition}/{place.sample}/{candidate}"
-        return Row(
-            context.tokens, terms, spec.conditions[place.condition].steering, spec.decoding, stream, context.is_chat
-        )
+    def _rows(self, draws: Sequence[tuple[Place, int]]) -> list[Row]:
+        """draws: each row's sample, and which of its candidates it is."""
+        spec, streams, asks, contexts = self.spec, [], [], []
+        known: dict[tuple[Any, ...], Context] = {}
+        for place, candidate in draws:
+            condition, shared = spec.conditions[place.condition], "shared" if spec.shared_seeds else place.condition
+            streams.append(f"{spec.seed}/{place.prompt}/{shared}/{place.sample}/{candidate}")
+            asks.append(ask_of(spec, place.prompt, condition, place.sample, streams[-1]))
+            key = place.prompt, condition.template, condition.system, spec.decoding.order == "forward" or streams[-1]
+            known[key] = known.get(key) or framed(self.backbone, spec, place.prompt, asks[-1])
+            contexts.append(known[key])
+        given, rows = self.backbone.given(asks, contexts), []
+        for at, ((place, _), context) in enumerate(zip(draws, contexts, strict=True)):
+            decoding, terms = spec.decoding, self.attributes.terms[place.condition]
+            if gaps := context.positions and len(context.positions) - len(context.tokens):
+                decoding = decoding.model_copy(update={"min_new_tokens": gaps, "max_new_tokens": gaps})
+            steering, own = spec.conditions[place.condition].steering, None if given is None else given[at]
+            framing = context.is_reply, own, context.render, bool(gaps)
+            rows.append(Row(context.tokens, terms, steering, decoding, streams[at], *framing))
+        return rows
+
+    def _opening(self, place: Place, row: Row) -> str:
+        """The part of the text that comes before its completion."""
+        template = self.spec.conditions[place.condition].template
+        return "" if row.is_reply or self.spec.task != "continue" else self.spec.prompts[place.prompt].wording(template)
 
     def _best(self, place: Place, texts: list[Text]) -> Text:
         condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]

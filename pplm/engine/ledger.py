@@ -15,6 +15,10 @@ from pplm.engine.scoring import score
 from pplm.errors import PplmError
 
 
+def overflowed() -> PplmError:
+    return PplmError("The model's numbers overflowed. Lower stepsize or gamma, or set PPLM_DTYPE=float32.", "diverged")
+
+
 class Ledger:
     """Holds every row of the batch by its number, also after the row has left."""
 
@@ -48,9 +52,7 @@ class Ledger:
         kept = column(counts, self._log_probs.device)
         steps = torch.arange(self.steps, device=kept.device)
         if (self._log_probs.isnan() & (steps <= kept[:, None])).any():
-            raise PplmError(
-                "The model's numbers overflowed. Lower stepsize or gamma, or set PPLM_DTYPE=float32.", "diverged"
-            )
+            raise overflowed()
         scores = score(
             [completion.text for completion in self.completions],
             [log_probs[:count] for log_probs, count in zip(self._log_probs.tolist(), counts, strict=True)],

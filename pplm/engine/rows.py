@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
+from pplm.attributes.per_row import stacked
 from pplm.spec.decoding import Decoding
 from pplm.spec.sample import FinishReason, Scores
 from pplm.spec.steering import Steering
@@ -32,7 +33,10 @@ class Row:
     steering: Steering
     decoding: Decoding
     stream: str  # names the row's random numbers
-    is_reply: bool = False  # to a chat, so that the context is no part of the text
+    is_reply: bool = False  # to a chat or a source, so that the context is no part of the text
+    given: Tensor | None = None  # what the backbone holds of the row beside its tokens
+    render: Callable[[Sequence[int]], str] | None = None  # new tokens as the completion, if the backbone has its own way
+    fills_gaps: bool = False  # so that its last token completes the text
 
     @property
     def is_steered(self) -> bool:
@@ -66,6 +70,17 @@ class Text:
 def column(values: Iterable[float], device: torch.device) -> Tensor:
     """One setting of every row, as a tensor."""
     return torch.tensor(list(values), device=device)
+
+
+def stacked_given(rows: Sequence[Row]) -> Tensor | None:
+    return stacked(own) if (own := [row.given for row in rows if row.given is not None]) else None
+
+
+def prompt_history(rows: Sequence[Row], steps: int, device: torch.device) -> Tensor:
+    """What a sampler checks for repeats: each row's prompt, after enough of -1 to shift `steps` new tokens in."""
+    prompts = [[] if row.is_reply else list(row.context[1:]) for row in rows]
+    width = steps + max(map(len, prompts))
+    return torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
 
 
 def abreast(

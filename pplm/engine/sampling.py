@@ -49,8 +49,8 @@ class Sampler(PerRow):
         self._ngram_sizes = {s.no_repeat_ngram_size for s in settings} - {0}
         self._eos_ids = torch.tensor(eos_ids, dtype=torch.long, device=device).expand(len(batch), -1)
 
-    def distribution(self, logits: Tensor, history: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens that may come next, likeliest first, and their probabilities.
+    def constrained(self, logits: Tensor, history: Tensor, step: Tensor) -> Tensor:
+        """Log-probabilities under the repetition settings and `min_new_tokens`, not normalised again.
 
         history: each row's prompt and new tokens, padded on the left with -1.
         """
@@ -66,8 +66,11 @@ class Sampler(PerRow):
             log_probs.scatter_add_(1, repeats.clamp(min=0), banned * -1e30)
         too_early = (step < self._min_new_tokens)[:, None]
         log_probs.scatter_(1, self._eos_ids, log_probs.gather(1, self._eos_ids).masked_fill(too_early, -torch.inf))
+        return log_probs
 
-        top, tokens = likeliest(log_probs, self._widest)
+    def distribution(self, logits: Tensor, history: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens that may come next, likeliest first, and their probabilities."""
+        top, tokens = likeliest(self.constrained(logits, history, step), self._widest)
         ranks = torch.arange(self._widest, device=top.device)
         probs = top.masked_fill(ranks >= self._top_k[:, None], -torch.inf).softmax(-1)
         probs = probs.masked_fill((probs.cumsum(-1) - probs >= self._top_p[:, None]) & (ranks > 0), 0)

@@ -1,18 +1,17 @@
 """The spec of a `train_classifier` job."""
 
-import json
 import re
 import secrets
 import unicodedata
 from collections import Counter, defaultdict
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import AttributeName
-from pplm.spec.fields import Name, Request, refuse
+from pplm.spec.fields import Label, Name, Request, refuse, refuse_blank
 from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
 from pplm.spec.generate import DEFAULT_MODEL, Revision
 
@@ -24,20 +23,8 @@ def identity(text: str) -> str:
 
 
 class Example(Request):
-    text: str = Field(max_length=limits.PROMPT_CHARACTERS)
-    label: Name
-
-    @field_validator("label", mode="before", json_schema_input_type=str | int | bool)
-    @classmethod
-    def _label_as_text(cls, label: Any) -> Any:
-        return json.dumps(label) if isinstance(label, int) else label.strip() if isinstance(label, str) else label
-
-    @field_validator("text")
-    @classmethod
-    def _refuse_blank(cls, text: str) -> str:
-        if not text.strip():
-            raise refuse("", "is blank. Give a text or remove the example.")
-        return text
+    text: Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
+    label: Label
 
 
 class ClassifierSpec(Request):

@@ -1,6 +1,6 @@
 """How tokens are drawn and when a text ends."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -9,7 +9,7 @@ from pplm.spec.fields import Request, refuse
 
 
 class Decoding(Request):
-    """The same for every condition. The two repetition settings default to off when a condition uses `original`."""
+    """The same for every condition. The two repetition settings default to on only to `continue` without `original`."""
 
     max_new_tokens: int = Field(default=40, ge=1, le=limits.NEW_TOKENS)
     min_new_tokens: int = Field(default=0, ge=0, le=limits.NEW_TOKENS, description="Nothing ends a text before this.")
@@ -25,6 +25,11 @@ class Decoding(Request):
         default=1.3, ge=1, le=10, description="Multiplies the log-probability of tokens already in the text."
     )
     no_repeat_ngram_size: int = Field(default=3, ge=0, le=32, description="No run of so many tokens repeats; 0 is off.")
+    num_beams: int = Field(default=1, ge=1, le=limits.BEAMS, description="Above 1, beam search in place of sampling.")
+    length_penalty: float = Field(
+        default=1.0, ge=0, le=10, description="A beam's log-probability is divided by its length to this power."
+    )
+    order: Literal["forward", "backward", "random"] = Field(default="forward", description="For a `permutation` model.")
 
     @field_validator("temperature", mode="before")
     @classmethod
@@ -39,7 +44,16 @@ class Decoding(Request):
             raise refuse("min_new_tokens", f"is above max_new_tokens, {self.max_new_tokens}. Lower it or raise that.")
         return self
 
-    def for_original(self) -> Self:
-        """With the repetition settings off, as in the published script, unless they were given."""
+    @model_validator(mode="after")
+    def _check_beams(self) -> Self:
+        idle = ("temperature", "top_k", "top_p", "stop") if self.num_beams > 1 else ("length_penalty",)
+        for name in idle:
+            if getattr(self, name) != Decoding.model_fields[name].default:
+                kind = "does not go with beam search" if self.num_beams > 1 else "is for beam search"
+                raise refuse(name, f"{kind}, and num_beams is {self.num_beams}. Change one of them.")
+        return self
+
+    def allowing_repeats(self) -> Self:
+        """With the repetition settings off, unless they were given."""
         off = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         return self.model_copy(update={name: off[name] for name in off.keys() - self.model_fields_set})

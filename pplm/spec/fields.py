@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from inspect import isclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
@@ -78,5 +78,21 @@ def _small(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
+def refuse_blank(text: str) -> str:
+    if not text.strip():
+        raise refuse("", "is blank. Give a text or remove the example.")
+    return text
+
+
+def is_none(value: Any) -> bool:
+    """For `exclude_if`, on a field that few jobs have a use for."""
+    return value is None
+
+
+def _label_as_text(label: Any) -> Any:
+    return json.dumps(label) if isinstance(label, int) else label.strip() if isinstance(label, str) else label
+
+
 Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Label = Annotated[Name, BeforeValidator(_label_as_text, json_schema_input_type=str | int | bool)]

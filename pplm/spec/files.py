@@ -9,7 +9,10 @@ from pydantic import BaseModel, Field
 from pplm.spec.fields import Name, Request, refuse
 
 # The field of a spec that names a file, and the one that the file stands in for, by kind of job.
-FILE_FIELDS = {"generate": ("prompts_file", "prompts"), "train_classifier": ("file", "examples")}
+FILE_FIELDS = {
+    **dict.fromkeys(("generate", "embed"), ("prompts_file", "prompts")),
+    **dict.fromkeys(("train_classifier", "train_vae", "train_masked_lm"), ("file", "examples")),
+}
 
 
 class FileReference(Request):

@@ -1,7 +1,7 @@
 """The spec of a `generate` job. Validating one fills in every default, so its dump can be submitted again."""
 
 import secrets
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -9,11 +9,12 @@ from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes import Attribute
 from pplm.spec.decoding import Decoding
-from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.fields import Label, Name, Request, is_none, refuse, refuse_repeats
 from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
 from pplm.spec.prompts import Prompt, placeholders, text_as_prompt
 from pplm.spec.selection import Selection
 from pplm.spec.steering import Steering
+from pplm.spec.tasks import Task, check_prompts
 
 DEFAULT_MODEL = "openai-community/gpt2"
 Revision = Annotated[str | None, Field(pattern="^[0-9a-f]{40}$", description="Its commit, or a folder's digest.")]
@@ -34,6 +35,7 @@ class Condition(Request):
     system: str | None = Field(
         default=None, max_length=limits.PROMPT_CHARACTERS, description="A chat model's system message."
     )
+    target_label: Label | None = Field(default=None, exclude_if=is_none, description="For a VAE trained with labels.")
     steering: Steering = Field(default_factory=Steering)
     selection: Selection = Field(default_factory=Selection)
 
@@ -45,20 +47,32 @@ class Condition(Request):
         return template
 
 
-class GenerateSpec(Request):
-    """Makes prompts × conditions × `samples_per_prompt` samples."""
+class PromptsSpec(Request):
+    """A model, and the prompts to give it."""
 
     model_config = ConfigDict(json_schema_extra=optional_in_schema("prompts"))
 
     model: Name = DEFAULT_MODEL
     revision: Revision = None
-    task: Literal["continue"] = "continue"
     prompts_file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
         default=None, exclude=True, description="In place of `prompts`."
     )
     prompts: list[Annotated[Prompt, BeforeValidator(text_as_prompt, json_schema_input_type=str | Prompt)]] = Field(
         min_length=1, max_length=limits.PROMPTS, fail_fast=True
     )
+
+    @model_validator(mode="after")
+    def _complete_ids(self) -> Self:
+        for position, prompt in enumerate(self.prompts):
+            prompt.id = prompt.id or str(position)
+        refuse_repeats((prompt.id for prompt in self.prompts), "prompts[{}].id")
+        return self
+
+
+class GenerateSpec(PromptsSpec):
+    """Makes prompts × conditions × `samples_per_prompt` samples."""
+
+    task: Task = Field(default="continue", description="What a prompt means. A model of pairs defaults to `respond`.")
     conditions: list[Condition] = Field(min_length=1, max_length=limits.CONDITIONS, fail_fast=True)
     samples_per_prompt: int = Field(default=1, ge=1, le=limits.SAMPLES, description="For each condition.")
     seed: int = Field(default_factory=lambda: secrets.randbelow(2**53), ge=0, le=2**53 - 1)
@@ -75,8 +89,21 @@ class GenerateSpec(Request):
         for position, condition in enumerate(self.conditions):
             condition.steering = condition.steering.completed(f"conditions[{position}].steering", self.steering)
             condition.selection = self.selection.model_copy(update=condition.selection.given())
-        if any(condition.steering.method == "original" for condition in self.conditions):
-            self.decoding = self.decoding.for_original()
+        if self.task != "continue" or any(condition.steering.method == "original" for condition in self.conditions):
+            self.decoding = self.decoding.allowing_repeats()
+        return self
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        check_prompts(self.task, self.prompts, [condition.template for condition in self.conditions])
+        if self.decoding.stop and (self.task == "infill" or self.decoding.order != "forward"):
+            raise refuse("decoding.stop", "does not go with infill, or with any order but forward. Remove it.")
+        for at, condition in enumerate(self.conditions):
+            if condition.attributes and self.decoding.num_beams > 1:
+                raise refuse(
+                    "decoding.num_beams",
+                    f"beam search cannot be steered, and conditions[{at}] has attributes. Remove one or the other.",
+                )
         return self
 
     @model_validator(mode="after")
@@ -103,14 +130,12 @@ class GenerateSpec(Request):
     def _complete_prompts(self) -> Self:
         names = dict.fromkeys(condition.name for condition in self.conditions)
         for position, prompt in enumerate(self.prompts):
-            prompt.id = prompt.id or str(position)
             if prompt.conditions:
                 field = f"prompts[{position}].conditions[{{}}]"
                 refuse_repeats(prompt.conditions, field)
                 for at, name in enumerate(prompt.conditions):
                     if name not in names:
                         raise refuse(field.format(at), f"{quoted(name)} is no condition. {suggest(name, names)}")
-        refuse_repeats((prompt.id for prompt in self.prompts), "prompts[{}].id")
         if (total := self.total_samples()) > limits.SAMPLES:
             raise refuse(
                 "samples_per_prompt",
@@ -138,5 +163,4 @@ class GenerateSpec(Request):
         return len(prompt.conditions or self.conditions) * self.samples_per_prompt
 
     def total_samples(self) -> int:
-        every = self.conditions
-        return sum(len(prompt.conditions or every) for prompt in self.prompts) * self.samples_per_prompt
+        return sum(map(self.samples_of, self.prompts))

@@ -9,9 +9,11 @@ from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.dataset import DatasetSpec
+from pplm.spec.embed import EmbedSpec
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import validate
+from pplm.spec.training import MaskedLmSpec, VaeSpec
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
@@ -52,13 +54,34 @@ class NewDatasetJob(_Submitted):
     spec: DatasetSpec
 
 
-AnyNewJob = NewJob | NewClassifierJob | NewDatasetJob
+class NewVaeJob(_Submitted):
+    kind: Literal["train_vae"]
+    spec: VaeSpec
+
+
+class NewMaskedLmJob(_Submitted):
+    kind: Literal["train_masked_lm"]
+    spec: MaskedLmSpec
+
+
+class NewEmbedJob(_Submitted):
+    kind: Literal["embed"]
+    spec: EmbedSpec
+
+
+AnyNewJob = NewJob | NewClassifierJob | NewDatasetJob | NewVaeJob | NewMaskedLmJob | NewEmbedJob
 KINDS: dict[str, type[AnyNewJob]] = {
     "generate": NewJob,
     "train_classifier": NewClassifierJob,
     "build_dataset": NewDatasetJob,
+    "train_vae": NewVaeJob,
+    "train_masked_lm": NewMaskedLmJob,
+    "embed": NewEmbedJob,
 }
-_TELLTALES = {"examples": "train_classifier", "file": "train_classifier", "jobs": "build_dataset"}
+UNITS = {"train_classifier": "examples", "train_vae": "steps", "train_masked_lm": "steps"}  # else samples
+MAKE_SAMPLES = ("generate", "embed")
+_TRAINING = '"train_classifier", "train_vae" or "train_masked_lm"'
+_TELLTALES = {"examples": _TRAINING, "file": _TRAINING, "jobs": '"build_dataset"'}
 
 
 def parse_job(body: Any) -> AnyNewJob:
@@ -66,7 +89,7 @@ def parse_job(body: Any) -> AnyNewJob:
     kind, spec = (body.get("kind"), body.get("spec")) if isinstance(body, dict) else (None, None)
     for field, meant in _TELLTALES.items() if kind is None and isinstance(spec, dict) else ():
         if field in (spec or ()) and "conditions" not in (spec or ()):
-            raise invalid("kind", f'is "generate" by default, which takes no {field}. Add "kind": "{meant}".')
+            raise invalid("kind", f'is "generate" by default, which takes no {field}. Add "kind": {meant}.')
     if kind is not None and str(kind) not in KINDS:
         raise invalid("kind", f"{quoted(str(kind))} is no kind of job. {suggest(str(kind), KINDS)}")
     model: Any = KINDS[kind or "generate"]
@@ -115,5 +138,6 @@ class Job(BaseModel):
     warnings: list[str] = Field(description="Whatever was not done as asked.")
     resolved: dict[str, Any] = Field(description="Provenance: what is needed to repeat the job.")
     result: dict[str, Any] | None
+    curve: list[dict[str, int | float]] | None = Field(default=None, description="Of a generator's training so far.")
     webhook: str | None = None
     webhook_call: WebhookCall | None = Field(default=None, description="For the last time that the job ended.")

@@ -2,13 +2,14 @@
 
 import json
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from pplm.spec import limits
-from pplm.spec.fields import Metadata, Name, Request, refuse
+from pplm.spec.fields import Label, Metadata, Name, Request, is_none, refuse
 
+GAP = "[MASK]"  # one token for `infill` to write
 # {name} is a placeholder and {{name}} is the text "{name}". Any other brace is text, so a template may show JSON.
 _PLACEHOLDER = re.compile(r"\{(\{\w[\w .-]*\})\}|\{(\w[\w .-]*)\}")
 
@@ -20,11 +21,15 @@ class Message(Request):
 
 class Prompt(Request):
     text: str | None = Field(
-        default=None, max_length=limits.PROMPT_CHARACTERS, description="The start of the text. It may be empty."
+        default=None, max_length=limits.PROMPT_CHARACTERS, description="What the `task` works on. To `continue`, it may be empty."
     )
     messages: list[Message] | None = Field(
         default=None, min_length=1, max_length=limits.MESSAGES, description="For a chat model, in place of `text`."
     )
+    texts: list[Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS)]] | None = Field(
+        default=None, max_length=3, exclude_if=is_none, description="For `interpolate` and `analogy`, in place of `text`."
+    )
+    source_label: Label | None = Field(default=None, exclude_if=is_none, description="The label that its text has now.")
     id: Name = Field(default_factory=str, description="Unique in the job; by default the prompt's position.")
     metadata: Metadata = Field(default_factory=dict, description="Copied to each of the prompt's samples.")
     conditions: list[Name] | None = Field(
@@ -38,7 +43,10 @@ class Prompt(Request):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        if self.messages is None:
+        if self.texts is not None:
+            if self.text is not None or self.messages is not None:
+                raise refuse("texts", 'takes the place of "text" and "messages". Keep one.')
+        elif self.messages is None:
             if self.text is None:
                 raise refuse("text", 'is required. Add it, or "messages" for a chat model.')
         elif self.text is not None:
@@ -50,8 +58,14 @@ class Prompt(Request):
         return self
 
     def wording(self, template: str | None) -> str:
-        """The text, or the last user message, within the template."""
-        text = self.messages[self._last_user()].content if self.messages else self.text or ""
+        """The text, or the last user message, within the template. Several texts get a line each."""
+        return "\n".join(self.wordings(template))
+
+    def wordings(self, template: str | None) -> tuple[str, ...]:
+        own = self.texts or [self.messages[self._last_user()].content if self.messages else self.text or ""]
+        return tuple(self._within(template, text) for text in own)
+
+    def _within(self, template: str | None, text: str) -> str:
         values = {**self.metadata, "text": text}
         return text if template is None else _PLACEHOLDER.sub(lambda at: at[1] or _as_text(values[at[2]]), template)
 

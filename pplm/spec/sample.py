@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from pplm.spec.fields import is_none
+
 FinishReason = Literal["length", "eos", "stop"]
 
 
@@ -11,6 +13,12 @@ class Scores(BaseModel):
     perplexity: float | None = Field(description="Of the completion under the unsteered model; null if it is empty.")
     distinct: float | None = Field(description="Mean share of distinct 1-, 2- and 3-grams; null if it has no words.")
     attributes: dict[str, float] = Field(description="From 0 to 1, for every attribute that the job names.")
+
+
+class Neighbour(BaseModel):
+    prompt_index: int
+    prompt_id: str
+    similarity: float = Field(description="The cosine of the two embeddings.")
 
 
 class Sample(BaseModel):
@@ -26,3 +34,5 @@ class Sample(BaseModel):
     accepted: bool = Field(description="Whether it meets the thresholds of its `selection`.")
     metadata: dict[str, Any]
     scores: Scores
+    embedding: list[float] | None = Field(default=None, exclude_if=is_none, description="Of an `embed` job.")
+    neighbours: list[Neighbour] | None = Field(default=None, exclude_if=is_none, description="Likewise; nearest first.")

@@ -90,7 +90,7 @@ def head_term(backbone, definition, label="yes", pull=1.0):
 
 def make_row(backbone, prompt="The lake", terms=(), steering=None, stream="0", **decoding):
     steering, decoding = Steering(**steering or {}), Decoding(**{"max_new_tokens": 8, **decoding})
-    decoding = decoding.for_original() if steering.method == "original" else decoding
+    decoding = decoding.allowing_repeats() if steering.method == "original" else decoding
     return Row(backbone.context(prompt), terms, steering, decoding, stream)
 
 

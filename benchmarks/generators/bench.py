@@ -1,0 +1,64 @@
+"""Trains each model once into a folder, and runs jobs on it without a service."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pplm.backbones.loading import trained_backbone
+from pplm.backbones.protocol import Backbone
+from pplm.catalog.resolve import GivenAttributes, resolve
+from pplm.catalog.trained import TrainedModel
+from pplm.engine.generation import Generation
+from pplm.spec.generate import GenerateSpec
+from pplm.spec.training import TrainingSpec
+from pplm.training.loop import Run
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+_REVISION = "0" * 40
+Record = dict[str, Any]
+
+
+def rows(name: str, split: str) -> list[Record]:
+    with (DATA / f"{name}.jsonl").open(encoding="utf-8") as file:
+        return [row for row in map(json.loads, file) if row["split"] == split]
+
+
+class Bench:
+    def __init__(self, folder: Path, device: torch.device, quick: bool = False) -> None:
+        self.folder, self.device, self.quick = folder, device, quick
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def train(self, name: str, new_spec: Callable[[], TrainingSpec]) -> Record:
+        """The job's result, with its warnings, curve and minutes."""
+        record = self.folder / f"{name}.json"
+        if not record.exists():
+            start, run = time.perf_counter(), Run.begin(new_spec(), self.device)
+            while run.step < run.spec.steps:
+                run.advance(60)
+                print(f"{name}: step {run.step} of {run.spec.steps}", *run.curve[-1:], file=sys.stderr)
+            result, warnings = run.report()
+            (self.folder / f"{name}.safetensors").write_bytes(run.network.to_bytes())
+            about = {"minutes": round((time.perf_counter() - start) / 60, 1), "threads": torch.get_num_threads()}
+            about |= {"warnings": run.course.warnings + warnings, "curve": run.curve}
+            record.write_text(json.dumps(result | about))
+        trained: Record = json.loads(record.read_bytes())
+        return trained
+
+    def backbone(self, name: str) -> Backbone[Any]:
+        return trained_backbone((self.folder / f"{name}.safetensors").read_bytes(), name, _REVISION, self.device)
+
+
+def completions(backbone: Any, prompts: Sequence[Any], **fields: Any) -> list[str]:
+    """Of a `generate` job with these fields, in index order."""
+    name = backbone.provenance.model
+    spec = GenerateSpec.model_validate({"model": name, "prompts": list(prompts), "conditions": [{"name": "plain"}], "seed": 0} | fields)
+    facts = TrainedModel(name, 1, _REVISION, **backbone.network.facts())
+    generation = Generation(backbone, spec, resolve(spec, GivenAttributes([]), [], [facts]))
+    plan = generation.plan()
+    samples = [sample for chunk in plan.chunks for sample in generation.run(chunk, plan.batch_size).samples]
+    return [sample.completion for sample in sorted(samples, key=lambda sample: sample.index)]

@@ -1,0 +1,33 @@
+"""What a row asks of a backbone, and the context that the backbone makes of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+class Refused(Exception):
+    """The backbone cannot take a prompt. The message goes on from "it"."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    task: str
+    texts: tuple[str, ...]
+    uniforms: Callable[[int], Tensor] = torch.rand  # the row's numbers in [0, 1), for what is drawn before its tokens
+    messages: Sequence[Mapping[str, str]] | None = None
+    source_label: str | None = None
+    target_label: str | None = None
+    share: float = 0  # of the way from the first text to the second
+    order: str = "forward"
+    new_tokens: range = range(1, 2)  # the numbers of them that are allowed
+
+
+@dataclass(frozen=True)
+class Context:
+    tokens: list[int]
+    is_reply: bool = False  # so that these tokens are no part of the text
+    positions: list[int] | None = None  # of these tokens and then of exactly the new ones, if not simply in order
+    render: Callable[[Sequence[int]], str] | None = None  # new tokens as the completion, if not what they add to these
+    notes: tuple[str, ...] = ()  # what was not done as asked. Each goes on from "… prompts ".

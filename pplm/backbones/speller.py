@@ -1,0 +1,80 @@
+"""A trained model's tokenizer. It joins word pieces into text as people write it."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+from tokenizers import Tokenizer
+
+WORD = re.compile(r"\w+")
+_CLOSING = frozenset(".,!?;:%)]}'’”-/_…")
+_OPENING = frozenset("([{£$€¥#‘“-/_")
+_AFTER_APOSTROPHE = frozenset(("s", "t", "d", "m", "ll", "re", "ve"))
+_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_SENTENCE_OPENING = re.compile(r"(^|[.!?] )(\w)")
+
+
+class Speller:
+    """saved: the `tokenizer` as its library writes it and, if that lower-cases, the `capitals` to put back."""
+
+    def __init__(self, saved: Mapping[str, Any]) -> None:
+        self._tokenizer = Tokenizer.from_str(json.dumps(saved["tokenizer"]))
+        self._tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._has_pieces = saved["tokenizer"]["model"]["type"] == "WordPiece"
+        self._capitals: Mapping[str, str] = saved.get("capitals", {})
+        self._capitalises_sentences = saved.get("capitalises_sentences", False)
+        self.special = {each["id"] for each in saved["tokenizer"]["added_tokens"] if each["special"]}
+        self.unknown: int | None = self._tokenizer.token_to_id(saved["tokenizer"]["model"].get("unk_token") or "")
+        self.size: int = self._tokenizer.get_vocab_size()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [each.ids for each in self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """A token never changes the text before it, so a completion can be cut from the end of the whole."""
+        if not self._has_pieces:
+            return str(self._tokenizer.decode(list(tokens))).removeprefix(" ")
+        return self._cased(reduce(self._joined, (token for token in tokens if token not in self.special), ""))
+
+    def extended(self, text: str, token: int) -> str:
+        """Someone's own text, unchanged, with one more token."""
+        if not self._has_pieces:
+            return text + (self.spellings[token] if text else self.spellings[token].lstrip(" "))
+        return text + self._cased(self._joined(text, token))[len(text) :]
+
+    def _joined(self, text: str, token: int) -> str:
+        piece: str = self._tokenizer.id_to_token(token)
+        return text + (piece[2:] if piece.startswith("##") else piece if _touches(text, piece) else f" {piece}")
+
+    def _cased(self, text: str) -> str:
+        """Of the same length."""
+        text = WORD.sub(lambda word: self._capitals.get(word[0], word[0]), text)
+        if self._capitalises_sentences:
+            return _SENTENCE_OPENING.sub(lambda at: at[1] + at[2].title()[0], text)
+        return text
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        """Each token's text within a sentence, with the space before it."""
+        if not self._has_pieces:
+            return list(self._tokenizer.decode_batch([[token] for token in range(self.size)]))
+        pieces = (self._tokenizer.id_to_token(token) for token in range(self.size))
+        return [each[2:] if each.startswith("##") else each if each in _CLOSING else f" {each}" for each in pieces]
+
+
+def _touches(text: str, piece: str) -> bool:
+    """Whether no space comes between them. Word pieces keep no record of that around punctuation."""
+    last, in_quotes = text[-1:], text.count('"') % 2 == 1
+    return (
+        not text
+        or piece in _CLOSING
+        or last in _OPENING
+        or (in_quotes and '"' in (last, piece))
+        or (last in "'’" and piece in _AFTER_APOSTROPHE)
+        or (last in ".,:" and text[-2:-1].isdigit() and piece[0].isdigit())
+        or bool(_UNSPACED.match(last) and _UNSPACED.match(piece))
+    )
