@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pplm.spec.job import Job
     from pplm.spec.sample import Sample
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.

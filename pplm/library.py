@@ -9,13 +9,14 @@ from typing import Any
 from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.resolve import GivenAttributes, Pinned, resolve
 from pplm.engine.generation import Generation
+from pplm.engine.job_attributes import Load
 from pplm.engine.selection import Shortfall
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample
 
-_backbones = cache(LoadedBackbones)
+loaded_backbones = cache(LoadedBackbones)
 
 
 def generate(
@@ -32,13 +33,11 @@ def generate(
     Bad input raises InvalidInput, and whatever is not done as asked is a UserWarning.
     """
     checked = parse(NewJob, {"spec": dict(spec)}).spec
-    return run_spec(checked, resolve(checked, GivenAttributes(attributes), None), device, dtype, cuda_graphs)
+    pinned = resolve(checked, GivenAttributes(attributes), None)
+    return run_spec(checked, pinned, loaded_backbones(device, dtype).get, cuda_graphs)
 
 
-def run_spec(
-    spec: GenerateSpec, pinned: Mapping[str, Pinned], device: str, dtype: str, cuda_graphs: bool = False
-) -> list[Sample]:
-    load = _backbones(device, dtype).get
+def run_spec(spec: GenerateSpec, pinned: Mapping[str, Pinned], load: Load, cuda_graphs: bool = False) -> list[Sample]:
     generation = Generation(load(spec.model, spec.revision), spec, pinned, cuda_graphs, load)
     plan = generation.plan()
     for warning in plan.warnings:

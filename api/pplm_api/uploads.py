@@ -1,11 +1,18 @@
 """Puts an uploaded file's rows in the place where a request names it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pplm.datasets.files.columns import Columns, errors_by_line, examples_from, prompts_from, words_from
+from pplm.datasets.files.columns import (
+    Columns,
+    errors_by_line,
+    examples_from,
+    prompts_from,
+    training_examples_from,
+    words_from,
+)
 from pplm.datasets.files.formats import read_table
 from pplm.datasets.files.headers import Hints
 from pplm.datasets.files.word_lists import read_words
@@ -17,8 +24,9 @@ from pplm.store import files
 from pplm_api.services import services
 
 _FIELDS = {
-    "prompts": ("text", "messages", "id", "conditions", "metadata"),
+    "prompts": ("text", "messages", "id", "conditions", "metadata", "texts", "source_label"),
     "examples": ("text", "label"),
+    "training": ("text", "label", "source", "target"),
     "words": ("text",),
 }
 
@@ -32,17 +40,25 @@ class Read:
 
 
 @contextmanager
-def job_file_read(body: Any) -> Iterator[Read]:
-    """Changes `body`. Within this, an error about a prompt or an example names its line."""
+def job_file_read(body: Any, trained: Collection[str]) -> Iterator[Read]:
+    """Changes `body`. Within this, an error about a prompt or an example names its line. trained: models' names."""
     spec = body.get("spec") if isinstance(body, dict) else None
-    key, listed = FILE_FIELDS.get(str(body.get("kind") or "generate"), ("", "")) if spec else ("", "")
+    kind = str(body.get("kind") or "generate") if spec else ""
+    key, listed = FILE_FIELDS.get(kind, ("", ""))
     if not (key and isinstance(spec, dict)) or spec.get(key) is None:
         yield Read()
         return
     reference = _take_reference(spec, key, listed, f"spec.{key}")
-    names, needs_text = _needs(spec)
-    columns = _columns(reference, f"spec.{key}", listed, names)
-    spec[listed] = prompts_from(columns, names, needs_text) if listed == "prompts" else examples_from(columns)
+    if listed == "prompts":
+        (names, needs_text), for_trained = _needs(spec), str(spec.get("model")) in trained
+        columns = _columns(reference, f"spec.{key}", listed, [*names, *("source", "texts") * for_trained])
+        spec[listed] = prompts_from(columns, names, needs_text, for_trained)
+    elif kind == "train_classifier":
+        spec[listed] = examples_from(columns := _columns(reference, f"spec.{key}", listed))
+    else:
+        columns = _columns(reference, f"spec.{key}", "training", ["source", "target"])
+        has_pairs = spec["objective"] == "seq2seq" if spec.get("objective") else None
+        spec[listed] = training_examples_from(columns, kind == "train_vae", has_pairs)
     table, chosen = columns.table, {field: column for field, column in columns.chosen.items() if column}
     about = {"id": reference.id, "filename": table.filename, "sheet": table.sheet, "columns": chosen}
     with errors_by_line(table, listed):

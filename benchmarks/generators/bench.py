@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,19 +19,42 @@ from pplm.spec.training import TrainingSpec
 from pplm.training.loop import Run
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
+_QUICK_ROWS = 12
 _REVISION = "0" * 40
 Record = dict[str, Any]
 
 
-def rows(name: str, split: str) -> list[Record]:
+def all_rows(name: str, split: str) -> list[Record]:
     with (DATA / f"{name}.jsonl").open(encoding="utf-8") as file:
         return [row for row in map(json.loads, file) if row["split"] == split]
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    least: float | None = None  # its target
+
+    @property
+    def is_missed(self) -> bool:
+        return self.least is not None and self.value < self.least
+
+    def __str__(self) -> str:
+        verdict = "" if self.least is None else f" ({'MISSED' if self.is_missed else 'met'}: at least {self.least:.4g})"
+        return f"{self.name}: {self.value:.4g}{verdict}"
 
 
 class Bench:
     def __init__(self, folder: Path, device: torch.device, quick: bool = False) -> None:
         self.folder, self.device, self.quick = folder, device, quick
         folder.mkdir(parents=True, exist_ok=True)
+
+    def rows(self, name: str, split: str) -> list[Record]:
+        """A quick run takes a few from all over the file."""
+        found = all_rows(name, split)
+        return found[:: len(found) // _QUICK_ROWS] if self.quick else found
+
+    def steps(self, wanted: int | None) -> int | None:
+        return 2 if self.quick else wanted
 
     def train(self, name: str, new_spec: Callable[[], TrainingSpec]) -> Record:
         """The job's result, with its warnings, curve and minutes."""
@@ -56,7 +79,9 @@ class Bench:
 def completions(backbone: Any, prompts: Sequence[Any], **fields: Any) -> list[str]:
     """Of a `generate` job with these fields, in index order."""
     name = backbone.provenance.model
-    spec = GenerateSpec.model_validate({"model": name, "prompts": list(prompts), "conditions": [{"name": "plain"}], "seed": 0} | fields)
+    spec = GenerateSpec.model_validate(
+        {"model": name, "prompts": list(prompts), "conditions": [{"name": "plain"}], "seed": 0} | fields
+    )
     facts = TrainedModel(name, 1, _REVISION, **backbone.network.facts())
     generation = Generation(backbone, spec, resolve(spec, GivenAttributes([]), [], [facts]))
     plan = generation.plan()

@@ -14,7 +14,7 @@ from benchmarks.quality.tasks import TICKETS, TOPICS, TOXIC_COMMENTS, Target, Ta
 from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.engine import adaptive, decoder
-from pplm.library import run_spec
+from pplm.library import loaded_backbones, run_spec
 from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.training.classifier import train
@@ -102,7 +102,7 @@ def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
     checked = GenerateSpec.model_validate(spec)
     pinned = resolve(checked, _ticket_shelf(device) if run.task == "tickets" else GivenAttributes(()), None)
     with _method(run):
-        samples = run_spec(checked, pinned, device, "auto")
+        samples = run_spec(checked, pinned, loaded_backbones(device, "auto").get)
     return [
         {
             # Never the template, which would hand the judge its answer.

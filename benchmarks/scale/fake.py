@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import torch
 
+from pplm.backbones.asks import Ask, Context
 from pplm.backbones.protocol import Provenance
 from pplm.cli import main
 from pplm.engine.generation import Generation
@@ -30,8 +31,11 @@ class FakeBackbone:
     def __init__(self, name: str, *_: Any) -> None:
         self.provenance = Provenance(name, "0" * 40, "cpu", "fake", "float32")
 
-    def context(self, prompt: str) -> list[int]:
-        return [0, *prompt.encode()]
+    def frame(self, ask: Ask) -> Context:
+        return Context([0, *ask.texts[0].encode()])
+
+    def given(self, *_: Any) -> None:
+        return None
 
 
 def _text(seed: int) -> Text:

@@ -107,7 +107,9 @@ class CachedBackbone(ABC):
     def read(self, contexts: Sequence[Sequence[int]]) -> Tensor:
         return self._prefill(contexts).hidden
 
-    def start(self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None) -> tuple[KVCache, Tensor]:
+    def start(
+        self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None
+    ) -> tuple[KVCache, Tensor]:
         # The last tokens are left to `step`.
         openings, own = [tuple(each[:-1]) for each in contexts], self._given_to_context(given)
         prompts = list(range(len(contexts)))
@@ -148,14 +150,18 @@ class CachedBackbone(ABC):
         primed.prepend(keys, values, counts)
         return primed
 
-    def _prefill_in_pieces(self, contexts: Sequence[Sequence[int]], given: Tensor | None) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    def _prefill_in_pieces(
+        self, contexts: Sequence[Sequence[int]], given: Tensor | None
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The sum of each context's hidden states, and each layer's keys and values."""
         width = max(1, *map(len, contexts))
         size = max(1, PREFILL_TOKENS // width)
         sums: list[Tensor] = []
         tables: list[Tensor] = []
         for first in range(0, len(contexts), size):
-            hidden, keys, values = self._prefill(contexts[first : first + size], 0, None if given is None else given[first : first + size])
+            hidden, keys, values = self._prefill(
+                contexts[first : first + size], 0, None if given is None else given[first : first + size]
+            )
             sums.append(hidden.sum(1))
             tables = tables or [
                 piece.new_zeros(len(contexts), piece.shape[1], width, piece.shape[3]) for piece in keys + values
@@ -164,7 +170,9 @@ class CachedBackbone(ABC):
                 table[first : first + size, :, -piece.shape[2] :] = piece
         return torch.cat(sums), tables[: len(tables) // 2], tables[len(tables) // 2 :]
 
-    def _prefill(self, contexts: Sequence[Sequence[int]], shift: Tensor | int = 0, given: Tensor | None = None) -> _Prefilled:
+    def _prefill(
+        self, contexts: Sequence[Sequence[int]], shift: Tensor | int = 0, given: Tensor | None = None
+    ) -> _Prefilled:
         """`shift` moves every position but the first."""
         width = max(1, *map(len, contexts))
         padded = [[self._start_id] * (width - len(context)) + list(context) for context in contexts]
@@ -203,7 +211,9 @@ class CachedBackbone(ABC):
 
     def _read_alone(self, tokens: Tensor) -> Tensor:
         batches = tokens.split(_WORDS_A_BATCH)
-        return torch.cat([self.step(self.start([[*self.context(""), self._start_id]] * len(some), 0)[0], some) for some in batches])
+        return torch.cat(
+            [self.step(self.start([[*self.context(""), self._start_id]] * len(some), 0)[0], some) for some in batches]
+        )
 
     @torch.enable_grad()
     def probe(self, cache: KVCache, tokens: Tensor, midway: Tensor | None = None) -> KVProbe:

@@ -15,7 +15,9 @@ _MARK = "\0"
 def chat_tokens(tokenizer: Any, messages: Sequence[Mapping[str, str]]) -> list[int]:
     """Ends where the assistant is to speak, or within its last message. A special token that a user typed is text."""
     if not tokenizer.chat_template:
-        raise Refused('is a chat, and it has no chat template. Use plain "text" and no "system", or an instruction model')
+        raise Refused(
+            'is a chat, and it has no chat template. Use plain "text" and no "system", or an instruction model'
+        )
     special = "|".join(re.escape(token.content) for token in tokenizer.added_tokens_decoder.values() if token.special)
     marked = [
         {**each, "content": re.sub(special or "(?!)", rf"{_MARK}\g<0>{_MARK}", each["content"])} for each in messages

@@ -61,7 +61,9 @@ class LatentBackbone(TrainedBackbone):
         condition = labels = network.one_hot((uniforms[:, :1] * totals[-1] >= totals[:-1]).sum(1).to(self.device))
         if network.has_pairs:
             most = min(network.about["max_source_tokens"], network.encoder_length)
-            condition = self._pooled([each[:most] for each in network.encoder_speller.encode([a.texts[0] for a in asks])])
+            condition = self._pooled(
+                [each[:most] for each in network.encoder_speller.encode([a.texts[0] for a in asks])]
+            )
         return network.prior(condition).at(noise), labels
 
     def _from_texts(self, asks: Sequence[Ask]) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,9 @@ class PermutedBackbone(MaskedBackbone):
         if ask.order == "forward":
             return super().frame(ask)
         prompt = self.encode(ask.texts)[0]
-        return self._around_gaps([*prompt, *[None] * self._drawn_count(ask, len(prompt))], ask, partial(self._after, prompt))
+        return self._around_gaps(
+            [*prompt, *[None] * self._drawn_count(ask, len(prompt))], ask, partial(self._after, prompt)
+        )
 
     def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor | None:
         if not any(context.positions for context in contexts):
@@ -58,7 +60,9 @@ class PermutedBackbone(MaskedBackbone):
 
     @torch.enable_grad()
     def look_ahead(self, cache: KVCache, probs: Tensor, steps: int) -> Tensor:
-        inputs = torch.cat([self._soft_embedding(probs)[:, None].expand(-1, steps, -1), self._queries(len(probs), steps)], 1)
+        inputs = torch.cat(
+            [self._soft_embedding(probs)[:, None].expand(-1, steps, -1), self._queries(len(probs), steps)], 1
+        )
         ahead = attention.LookAhead(cache, masks.with_queries(probs.new_ones(1, steps, dtype=torch.bool))[0, 0])
         places = self._next_places(cache, steps)
         return self._run(inputs, torch.cat([places, places + 1], 1), ahead, cache.given)[:, steps:]
@@ -74,7 +78,9 @@ class PermutedBackbone(MaskedBackbone):
     ) -> tuple[Tensor, attention.Prefill]:
         prefill = attention.Prefill(masks.with_queries(present))
         inputs = torch.cat([self._embed(tokens), self._queries(*tokens.shape)], 1)
-        return self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, given)[:, tokens.shape[1] :], prefill
+        return self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, given)[
+            :, tokens.shape[1] :
+        ], prefill
 
     def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
         if given is not None:

@@ -98,7 +98,9 @@ class Backbone(Protocol[CacheT]):
     def read(self, contexts: Sequence[Sequence[int]]) -> Tensor:
         """Every token's hidden state, padded on the left with zeros. [rows, longest, hidden]."""
 
-    def start(self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None) -> tuple[CacheT, Tensor]:
+    def start(
+        self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None
+    ) -> tuple[CacheT, Tensor]:
         """A cache of each context but its last token, and the sum of those tokens' hidden states."""
 
     def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:

@@ -48,7 +48,8 @@ def checked_model(model: str, allowed: Collection[str] | None, field: str, train
         short = [short for short, full in SHORT_NAMES.items() if full in usable]
         raise invalid(field, f"{quoted(model)} is not in PPLM_MODELS. {suggest(model, usable + short)}")
     if not can_generate(name):
-        raise invalid(field, f"{quoted(model)} is a masked model and cannot continue a text until a train_masked_lm job trains it. {suggest('', usable)}")
+        cause = "is a masked model and cannot continue a text until a train_masked_lm job trains it"
+        raise invalid(field, f"{quoted(model)} {cause}. {suggest('', usable)}")
     return name
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
 from pplm.catalog.models import KNOWN_MODELS
-from pplm.catalog.trained import TrainedModel, check_task, chosen_model, name_and_revision
+from pplm.catalog.trained import TrainedModel, check_task, chosen_model
 from pplm.catalog.uses import Use, uses
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
@@ -117,9 +117,9 @@ class _Finder:
         models = dict.fromkeys(model for version in wanted for model in self._models(name, version))
         raise invalid(
             f"{field}.name",
-            f"{quoted(name)} is a head for {', '.join(models)}, not {self._model}. Use a model that it is for, or train "
-            f'one with a job of kind "train_classifier", whose spec has this "name", your "examples" and the "model" '
-            f"{name_and_revision(self._model)[0]}.{' In selection.rank_by alone, it works with any.' * steers}",
+            f"{quoted(name)} is a head for {', '.join(models)}, not {self._model}. Use a model that it is for, or "
+            'train one with a job of kind "train_classifier", whose spec has this "name", this "model" and your '
+            f'"examples".{" In selection.rank_by alone, it works with any model." * steers}',
         )
 
     def _models(self, name: str, version: int) -> Iterable[str]:

@@ -14,6 +14,7 @@ class Connection(Client):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.is_embedded = not (settings.url or settings.database_url)
         if settings.url:
             self._calls = Calls(settings.url, settings.api_token)
         else:
@@ -24,6 +25,9 @@ class Connection(Client):
     def store_attribute(self, body: dict[str, Any]) -> Any:
         """Tried once, since every call makes a version."""
         return self._calls.json("POST", "/v1/attributes", may_repeat=False, json=body)
+
+    def models(self) -> list[dict[str, Any]]:
+        return list(self._calls.json("GET", "/v1/models")["items"])
 
     def has_workers(self) -> bool:
         return bool(self._calls.json("GET", "/v1/workers")["items"])

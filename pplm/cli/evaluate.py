@@ -15,6 +15,8 @@ _OWN_SCORES = "These are the job's own scores, from the models that steered it, 
 
 def print_evaluation(client: Connection, job_id: str, as_json: bool) -> None:
     job = client.get(job_id)
+    if job.kind == "embed":
+        raise invalid("JOB", "an embed job has no scores. `pplm export` writes its embeddings.")
     if job.kind != "generate":
         if job.result is None:
             raise invalid("JOB", f"this {job.kind} job's status is {job.status}, so it has no metrics yet.")

@@ -13,7 +13,7 @@ from pplm.cli.supervisor import Supervisor
 from pplm.errors import PplmError
 from pplm.spec.job import ACTIVE, Job
 
-_ACTIVITIES = {"generate": "generating", "train_classifier": "training", "build_dataset": "building"}
+_ACTIVITIES = {"generate": "generating", "build_dataset": "building", "embed": "embedding"}  # or else training
 
 
 def see_through(client: Connection, job: Job) -> Job:
@@ -40,18 +40,17 @@ def see_through(client: Connection, job: Job) -> Job:
 
 def watch(client: Connection, job: Job) -> Job:
     """It never changes the job. On the embedded stack it starts a worker if there is none."""
-    is_embedded = not (client.settings.url or client.settings.database_url)
     with ExitStack() as stack:
         own: list[Supervisor] = []
 
         def has_own_worker(job: Job) -> bool:
-            if is_embedded and job.waiting and not own and not client.has_workers():
+            if client.is_embedded and job.waiting and not own and not client.has_workers():
                 own.append(stack.enter_context(Supervisor([client.settings.device], logging.WARNING)))
             for workers in own:
                 workers.check()
             return bool(own)
 
-        if is_embedded and job.webhook:
+        if client.is_embedded and job.webhook:
             stack.callback(call_webhooks, client.settings)
         return _follow(client, job, has_own_worker)
 
@@ -68,9 +67,12 @@ def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool])
         stage = _stage(now) if now.status not in ACTIVE or has_own_worker(now) else now.waiting or _stage(now)
         description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
         bar.update(task, completed=done, total=total, description=description)
-        if bar.disable and (done, stage) != last:
+        if (
+            bar.disable
+            and (mark := (100 * done // max(total, 1) if now.progress.unit == "steps" else done, stage)) != last
+        ):
             console.print(f"{done:,}/{total:,} {description}")
-        last = done, stage
+            last = mark
 
     try:
         with bar:
@@ -87,4 +89,8 @@ def _stage(job: Job) -> str:
         return "generating"
     if job.status == "queued":
         return "waiting for a worker"
-    return "loading the model" if "model" in job.resolved and "device" not in job.resolved else _ACTIVITIES[job.kind]
+    return (
+        "loading the model"
+        if "model" in job.resolved and "device" not in job.resolved
+        else _ACTIVITIES.get(job.kind, "training")
+    )

@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
-from pplm.catalog.resolve import GivenAttributes, Shelf, resolve
+from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.settings import Settings
 from pplm.spec.attributes import key_as_attribute
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.store.attributes import StoredAttributes
 from pplm.store.database import EMBEDDED_FILE
+from pplm.store.models import list_models, read_model
 from pplm.store.schema import open_database
 
 
@@ -39,22 +41,20 @@ def print_samples(
         "steering": {"method": method, "strength": strength},
     }
     spec = parse(NewJob, {"spec": asked}).spec
-    pinned = resolve(spec, _shelf(settings), None)
+    has_database = settings.database_url or (settings.home / EMBEDDED_FILE).exists()
+    database = open_database(settings) if has_database else None
+    shelf, trained = (StoredAttributes(database), list_models(database)) if database else (GivenAttributes(()), [])
+    pinned = resolve(spec, shelf, None, trained)
 
     # After the checks, since torch takes seconds to import.
     import torch
 
+    from pplm.backbones.loading import LoadedBackbones
     from pplm.library import run_spec
 
     if settings.threads:
         torch.set_num_threads(settings.threads)
     warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-    made = run_spec(spec, pinned, settings.device, settings.dtype, settings.cuda_graphs)
-    click.echo("\n\n---\n\n".join(sample.prompt + sample.completion for sample in made))
-
-
-def _shelf(settings: Settings) -> Shelf:
-    """Stored attributes, where there is a database already."""
-    if settings.database_url or (settings.home / EMBEDDED_FILE).exists():
-        return StoredAttributes(open_database(settings))
-    return GivenAttributes(())
+    backbones = LoadedBackbones(settings.device, settings.dtype, database and partial(read_model, database, ()))
+    made = run_spec(spec, pinned, backbones.get, settings.cuda_graphs)
+    click.echo("\n\n---\n\n".join(sample.prompt * (spec.task == "continue") + sample.completion for sample in made))

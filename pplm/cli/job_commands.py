@@ -85,12 +85,12 @@ def watch(job: str, as_json: bool) -> None:
 
 
 @commands.command("list")
-@click.argument("what", type=click.Choice(["jobs", "datasets", "files"]), default="jobs", required=False)
+@click.argument("what", type=click.Choice(["jobs", "datasets", "files", "models"]), default="jobs", required=False)
 @click.option("--status", type=click.Choice(["queued", "running", "succeeded", "failed", "cancelled"]))
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_flag
 def list_(**options: Any) -> None:
-    """List jobs, datasets or files, newest first."""
+    """List jobs, datasets or files, newest first, or the models that jobs may name."""
     from pplm.cli.listing import print_list
 
     print_list(connect(), **options)
@@ -216,5 +216,5 @@ def _print_status(job: "Job", as_json: bool) -> None:
 
 def _say_why_it_waits(client: "Connection", job: "Job") -> None:
     if job.waiting:
-        is_embedded = not (client.settings.url or client.settings.database_url or client.has_workers())
-        click.echo(f"`pplm watch {job.id}` or `pplm serve` will run it." if is_embedded else job.waiting, err=True)
+        has_no_worker = client.is_embedded and not client.has_workers()
+        click.echo(f"`pplm watch {job.id}` or `pplm serve` will run it." if has_no_worker else job.waiting, err=True)

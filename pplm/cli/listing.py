@@ -18,6 +18,7 @@ _COLUMNS = {
     "jobs": ("id", "created_at", "kind", "status", "progress", "name"),
     "datasets": ("id", "created_at", "rows", "name"),
     "files": ("id", "created_at", "rows", "filename"),
+    "models": ("name", "kind", "tasks", "labels"),
 }
 
 
@@ -25,20 +26,22 @@ def print_list(client: Connection, what: str, status: Status | None, limit: int,
     if status and what != "jobs":
         raise invalid("--status", f"is for jobs, not {what}. Remove it.")
     found: Iterable[Any] = client.jobs(status) if what == "jobs" else getattr(client, what)()
-    items = list(islice(found, limit + 1))
+    items = [item if isinstance(item, dict) else item.model_dump(mode="json") for item in islice(found, limit + 1)]
     if as_json:
-        click.echo(json.dumps([item.model_dump(mode="json") for item in items[:limit]]))
+        click.echo(json.dumps(items[:limit]))
     elif items:
-        rows = ([_cell(getattr(item, column)) for column in _COLUMNS[what]] for item in items[:limit])
+        rows = ([_cell(column, item[column]) for column in _COLUMNS[what]] for item in items[:limit])
         click.echo(table([_COLUMNS[what], *rows], left=len(_COLUMNS[what]), indent=""))
     if not items or len(items) > limit:
         console.print(f"There are more {what}. Raise --limit." if items else f"There are no {what}.")
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return f"{value.astimezone():%Y-%m-%d %H:%M}"
-    return f"{value.done:,}/{value.total:,}" if hasattr(value, "done") else value or ""
+def _cell(column: str, value: Any) -> Any:
+    if column == "created_at":
+        return f"{datetime.fromisoformat(value).astimezone():%Y-%m-%d %H:%M}"
+    if column == "progress":
+        return f"{value['done']:,}/{value['total']:,}"
+    return ", ".join(value) if isinstance(value, list) else value or ""
 
 
 def print_upload(client: Connection, path: Path, as_json: bool) -> None:

@@ -32,10 +32,11 @@ def print_preview(client: Connection, job_file: Path, count: int, as_json: bool)
         samples = [sample.model_dump() for own in shown.values() for sample in own]
         click.echo(json.dumps({"job": job.id, "samples": samples, "total": total, "projected_seconds": seconds}))
         return
+    joint = "" if job.resolved.get("task", "continue") == "continue" else " → "
     for name, own in shown.items():
         click.secho(f"\n{printable(name)}", bold=True)
         for sample in own:
-            click.echo(f"  {printable(' '.join((sample.prompt + sample.completion).split()))}")
+            click.echo(f"  {printable(' '.join((sample.prompt + joint + sample.completion).split()))}")
             click.secho(f"    {printable(_scores(sample))}", dim=True)
     click.echo(
         f"\nProjected time for the whole job, {total:,} samples: {timedelta(seconds=round(seconds))} on one worker."

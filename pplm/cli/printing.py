@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 
 from pplm.errors import quoted
-from pplm.spec.job import Job
+from pplm.spec.job import MAKE_SAMPLES, Job
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -39,11 +39,25 @@ def print_result(job: Job, as_json: bool) -> None:
     """Of a job that has succeeded."""
     if as_json:
         click.echo(job.model_dump_json())
-    elif job.kind != "generate":
-        click.echo(_training(job) if job.kind == "train_classifier" else _dataset(job))
+    elif job.kind not in MAKE_SAMPLES:
+        click.echo({"train_classifier": _classifier, "build_dataset": _dataset}.get(job.kind, _generator)(job))
 
 
-def _training(job: Job) -> str:
+def _generator(job: Job) -> str:
+    result = job.result or {}
+    figures = f"perplexity {result['perplexity']:,.2f}"
+    if job.kind == "train_vae":
+        figures += (
+            f", reconstruction {result['reconstruction']:.1f} and KL {result['kl']:.1f} nats a text, "
+            f"{result['active_units']} of {result['latent_size']} units active"
+        )
+    return (
+        f"Stored the model {quoted(result['model'])}, version {result['version']}.\n"
+        f"On {result['held_out_examples']:,} held-out examples: {figures}."
+    )
+
+
+def _classifier(job: Job) -> str:
     result = job.result or {}
     rows = [[label, *row] for label, row in zip(result["labels"], result["confusion_matrix"], strict=True)]
     return (

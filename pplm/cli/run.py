@@ -12,14 +12,18 @@ from pplm.cli.job_files import uploaded
 from pplm.cli.printing import console, print_result
 from pplm.client.paths import DATASET_FORMATS, SAMPLE_FORMATS, checked_output
 from pplm.errors import PplmError, invalid
-from pplm.spec.job import Job
+from pplm.spec.job import KINDS, MAKE_SAMPLES, Job
 
-_OUTPUTS = {"generate": SAMPLE_FORMATS, "train_classifier": (".json", ".jsonl"), "build_dataset": DATASET_FORMATS}
+_OUTPUTS = {
+    **dict.fromkeys(KINDS, (".json", ".jsonl")),  # a training job's metrics
+    **dict.fromkeys(MAKE_SAMPLES, SAMPLE_FORMATS),
+    "build_dataset": DATASET_FORMATS,
+}
 
 
 def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Path | None, as_json: bool) -> None:
     settings, kind = client.settings, str(asked.get("kind") or "generate")
-    if output is None and kind == "generate":
+    if output is None and kind in MAKE_SAMPLES:
         raise invalid("--output", "is required. Name the file for the samples, such as -o samples.jsonl.")
     if output and kind in _OUTPUTS:
         checked_output(output, _OUTPUTS[kind], "--output")
@@ -51,7 +55,9 @@ def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Pat
 
 
 def announce(job: Job) -> None:
-    model = f" {'from' if job.kind == 'generate' else 'for'} {job.resolved['model']}" if "model" in job.resolved else ""
+    model = (
+        f" {'from' if job.kind in MAKE_SAMPLES else 'for'} {job.resolved['model']}" if "model" in job.resolved else ""
+    )
     console.print(f"Job {job.id}: {job.progress.total:,} {job.progress.unit}{model}")
 
 
@@ -60,6 +66,9 @@ def _write(client: Connection, job: Job, output: Path) -> None:
         client.export(job, output)
         speed, seed = job.resolved["tokens_per_second"], job.resolved["seed"]
         console.print(f"Wrote {job.progress.done:,} samples to {output} ({speed:,.0f} tokens/s, seed {seed})")
+    elif job.kind == "embed":
+        client.export(job, output)
+        console.print(f"Wrote {job.progress.done:,} embeddings to {output}")
     elif job.kind == "build_dataset":
         client.export_dataset(job, output)
         console.print(f"Wrote the dataset to {output}")

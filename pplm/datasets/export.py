@@ -28,7 +28,12 @@ SAMPLE_COLUMNS = {
     "accepted": pa.bool_(),
     "metadata": pa.string(),
 }
-ROW_COLUMNS = {name: pa.string() for name in DatasetRow.model_fields if name != "scores"} | {"index": pa.int64()}
+_NEIGHBOUR = pa.struct({"prompt_index": pa.int64(), "prompt_id": pa.string(), "similarity": pa.float64()})
+EMBEDDING_SCHEMA = pa.schema(
+    {name: SAMPLE_COLUMNS[name] for name in ("index", "prompt_index", "prompt_id", "prompt", "metadata")}
+    | {"embedding": pa.list_(pa.float64()), "neighbours": pa.list_(_NEIGHBOUR)}
+)
+SOURCE_COLUMNS = ("source", "source_label")  # which a dataset has only if some row does
 # The writer holds a description of each group until the end, so small groups would make its memory grow.
 _ROW_GROUP_BYTES = 8 * 2**20
 # JSON may hold these as they are, but some readers of JSONL take them for the end of a line.
@@ -38,6 +43,11 @@ _LINE_BREAKS = {ord(mark): f"\\u{ord(mark):04x}" for mark in "\x85\u2028\u2029"}
 def with_scores(columns: Mapping[str, pa.DataType], attribute_keys: Iterable[str]) -> pa.Schema:
     scores = ["perplexity", "distinct", *(f"attributes.{key}" for key in attribute_keys)]
     return pa.schema({**columns, **{f"scores.{name}": pa.float64() for name in scores}})
+
+
+def row_columns(has_sources: bool) -> dict[str, pa.DataType]:
+    left_out = ("scores", *(() if has_sources else SOURCE_COLUMNS))
+    return {name: pa.string() for name in DatasetRow.model_fields if name not in left_out} | {"index": pa.int64()}
 
 
 def _flat(sample: Sample | DatasetRow) -> dict[str, Any]:
@@ -60,7 +70,7 @@ def _cell(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
-    return json.dumps(value) if isinstance(value, bool | list) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list) else value
 
 
 def _csv(pages: Pages, schema: pa.Schema) -> Iterator[bytes]:

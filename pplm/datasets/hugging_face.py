@@ -26,8 +26,8 @@ configs:
 
 # {name}
 
-{rows:,} texts that a language model wrote under PPLM steering, made with pplm {version}. A label is the condition
-that a text was steered by. No person has checked the labels or the texts, which may be false or offensive.
+{rows:,} texts that a language model wrote, made with pplm {version}. A label is the condition that a text was written
+under. No person has checked the labels or the texts, which may be false or offensive.
 
 In this folder:
 

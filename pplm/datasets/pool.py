@@ -64,6 +64,9 @@ class Pool:
                 self.removed[label][str(step)] += 1
                 continue
             origin = sample.model_dump(include=set(DatasetRow.model_fields))
+            prompt = source.spec.prompts[sample.prompt_index]
+            origin |= {"source_label": prompt.source_label}
+            origin |= {} if source.spec.task == "continue" else {"source": prompt.wording(None)}
             row = DatasetRow(text=text, label=label, split="", job=source.id, model=source.spec.model, **origin)
             group = source.groups[sample.prompt_index]
             self.candidates.append(Candidate(label, source.round, group, completion, row.model_dump_json()))
@@ -96,11 +99,11 @@ class Pool:
 
     def _text(self, source: Source, sample: Sample, completion: str, has_system: bool) -> str:
         prompt = source.spec.prompts[sample.prompt_index]
-        is_chat = has_system or prompt.messages is not None
-        own = prompt.wording(None) if (self.spec.text_from or ("completion" if is_chat else "full")) == "full" else ""
+        is_reply = has_system or prompt.messages is not None or source.spec.task != "continue"
+        own = prompt.wording(None) if (self.spec.text_from or ("completion" if is_reply else "full")) == "full" else ""
         if not own:
             return completion.lstrip()
-        return f"{own}\n\n{completion}" if is_chat else own + completion
+        return f"{own}\n\n{completion}" if is_reply else own + completion
 
     def _faults(self, source: Source, sample: Sample, completion: str, text: str) -> Iterator[str]:
         if not sample.accepted:

@@ -39,6 +39,7 @@ def make_report(pool: Pool, splits: Splits, stopped: dict[str, str], check: Call
         "rows": len(pool.candidates),
         "splits": {name: len(rows) for name, rows in splits.items()},
         "labels": labels,
+        "has_sources": any(source.has_sources for source in pool.sources),
         "diversity": _diversity(pool.candidates),
         "top_up": {
             "rounds": max((source.round for source in top_ups), default=0),

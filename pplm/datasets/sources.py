@@ -29,12 +29,21 @@ class Source:
     def prompts_by_condition(self) -> dict[str, list[int]]:
         return prompts_by_condition(self.spec)
 
+    @property
+    def has_sources(self) -> bool:
+        """Whether its rows have a `source` or a `source_label`."""
+        return self.spec.task != "continue" or any(prompt.source_label for prompt in self.spec.prompts)
+
     @cached_property
     def groups(self) -> list[str]:
         """For each prompt, a key that it shares with those that read the same, in any job. Empty ones go by id."""
         keys = sorted({key for each in self.spec.conditions for key in placeholders(each.template)} - {"text"})
         wordings = (
-            [each.text, [turn.content for turn in each.messages or ()], [each.metadata.get(key) for key in keys]]
+            [
+                each.text or each.texts,
+                [turn.content for turn in each.messages or ()],
+                [each.metadata.get(key) for key in keys],
+            ]
             for each in self.spec.prompts
         )
         return [

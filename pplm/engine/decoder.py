@@ -50,7 +50,9 @@ class Decoder:
         self.backbone, self.pace, device = backbone, pace or choose_pace(backbone.device), backbone.device
         self.ledger = Ledger(backbone, batch, scored)
         self.sampler = Sampler(batch, backbone.vocabulary_size, backbone.eos_ids, device)
-        self.cache, before_last = backbone.start([row.context for row in batch], self.ledger.steps, stacked_given(batch))
+        self.cache, before_last = backbone.start(
+            [row.context for row in batch], self.ledger.steps, stacked_given(batch)
+        )
         self.live = _Live(batch, before_last, self.ledger.steps)
         self.step = torch.zeros(1, dtype=torch.long, device=device)  # new tokens so far
 

@@ -51,7 +51,12 @@ class Place:
 
 class Generation:
     def __init__(
-        self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned], cuda_graphs: bool = False, load: Load | None = None
+        self,
+        backbone: Backbone[Any],
+        spec: GenerateSpec,
+        attributes: Mapping[str, Pinned],
+        cuda_graphs: bool = False,
+        load: Load | None = None,
     ) -> None:
         self.backbone, self.spec, self.pace = backbone, spec, choose_pace(backbone.device, cuda_graphs)
         self.attributes = JobAttributes(backbone, spec, attributes, load)
@@ -85,7 +90,10 @@ class Generation:
             draws = [(place, candidate) for place in short for candidate in self._candidates(place, attempt)]
             rows = self._rows(draws)
             texts = batches.decode(rows)
-            wholes = [self._opening(place, row) + text.completion for (place, _), row, text in zip(draws, rows, texts, strict=True)]
+            wholes = [
+                self._opening(place, row) + text.completion
+                for (place, _), row, text in zip(draws, rows, texts, strict=True)
+            ]
             self.attributes.score_by_reading(texts, wholes, between_tokens)
             for (place, _), text in zip(draws, texts, strict=True):
                 drawn[place].append(text)

@@ -35,7 +35,9 @@ class Row:
     stream: str  # names the row's random numbers
     is_reply: bool = False  # to a chat or a source, so that the context is no part of the text
     given: Tensor | None = None  # what the backbone holds of the row beside its tokens
-    render: Callable[[Sequence[int]], str] | None = None  # new tokens as the completion, if the backbone has its own way
+    render: Callable[[Sequence[int]], str] | None = (
+        None  # new tokens as the completion, if the backbone has its own way
+    )
     fills_gaps: bool = False  # so that its last token completes the text
 
     @property

@@ -79,3 +79,6 @@ class ClassifierSpec(Request):
 
     def labels(self) -> list[str]:
         return sorted({example.label for example in self.examples})
+
+    def total(self) -> int:
+        return len(self.examples)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from pplm.errors import quoted
 from pplm.spec import limits
-from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
 from pplm.spec.sample import Scores
 
 
@@ -35,7 +35,7 @@ class DatasetSpec(Request):
     name: Name
     jobs: list[Name] = Field(min_length=1, max_length=limits.DATASET_JOBS, description="Their ids.")
     text_from: Literal["full", "completion"] | None = Field(
-        default=None, description="By default `completion` for a chat, and otherwise `full`."
+        default=None, description="By default `completion`, but `full` to `continue` a prompt that is no chat."
     )
     label_map: dict[str, Name | None] = Field(
         default={}, description="A condition's label, if it is not its name; null leaves the condition out."
@@ -67,6 +67,10 @@ class DatasetSpec(Request):
         self.splits = {name: share for name, share in self.splits.items() if share}
         return self
 
+    def total(self) -> int:
+        """Of its own work. The store adds its jobs' samples."""
+        return 0
+
     def label_of(self, condition: str) -> str | None:
         return self.label_map.get(condition, condition)
 
@@ -83,6 +87,8 @@ class DatasetRow(BaseModel):
     prompt: str
     metadata: dict[str, Any]
     scores: Scores = Field(description="Of the completion before any trimming.")
+    source: str | None = Field(default=None, exclude_if=is_none, description="What it responds to, rewrites or fills.")
+    source_label: str | None = Field(default=None, exclude_if=is_none)
 
 
 class DatasetSummary(BaseModel):

@@ -24,3 +24,6 @@ class EmbedSpec(PromptsSpec):
                 field = "messages" if prompt.messages else "conditions"
                 raise refuse(f"prompts[{at}].{field}", "means nothing to a job that embeds. Remove it.")
         return self
+
+    def total(self) -> int:
+        return len(self.prompts)

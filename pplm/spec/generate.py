@@ -136,7 +136,7 @@ class GenerateSpec(PromptsSpec):
                 for at, name in enumerate(prompt.conditions):
                     if name not in names:
                         raise refuse(field.format(at), f"{quoted(name)} is no condition. {suggest(name, names)}")
-        if (total := self.total_samples()) > limits.SAMPLES:
+        if (total := self.total()) > limits.SAMPLES:
             raise refuse(
                 "samples_per_prompt",
                 f"makes {total:,} samples with these prompts and conditions, and a job holds at most "
@@ -162,5 +162,5 @@ class GenerateSpec(PromptsSpec):
     def samples_of(self, prompt: Prompt) -> int:
         return len(prompt.conditions or self.conditions) * self.samples_per_prompt
 
-    def total_samples(self) -> int:
+    def total(self) -> int:
         return sum(map(self.samples_of, self.prompts))

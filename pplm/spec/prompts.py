@@ -21,13 +21,18 @@ class Message(Request):
 
 class Prompt(Request):
     text: str | None = Field(
-        default=None, max_length=limits.PROMPT_CHARACTERS, description="What the `task` works on. To `continue`, it may be empty."
+        default=None,
+        max_length=limits.PROMPT_CHARACTERS,
+        description="What the `task` works on. To `continue`, it may be empty.",
     )
     messages: list[Message] | None = Field(
         default=None, min_length=1, max_length=limits.MESSAGES, description="For a chat model, in place of `text`."
     )
     texts: list[Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS)]] | None = Field(
-        default=None, max_length=3, exclude_if=is_none, description="For `interpolate` and `analogy`, in place of `text`."
+        default=None,
+        max_length=3,
+        exclude_if=is_none,
+        description="For `interpolate` and `analogy`, in place of `text`.",
     )
     source_label: Label | None = Field(default=None, exclude_if=is_none, description="The label that its text has now.")
     id: Name = Field(default_factory=str, description="Unique in the job; by default the prompt's position.")

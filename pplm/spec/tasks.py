@@ -17,6 +17,8 @@ def check_prompts(task: str, prompts: Sequence[Prompt], templates: Sequence[str 
         if names and len(prompt.texts or ()) != len(names):
             raise refuse(f"prompts[{at}]", f'must be {{"texts": [{", ".join(names)}]}} for the task "{task}".')
         if not names and prompt.texts is not None:
-            raise refuse(f"prompts[{at}].texts", f'is for the tasks "interpolate" and "analogy", not "{task}". Give "text".')
+            raise refuse(
+                f"prompts[{at}].texts", f'is for the tasks "interpolate" and "analogy", not "{task}". Give "text".'
+            )
         if task == "infill" and not templates_have_gaps and GAP not in prompt.wording(None):
             raise refuse(f"prompts[{at}]", f"has no gap to fill. Write {GAP} for each token that is missing.")

@@ -84,6 +84,9 @@ class TrainingSpec(Request):
     def has_pairs(self) -> bool:
         return self.examples[0].source is not None
 
+    def total(self) -> int:
+        return self.steps
+
     def labels(self) -> list[str]:
         return sorted({example.label for example in self.examples if example.label})
 
@@ -145,4 +148,4 @@ class VaeSpec(TrainingSpec):
             self.free_bits = 0.1 if self.has_pairs else 0.5
         if self.decoder:
             return self._complete(32, 1e-4, 5, (100, 5000))
-        return self._complete(32 if self.has_pairs else 128, 1.5e-3, 20, (300, 5000))
+        return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))

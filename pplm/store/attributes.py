@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, insert, select
 
 from pplm.catalog.definitions import KINDS, Definition, HeadDefinition
 from pplm.store.database import Database, now
 from pplm.store.tables import attributes
+from pplm.store.versions import next_version
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ def add_version(
 ) -> int:
     head = definition if isinstance(definition, HeadDefinition) else None
     about = {"kind": definition.kind, "model": head and head.model, "labels": head.labels if head else []}
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
-    version = (connection.scalar(select(func.max(attributes.c.version)).where(attributes.c.name == name)) or 0) + 1
+    version = next_version(connection, attributes, name)
     row = {"name": name, "version": version, "content": definition.to_bytes(), "metrics": metrics, **about}
     connection.execute(insert(attributes).values(**row, created_at=now(connection)))
     return version

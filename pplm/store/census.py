@@ -15,7 +15,7 @@ class Census:
     jobs: dict[str, int]  # by status
     jobs_waiting: int  # that no live worker can take
     samples_stored: int
-    samples_to_make: dict[str, int]  # by model
+    samples_to_make: dict[str, int]  # by model, with the trained ones together
     tokens_stored: int
     webhook_calls: dict[str, int]  # by status
 
@@ -32,7 +32,7 @@ def take_census(database: Database) -> Census:
         to_make = select(jobs.c.model, func.sum(jobs.c.total - jobs.c.done)).where(generates, is_active)
         by_status = (select(table.c.status, func.count()).group_by(table.c.status) for table in (jobs, webhook_calls))
         of_jobs, of_calls, left = (
-            {key: int(count) for key, count in connection.execute(query)}
+            {key or "trained": int(count) for key, count in connection.execute(query)}
             for query in (*by_status, to_make.group_by(jobs.c.model))
         )
     return Census(of_jobs, waiting, int(samples or 0), left, int(tokens or 0), of_calls)

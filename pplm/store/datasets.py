@@ -11,10 +11,10 @@ from pplm.errors import NotFound, quoted
 from pplm.spec.dataset import Dataset, DatasetRow, DatasetSummary
 from pplm.store.database import Database, now
 from pplm.store.jobs import Accepted, insert_job, job_values
-from pplm.store.leases import Lease, LeaseLost, settling
+from pplm.store.leases import Lease, holding, settling
 from pplm.store.paging import newest_first
 from pplm.store.sources import add_sources
-from pplm.store.tables import chunks, dataset_parts, datasets, job_sources, jobs
+from pplm.store.tables import dataset_parts, datasets, job_sources, jobs
 from pplm.store.transitions import end_job, update_job
 
 _DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
@@ -33,10 +33,7 @@ def write_part(database: Database, lease: Lease, number: int, rows: Sequence[Dat
     """The rows are of one split. Whatever an earlier attempt left from this number on goes."""
     content = zlib.compress("\n".join(row.model_dump_json() for row in rows).encode(), 1)
     of_job = dataset_parts.c.job_number == lease.job_number
-    with database.write() as connection:
-        connection.execute(select(jobs.c.number).where(jobs.c.number == lease.job_number).with_for_update())
-        if connection.execute(select(chunks.c.number).where(lease.held())).first() is None:
-            raise LeaseLost
+    with holding(database, lease) as (connection, _):
         connection.execute(delete(dataset_parts).where(of_job, dataset_parts.c.number >= number))
         part = {"number": number, "split": rows[0].split, "content": content}
         connection.execute(insert(dataset_parts).values(job_number=lease.job_number, **part))

@@ -32,6 +32,7 @@ class Accepted:
     """A job whose spec has been resolved, with what was learnt on the way."""
 
     new: AnyNewJob
+    served_model: str | None = None  # the one that a worker must have in PPLM_MODELS
     attributes: Mapping[str, Pinned] = field(default_factory=dict)
     resolved: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
@@ -55,15 +56,18 @@ def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
     new, spec, attributes = accepted.new, accepted.new.spec, accepted.attributes
     inputs = {"spec": spec.model_dump_json(), "attributes": {key: _pin(pinned) for key, pinned in attributes.items()}}
     job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
-    job |= {"request_digest": "", "warnings": list(accepted.warnings), "total": 0, "resolved": {"seed": spec.seed}}
-    if not isinstance(spec, DatasetSpec):
-        versions = {
-            key: {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest()}
-            for key, pinned in attributes.items()
-        }
-        total = spec.total_samples() if isinstance(spec, GenerateSpec) else len(spec.examples)
-        job |= {"model": spec.model, "total": total}
-        job["resolved"] |= {"model": spec.model, "attributes": versions, **accepted.resolved}
+    job |= {
+        "request_digest": "",
+        "warnings": list(accepted.warnings),
+        "total": spec.total(),
+        "model": accepted.served_model,
+    }
+    resolved: dict[str, Any] = {"seed": spec.seed} if hasattr(spec, "seed") else {}
+    if hasattr(spec, "model"):
+        resolved |= {"model": spec.model, "attributes": {key: _provenance(each) for key, each in attributes.items()}}
+    if isinstance(spec, GenerateSpec):
+        resolved["task"] = spec.task
+    job["resolved"] = resolved | dict(accepted.resolved)
     return job, inputs
 
 
@@ -162,6 +166,11 @@ def delete_job(database: Database, job_id: str) -> None:
             raise Conflict(f"The job is {job.status}. Cancel it first.", "job_active")
         refuse_if_needed(connection, job)
         connection.execute(delete(jobs).where(jobs.c.number == job.number))
+
+
+def _provenance(pinned: Pinned) -> dict[str, Any]:
+    model = {"model": pinned.definition.model} if isinstance(pinned.definition, HeadDefinition) else {}
+    return {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest(), **model}
 
 
 def _pin(pinned: Pinned) -> dict[str, Any]:

@@ -91,6 +91,16 @@ def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Con
         yield connection, job
 
 
+@contextmanager
+def holding(database: Database, lease: Lease) -> Iterator[tuple[Connection, JobRow]]:
+    """A transaction in the middle of a step, or LeaseLost."""
+    with database.write() as connection:
+        job = connection.execute(select(jobs).where(jobs.c.number == lease.job_number).with_for_update()).first()
+        if job is None or connection.execute(select(chunks.c.number).where(lease.held())).first() is None:
+            raise LeaseLost
+        yield connection, job
+
+
 def hand_back(database: Database, lease: Lease) -> None:
     """At no cost to the step's attempts."""
     with settling(database, lease, "pending"):

@@ -10,6 +10,7 @@ from pplm.catalog.definitions import HeadDefinition
 from pplm.spec.sample import Sample
 from pplm.store import tables
 from pplm.store.attributes import add_version
+from pplm.store.blobs import Blob, replace_blobs
 from pplm.store.database import Database, now
 from pplm.store.leases import Lease, settling
 from pplm.store.samples import sample_row
@@ -18,10 +19,16 @@ from pplm.store.transitions import JobRow, add_chunks, end_job, update_job
 
 
 def complete_prepare(
-    database: Database, lease: Lease, pinned: Mapping[str, Any], plan: Sequence[Any], warnings: Sequence[str]
+    database: Database,
+    lease: Lease,
+    pinned: Mapping[str, Any],
+    plan: Sequence[Any],
+    warnings: Sequence[str],
+    blob: Blob | None = None,
 ) -> None:
-    """plan: each chunk's ranges of sample indexes."""
+    """plan: each chunk's ranges of sample indexes. blob: what they start from."""
     with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, blob)
         add_chunks(connection, job.number, "work", 1, plan)
         resolved = {**job.resolved, **pinned}
         warnings = [*job.warnings, *warnings]
@@ -43,7 +50,7 @@ def complete_chunk(
 
 
 def complete_checkpoint(database: Database, lease: Lease, content: bytes, examples: int, seconds: float) -> None:
-    """Store what a training job's chunk has made and mark it done, together."""
+    """Store what a classifier's chunk has made and mark it done, together."""
     with settling(database, lease, "done") as (connection, job):
         connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=content))
         _add_progress(connection, job, examples, seconds, [])
@@ -73,10 +80,11 @@ def _add_progress(
 
 def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:
     with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, None)
         end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
 
 
-def complete_training(
+def complete_classifier(
     database: Database,
     lease: Lease,
     name: str,

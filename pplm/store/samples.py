@@ -7,7 +7,7 @@ from sqlalchemy import RowMapping, func, select
 
 from pplm.errors import Conflict
 from pplm.spec import limits
-from pplm.spec.job import ACTIVE
+from pplm.spec.job import ACTIVE, MAKE_SAMPLES
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
 from pplm.store.tables import samples
@@ -26,7 +26,7 @@ def _sample(row: RowMapping) -> Sample:
 
 
 def refuse_without_samples(kind: str) -> None:
-    if kind != "generate":
+    if kind not in MAKE_SAMPLES:
         raise Conflict(f"A {kind} job makes no samples. Read the job's result instead.", "no_samples")
 
 

@@ -57,7 +57,7 @@ jobs = Table(
     Column("idempotency_key", Text, unique=True),
     Column("request_digest", Text, nullable=False),
     Column("status", Text, nullable=False),
-    Column("model", Text),
+    Column("model", Text),  # the one that a worker must serve; null if any worker will do
     Column("device_type", Text),  # pinned by Prepare
     Column("total", Integer, nullable=False),
     Column("done", Integer, nullable=False),  # also numbers the samples in commit order
@@ -76,6 +76,7 @@ jobs = Table(
     Column("webhook", Text),
     Column("setbacks", Integer, nullable=False, server_default="0"),  # since it last completed a step
     Column("setback_at", Utc),
+    Column("curve", JSON(none_as_null=True)),  # of a generator's training
     Index("ix_jobs_status", "status", "number"),
     sqlite_autoincrement=True,
 )
@@ -127,6 +128,8 @@ samples = Table(
     Column("perplexity", Double),
     Column("distinct", Double),
     Column("attribute_scores", JSON, nullable=False),
+    Column("embedding", JSON(none_as_null=True)),
+    Column("neighbours", JSON(none_as_null=True)),
     UniqueConstraint("job_number", "sequence"),
 )
 
@@ -144,7 +147,7 @@ attributes = Table(
     Column("metrics", JSON(none_as_null=True)),  # of a trained head
 )
 
-# What the chunks of a training job have made so far. They go when it succeeds.
+# What the chunks of a classifier's job have made so far. They go when it succeeds.
 checkpoints = Table(
     "checkpoints",
     metadata,
@@ -220,4 +223,37 @@ dataset_parts = Table(
     Column("number", Integer, primary_key=True),
     Column("split", Text, nullable=False),
     Column("content", LargeBinary, nullable=False),  # JSONL, compressed with zlib
+)
+
+# A file too large for one transaction: a checkpoint, a job's embeddings or a trained model.
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("job_number", ForeignKey("jobs.number", ondelete="CASCADE")),  # null once it is a model's
+    Column("sha256", Text, nullable=False),
+    Column("state", Text, nullable=False),  # partial, whole or discarded
+    Index("ix_blobs_job", "job_number"),
+    sqlite_autoincrement=True,
+)
+
+blob_parts = Table(
+    "blob_parts",
+    metadata,
+    Column("blob_number", ForeignKey("blobs.number", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+)
+
+# Trained generators. A version never changes, and outlives the job that made it.
+models = Table(
+    "models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("revision", Text, nullable=False),
+    Column("blob_number", ForeignKey("blobs.number"), nullable=False),
+    Column("facts", JSON, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("created_at", Utc, nullable=False),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from pplm.spec.job import ACTIVE, Job, Progress
+from pplm.spec.job import ACTIVE, UNITS, Job, Progress
 from pplm.store import webhooks, workers
 from pplm.store.database import now
 from pplm.store.sources import source_jobs
@@ -26,7 +26,7 @@ def job_views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
             "progress": Progress(
                 done=sum(each.done for each in sources or [job]),
                 total=sum(each.total for each in sources or [job]),
-                unit="examples" if job.kind == "train_classifier" else "samples",
+                unit=UNITS.get(job.kind, "samples"),
                 eta_seconds=None if blocked else _seconds_left(awaited or [job], time),
             ),
             "waiting": f"It waits for job {awaited[0].id}. {blocked or ''}".strip() if awaited else blocked,

@@ -59,6 +59,10 @@ class Course(ABC, Generic[NetworkT, SpecT]):
         """For each update to take before this step's own, the weights that it leaves alone."""
         return []
 
+    def fresh_matrices(self) -> list[nn.Parameter]:
+        """Those of the hidden layers that start from random weights."""
+        return []
+
     def length(self, example: int) -> int:
         return len(self.sources[example]) + len(self.outputs[example])
 

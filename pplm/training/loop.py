@@ -18,12 +18,14 @@ from pplm.errors import PplmError
 from pplm.spec.training import MaskedLmSpec, TrainingSpec, VaeSpec
 from pplm.training.course import Check, Course
 from pplm.training.masked_lm import MaskedLmCourse
+from pplm.training.muon import Muon
 from pplm.training.vae import VaeCourse
 
 COURSES: dict[type[TrainingSpec], type[Course[Any, Any]]] = {MaskedLmSpec: MaskedLmCourse, VaeSpec: VaeCourse}
 _WARM_UP = 0.06  # of the steps
 _CURVE_POINTS = 20
 _CURVE_EXAMPLES = 128
+_OVERFITTING = 1.1  # times the lowest held-out loss
 _SORTED_BATCHES = 16  # so many batches' examples are sorted by length together, which saves padding
 
 
@@ -41,7 +43,12 @@ class Run:
         self.curve: list[dict[str, float]] = []
         self._losses: list[float] = []  # since the curve's last point
         self._weights = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
-        self._optimizer = torch.optim.AdamW(self._weights.values(), betas=(0.9, 0.98), fused=device.type != "mps")
+        matrices = course.fresh_matrices()
+        others = [each for each in self._weights.values() if not any(each is matrix for matrix in matrices)]
+        self._optimizers = (
+            torch.optim.AdamW(others, betas=(0.9, 0.98), fused=device.type != "mps"),
+            Muon(matrices, working_dtype(device)),
+        )
         self._epoch = lru_cache(2)(self._shuffled)
         if device.type == "cpu":
             keep_freed_memory()
@@ -62,18 +69,21 @@ class Run:
         tensors, kind = safetensors.torch.load(checkpoint), COURSES[type(spec)]
         run = cls(kind(kind.network_type.from_tensors(tensors), spec), device)  # type: ignore[call-arg]
         run.step, run.curve, run._losses = from_tensor(tensors["run"])
-        moments = {
-            at: {key: tensors[f"{key}/{name}"].clone() for key in ("step", "exp_avg", "exp_avg_sq")}
-            for at, name in enumerate(run._weights)
-            if f"step/{name}" in tensors
+        states = {
+            id(each): optimizer.state for optimizer in run._optimizers for each in optimizer.param_groups[0]["params"]
         }
-        run._optimizer.load_state_dict(run._optimizer.state_dict() | {"state": moments})
+        for key, value in tensors.items():
+            if "/" in key:
+                moment, name = key.split("/")
+                states[id(weight := run._weights[name])][weight][moment] = value.to(device, copy=True)
         return run
 
     def checkpoint(self) -> bytes:
-        state = self._optimizer.state
         moments = {
-            f"{key}/{name}": value for name, each in self._weights.items() for key, value in state.get(each, {}).items()
+            f"{moment}/{name}": value
+            for optimizer in self._optimizers
+            for name, weight in self._weights.items()
+            for moment, value in optimizer.state.get(weight, {}).items()
         }
         content: bytes = self.network.to_bytes({**moments, "run": as_tensor([self.step, self.curve, self._losses])})
         return content
@@ -93,6 +103,12 @@ class Run:
     def report(self, check: Check = lambda: None) -> tuple[dict[str, Any], list[str]]:
         with self._seeded("report", training=False):
             result, warnings = self.course.report(check)
+        best = min(self.curve, key=lambda point: point.get("loss", 0))
+        if self.curve[-1].get("loss", 0) > _OVERFITTING * best.get("loss", 0):
+            warnings.append(
+                f"The held-out loss was lowest at step {best['step']:,} and has risen since, as the model learnt its "
+                "examples by heart. Add examples, or compare a run of fewer steps."
+            )
         counts = {"training_examples": len(self.course.training), "held_out_examples": len(self.course.held_out)}
         return {"steps": self.step, **counts, **result}, warnings
 
@@ -107,17 +123,19 @@ class Run:
         if not torch.nn.utils.clip_grad_norm_(self._weights.values(), 1.0, foreach=True).isfinite():
             raise PplmError(f"Training diverged at step {self.step:,}. Lower learning_rate.", "diverged")
         done = (self.step + 0.5) / self.spec.steps
-        self._optimizer.param_groups[0]["lr"] = self.spec.learning_rate * min(
-            done / _WARM_UP, (1 - done) / (1 - _WARM_UP)
-        )
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        rate = self.spec.learning_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        for optimizer in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
         return loss.item()
 
     def _add_point(self, check: Check) -> None:
         with self._seeded("curve", training=False):
             point = self.course.measure(self.course.held_out[:_CURVE_EXAMPLES], check)
-        self.curve.append({"step": self.step, "training_loss": round(sum(self._losses) / len(self._losses), 4), **point})
+        self.curve.append(
+            {"step": self.step, "training_loss": round(sum(self._losses) / len(self._losses), 4), **point}
+        )
         self._losses = []
 
     def _batch(self, step: int) -> list[int]:

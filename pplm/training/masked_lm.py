@@ -41,7 +41,9 @@ class MaskedLmCourse(Course[MaskedNetwork, MaskedLmSpec]):
             sources = speller.encode([example.source or "" for example in spec.examples])
             saved, kept = vocabularies.cut_down(saved, {token for tokens in sources + outputs for token in tokens})
         # Dropout on attention's weights rules out the fused kernels.
-        off = {name: 0.0 for name in ("attention_dropout", "attention_probs_dropout_prob") if hasattr(base.config, name)}
+        off = {
+            name: 0.0 for name in ("attention_dropout", "attention_probs_dropout_prob") if hasattr(base.config, name)
+        }
         about = {
             "kind": "masked_lm",
             "objective": spec.objective,

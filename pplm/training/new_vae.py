@@ -38,11 +38,19 @@ def _small(spec: VaeSpec, about: dict[str, Any]) -> VaeNetwork:
     shared = {"vocab_size": Speller(saved).size, "max_position_embeddings": positions, "initializer_range": 0.04}
     encoder = {"dim": WIDTH, "n_layers": ENCODER_LAYERS, "n_heads": 4, "hidden_dim": 2 * WIDTH, "pad_token_id": None}
     decoder = {"n_embd": WIDTH, "n_layer": DECODER_LAYERS, "n_head": 4, "n_inner": 3 * WIDTH, "embd_pdrop": 0.0}
-    decoder |= {"activation_function": "gelu", "attn_pdrop": 0.0, "bos_token_id": 0, "eos_token_id": 0}
+    decoder |= {
+        "activation_function": "gelu",
+        "attn_pdrop": 0.0,
+        "resid_pdrop": 0.0,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
     return VaeNetwork(
         about
         | {
-            "encoder": saved_config(AutoConfig.for_model("distilbert", attention_dropout=0.0, **shared, **encoder)),
+            "encoder": saved_config(
+                AutoConfig.for_model("distilbert", attention_dropout=0.0, dropout=0.0, **shared, **encoder)
+            ),
             "decoder": saved_config(AutoConfig.for_model("gpt2", **shared, **decoder)),
             "speller": saved,
             "encoder_speller": saved,

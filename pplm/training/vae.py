@@ -15,7 +15,8 @@ from pplm.spec.training import VaeSpec
 from pplm.training.course import Check, Course
 from pplm.training.new_vae import new_vae
 
-_ANNEALING = 0.3  # of the steps, for the linear ramp
+_HOLD = 0.15  # of the steps, for which KL costs nothing before the linear ramp (Li et al. 2019)
+_ANNEALING = 0.3  # of the steps, for that ramp
 _CYCLES = 4
 _EARLY = 0.02  # of the steps, which extra encoder steps come before
 _BLANKED_SHARE = 0.5  # of labelled texts, whose telling words the encoder does not see
@@ -33,7 +34,9 @@ class _Encoded(NamedTuple):
 
 def kl_weight(schedule: str, done: float) -> float:
     """done: the share of the steps. A cycle climbs for its first half (Fu et al. 2019)."""
-    return min(1, {"none": 1, "linear": done / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule])
+    return min(
+        1, {"none": 1, "linear": max(done - _HOLD, 0) / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule]
+    )
 
 
 class VaeCourse(Course[VaeNetwork, VaeSpec]):
@@ -52,6 +55,10 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
     @classmethod
     def new_network(cls, spec: VaeSpec) -> VaeNetwork:
         return new_vae(spec)
+
+    def fresh_matrices(self) -> list[nn.Parameter]:
+        stacks = () if self.spec.decoder else (self.network.encoder.transformer, self.network.decoder.base_model.h)
+        return [weight for stack in stacks for weight in stack.parameters() if weight.ndim == 2]
 
     def extra_updates(self, step: int) -> list[list[nn.Parameter]]:
         """So that the encoder does not lag behind the decoder (He et al. 2019)."""

@@ -1,4 +1,4 @@
-"""What every backbone must do, checked against the stock model."""
+"""What every backbone must do, checked against a full pass through its network with stock attention."""
 
 import copy
 import weakref
@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoConfig
 
-from pplm.backbones import causal
+from pplm.backbones import cached
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.loading import LoadedBackbones
 from pplm.backbones.shared_prompts import seating
 from pplm.errors import InvalidInput, PplmError
+from tests.support import generators
 from tests.support.models import FAMILIES, pretrained, stock_model, tiny_backbone, tiny_tokenizer
 
 PROMPTS = ["The lake is deep", "", "A", "The lake is deep"]
@@ -23,29 +24,54 @@ PROMPTS = ["The lake is deep", "", "A", "The lake is deep"]
 @pytest.fixture(params=["own prompts", "shared prompts, prefilled in pieces"])
 def layout(request, monkeypatch):
     if request.param != "own prompts":
-        monkeypatch.setattr(causal, "SLOTS_WORTH_SHARING", 0)
-        monkeypatch.setattr(causal, "PREFILL_TOKENS", 1)
+        monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", 0)
+        monkeypatch.setattr(cached, "PREFILL_TOKENS", 1)
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=[*FAMILIES, *generators.KINDS])
 def pair(request, layout):
+    """A backbone, and a function from a row's tokens and its `given` to their hidden states and the last logits."""
+
+    def stock(tokens, _):
+        full = stock_model(request.param)(torch.tensor([tokens]), output_hidden_states=True)
+        return full.hidden_states[-1][0], full.logits[0, -1]
+
     with torch.no_grad():
-        yield tiny_backbone(request.param), stock_model(request.param)
+        if request.param in FAMILIES:
+            yield tiny_backbone(request.param), stock
+        else:
+            yield generators.backbone(request.param), generators.full_pass(request.param)
 
 
 def started(backbone):
-    contexts = [backbone.context(prompt) for prompt in PROMPTS]
-    return contexts, *backbone.start(contexts, 4), torch.tensor([context[-1] for context in contexts])
+    asks = generators.asks_for(backbone, PROMPTS)
+    framed = list(map(backbone.frame, asks))
+    contexts, given = [each.tokens for each in framed], backbone.given(asks, framed)
+    return contexts, *backbone.start(contexts, 4, given), torch.tensor([context[-1] for context in contexts])
 
 
 def test_padded_cached_steps_equal_a_full_pass(pair):
-    backbone, stock = pair
+    backbone, full_pass = pair
     contexts, cache, before, last = started(backbone)
     first, second = backbone.step(cache, last), backbone.step(cache, torch.full_like(last, 9))
     for row, context in enumerate(contexts):
-        full = stock(torch.tensor([[*context, 9]]), output_hidden_states=True)
-        torch.testing.assert_close(backbone.logits(second)[row], full.logits[0, -1], atol=2e-4, rtol=0)
-        torch.testing.assert_close((before + first + second)[row], full.hidden_states[-1][0].sum(0), atol=5e-4, rtol=0)
+        hidden, logits = full_pass([*context, 9], None if cache.given is None else cache.given[row])
+        allowed = backbone.logits(second)[row] > -1000
+        torch.testing.assert_close(backbone.logits(second)[row][allowed], logits[allowed], atol=2e-4, rtol=0)
+        torch.testing.assert_close((before + first + second)[row], hidden.sum(0), atol=5e-4, rtol=0)
+
+
+def test_reordered_rows_go_on_as_those_that_they_were_given(pair):
+    backbone, _ = pair
+    asks = generators.asks_for(backbone, PROMPTS[:1]) * 3
+    framed = list(map(backbone.frame, asks))
+    cache, _ = backbone.start([each.tokens for each in framed], 3, backbone.given(asks, framed))
+    for tokens in ([framed[0].tokens[-1]] * 3, [7, 8, 9]):
+        backbone.step(cache, torch.tensor(tokens))
+    rows, tokens = torch.tensor([2, 2, 0]), torch.tensor([10, 11, 12])
+    expected = backbone.step(cache.select(rows), tokens)
+    cache.reorder(rows)
+    torch.testing.assert_close(backbone.step(cache, tokens), expected, atol=1e-4, rtol=0)
 
 
 def test_selected_rows_go_on_as_they_would_have_and_share_nothing(pair):
@@ -72,7 +98,7 @@ def test_a_probe_and_a_look_ahead_leave_the_cache_as_it_was(pair):
 
 def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pair):
     backbone, _ = pair
-    _, cache, _, last = started(backbone)
+    contexts, cache, _, last = started(backbone)
     cache = cache.select(torch.arange(4))
     probe, before = backbone.probe(cache, last), cache.select(torch.arange(4))
     gradient = probe.gradient(backbone.output_vectors(torch.tensor([7] * 4)), None)
@@ -86,7 +112,7 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
     torch.testing.assert_close(moved, 1e-3 * norms.norm(dim=1), atol=1e-5, rtol=1e-2)
     drop = (backbone.logits(probe.hidden) - backbone.logits(backbone.probe(cache, last).hidden))[:, 7]
     torch.testing.assert_close(drop, 1e-3 * norms.square().sum(1), atol=1e-5, rtol=0.1)
-    assert norms[1].tolist() == [0, 0], "an empty prompt has no cache to move"
+    assert (norms.sum(1) > 0).tolist() == [len(each) > 1 for each in contexts], "one token has no cache to move"
 
 
 def test_a_committed_probe_is_a_step_and_a_shallow_gradient_is_the_top_of_the_full_one(pair):
@@ -106,7 +132,7 @@ def test_an_upper_half_probes_as_the_whole_cache_does(pair):
     _, cache, _, last = started(backbone)
     rows = torch.tensor([3, 2])
     upper, whole = backbone.upper_half(cache, rows), cache.select(rows)
-    assert (len(upper.keys), len(whole.keys)) == (1, 2)
+    assert (len(upper.keys), len(whole.keys)) == (2 if cache.spare else 1, 2)
     for tokens in (last, last + 1, last + 2):
         backbone.step(cache, tokens)
         probes = [backbone.probe(each, tokens[rows], cache.midway[rows]) for each in (upper, whole)]
@@ -156,7 +182,11 @@ def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
     primed = backbone.step(backbone.prime(cache, torch.arange(4), primers), last)
     assert ((primed - backbone.step(cache, last)).abs().amax(1) > 1e-3).tolist() == [True, True, True, False]
     for row, context in enumerate(contexts):
-        alone = backbone.prime(backbone.start([context], 1)[0], torch.arange(1), [primers[row]])
+        alone = backbone.prime(
+            backbone.start([context], 1, None if cache.given is None else cache.given[[row]])[0],
+            torch.arange(1),
+            [primers[row]],
+        )
         torch.testing.assert_close(primed[row], backbone.step(alone, last[[row]])[0], atol=1e-4, rtol=0)
 
 

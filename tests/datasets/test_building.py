@@ -152,7 +152,7 @@ def test_a_top_up_asks_for_what_is_lacking_at_the_rate_seen_or_says_why_not():
     plan = plan_top_up(pool_of(samples, job, per_label=80, top_up=True))
     ((_, spec),) = plan.jobs
     assert {name for prompt in spec.prompts for name in prompt.conditions} == {"sky"}
-    assert 60 <= spec.total_samples() <= 80 and spec.seed != 3
+    assert 60 <= spec.total() <= 80 and spec.seed != 3
     assert plan.stopped == {"earth": "none of its last 100 samples gave a row"}
     greedy = plan_top_up(pool_of(samples, job | {"decoding": {"greedy": True}}, per_label=80, top_up=True))
     assert not greedy.jobs and "greedily" in greedy.stopped["sky"]

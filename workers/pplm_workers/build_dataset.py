@@ -85,6 +85,8 @@ class DatasetHandler:
         }
         accepted = []
         for source, spec in top_up.jobs:
-            spec.revision = made[source.id].resolved["model_revision"]
-            accepted.append(jobs.Accepted(NewJob.model_construct(spec=spec, **about), pins[source.id]))
+            resolved = made[source.id].resolved
+            spec.revision, new = resolved["model_revision"], NewJob.model_construct(spec=spec, **about)
+            trained = {"model_version": resolved["model_version"]} if "model_version" in resolved else {}
+            accepted.append(jobs.Accepted(new, None if trained else spec.model, pins[source.id], trained))
         return partial(datasets.start_top_up, self._database, lease, accepted, number)

@@ -25,11 +25,11 @@ class GenerateHandler:
         backbones.before_unloading.append(self._generation.cache_clear)
 
     def _new_generation(self, job_id: str, backbone: Backbone[Any]) -> Generation:
-        return Generation(backbone, *self._inputs(job_id), self._cuda_graphs)
+        return Generation(backbone, *self._inputs(job_id), self._cuda_graphs, self._backbones.get)
 
     def _environment(self, backbone: Backbone[Any]) -> dict[str, Any]:
         on_cuda = {"cuda_graphs": self._cuda_graphs} if backbone.device.type == "cuda" else {}
-        return environment(backbone) | on_cuda
+        return environment(backbone.device) | on_cuda
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
         spec, _ = self._inputs(lease.job_id)

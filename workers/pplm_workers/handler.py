@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import pplm
+from pplm.backbones.devices import device_name
 from pplm.backbones.loading import LoadedBackbones
 from pplm.backbones.protocol import Backbone
 from pplm.store.leases import Lease
@@ -26,11 +27,11 @@ def pinned_backbone(backbones: LoadedBackbones, lease: Lease) -> Iterator[Backbo
     backbones.get(*pinned)
 
 
-def environment(backbone: Backbone[Any]) -> dict[str, Any]:
+def environment(device: torch.device) -> dict[str, Any]:
     """What can change the rounding, and is not the same on every worker that may take the job."""
     versions = {"pplm": pplm.__version__, "torch": str(torch.__version__), "transformers": transformers.__version__}
     return {
-        "device_name": backbone.provenance.device_name,
+        "device_name": device_name(device),
         "threads": torch.get_num_threads(),
         "versions": {**versions, "python": platform.python_version()},
     }

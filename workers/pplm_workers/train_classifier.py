@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from pplm.backbones.loading import LoadedBackbones
 from pplm.backbones.protocol import Backbone
+from pplm.catalog.trained import identity
 from pplm.spec.classifier import ClassifierSpec, Example
 from pplm.store import jobs, phases
 from pplm.store.checkpoints import read_checkpoints
@@ -31,7 +32,7 @@ class ClassifierHandler:
         backbone = self._backbones.get(spec.model, spec.revision)
         parts = slices(backbone, _contexts(backbone, spec.examples, check))
         plan = [[(at, at + 1) for at in part] for part in parts]
-        pinned = {**asdict(backbone.provenance), **environment(backbone)}
+        pinned = {**asdict(backbone.provenance), **environment(backbone.device)}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan, [])
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
@@ -51,8 +52,9 @@ class ClassifierHandler:
                 check()
                 views[part["examples"]] = part["views"]
             trained = fit_head(backbone, spec, _contexts(backbone, spec.examples, check), views, check)
-        outcome = trained.head, trained.metrics, trained.warnings
-        return partial(phases.complete_training, self._database, lease, spec.name, *outcome)
+        model = identity(spec.model, spec.revision) if "model_version" in lease.resolved else spec.model
+        outcome = replace(trained.head, model=model), trained.metrics, trained.warnings
+        return partial(phases.complete_classifier, self._database, lease, spec.name, *outcome)
 
 
 def _contexts(backbone: Backbone[Any], examples: Iterable[Example], check: Callable[[], None]) -> list[list[int]]:

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from threading import Event
 
 import torch
@@ -16,15 +17,20 @@ from pplm.backbones.loading import LoadedBackbones
 from pplm.broker import Broker
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
 from pplm.settings import Settings
+from pplm.spec.training import MaskedLmSpec, VaeSpec
 from pplm.spec.worker import WorkerProfile
 from pplm.store import leases, setbacks
+from pplm.store.blobs import clear_discarded
 from pplm.store.database import Database
 from pplm.store.leases import Claimant, Lease, LeaseLost
+from pplm.store.models import read_model
 from pplm_workers.build_dataset import DatasetHandler
+from pplm_workers.embed import EmbedHandler
 from pplm_workers.generate import GenerateHandler
 from pplm_workers.handler import Commit
 from pplm_workers.heartbeat import Heartbeat, Stopping
 from pplm_workers.train_classifier import ClassifierHandler
+from pplm_workers.train_generator import GeneratorHandler
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +38,9 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
         self.database, self.broker = database, broker
-        self.backbones = LoadedBackbones(settings.device, settings.dtype)
+        self.backbones = LoadedBackbones(
+            settings.device, settings.dtype, partial(read_model, database, settings.models)
+        )
         name = f"{os.getpid()}@{socket.gethostname()}"
         self.claimant = Claimant(name, settings.models, self.backbones.device.type, settings.lease_seconds)
         self.profile = WorkerProfile(
@@ -47,7 +55,13 @@ class Worker:
         self.busy = False
         self.is_broken = False  # its device is, so it takes no more work
         self.heartbeat: Heartbeat | None = None  # of the step in hand
+        self._trainers = {
+            "train_vae": GeneratorHandler(database, self.backbones.device, VaeSpec),
+            "train_masked_lm": GeneratorHandler(database, self.backbones.device, MaskedLmSpec),
+        }
         self._handlers = {
+            **self._trainers,
+            "embed": EmbedHandler(database, self.backbones),
             "generate": GenerateHandler(database, self.backbones, settings.cuda_graphs),
             "train_classifier": ClassifierHandler(database, self.backbones),
             "build_dataset": DatasetHandler(database),
@@ -64,6 +78,8 @@ class Worker:
                 with logs.about(**about, worker=self.claimant.name), suppress(LeaseLost):
                     self._run(lease)
                 self.ask_for_work()
+                if lease.phase == "finish":
+                    clear_discarded(self.database)
         except Unavailable as error:
             log.warning("%s", error)
         finally:
@@ -74,6 +90,9 @@ class Worker:
             self.broker.wake(model)
 
     def _run(self, lease: Lease) -> None:
+        for kind, trainer in self._trainers.items():
+            if kind != lease.kind:
+                trainer.let_go()
         step, start = f"The {lease.phase} step", time.monotonic()
         with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as self.heartbeat:
             try:

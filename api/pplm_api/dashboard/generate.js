@@ -19,7 +19,7 @@ async function showTrial(results, signal, job, conditions) {
   });
   if (job.status !== "succeeded") throw new Error(job.error?.detail ?? "The trial was cancelled.");
   const samples = (await items(`jobs/${job.id}/samples?limit=1000`)).sort((a, b) => a.index - b.index);
-  const column = ({ name }) => h("div", {}, h("h3", {}, name), samples.filter(each => each.condition === name).map(each => sampleView(each, pattern, false)));
+  const column = ({ name }) => h("div", {}, h("h3", {}, name), samples.filter(each => each.condition === name).map(each => sampleView(each, pattern, job.resolved.task, false)));
   show(results, warnings(job.warnings), h("div", { class: "columns" }, conditions.map(column)));
 }
 

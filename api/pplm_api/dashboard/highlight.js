@@ -16,10 +16,10 @@ export async function wordPattern(conditions) {
   return words.length ? new RegExp(`(?<!${LETTER})((?:${words.map(literal).join("|")})(?:e?s)?)(?!${LETTER})`, "iu") : null;
 }
 
-export function sampleView(sample, pattern, showsCondition = true) {
+export function sampleView(sample, pattern, task, showsCondition = true) {
   const completion = sample.completion.replace(/\n+/g, "\n");
   const pieces = (pattern ? completion.split(pattern) : [completion]).map((piece, at) => (at % 2 ? h("mark", {}, piece) : piece));
   const scores = Object.entries({ ...sample.scores.attributes, perplexity: sample.scores.perplexity });
   const about = [showsCondition && sample.condition, ...scores.map(([name, score]) => `${name} ${figure(score)}`), !sample.accepted && "not accepted"];
-  return h("div", { class: "sample" }, h("p", {}, h("b", {}, sample.prompt), pieces), h("small", {}, about.filter(Boolean).join(" · ")));
+  return h("div", { class: "sample" }, h("p", {}, h("b", {}, sample.prompt), task !== "continue" && "\n", pieces), h("small", {}, about.filter(Boolean).join(" · ")));
 }

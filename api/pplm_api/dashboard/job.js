@@ -1,28 +1,39 @@
 // One job: its progress, and its samples or its result.
 
 import { download, get, poll } from "./api.js";
+import { curves } from "./curves.js";
 import { count, figure, h, link, moment, note, section, show, table, warnings } from "./dom.js";
 import { action, errorLine } from "./forms.js";
 import { cancelOrResume, jobName, progress, status } from "./jobs.js";
+import { neighboursView } from "./neighbours.js";
 import { samplesView } from "./samples.js";
 
-function facts({ id, created_at: created, resolved: { model, seed, tokens_per_second: speed, file } }) {
-  const known = [model, file && `from ${file.filename}`, `seed ${seed}`, speed && `${count(Math.round(speed))} tokens/s`, moment(created), id];
+const VIEWS = { generate: samplesView, embed: neighboursView };
+
+function facts({ id, created_at: created, resolved: { model, base, seed, tokens_per_second: speed, file } }) {
+  const known = [model ?? base, file && `from ${file.filename}`, seed != null && `seed ${seed}`, speed && `${count(Math.round(speed))} tokens/s`, moment(created), id];
   return note(known.filter(Boolean).join(" · "));
 }
 
 function downloads(job, errors) {
-  if (job.kind !== "generate" || !job.progress.done) return null;
+  if (!VIEWS[job.kind] || !job.progress.done) return null;
   const save = format => () => download(`jobs/${job.id}/export?format=${format}&partial=true`, `${jobName(job)}.${format}`);
   const suffix = job.status === "succeeded" ? "" : " so far";
   return [
     ["jsonl", "csv", "parquet"].map(format => action(`Download ${format}${suffix}`, errors, save(format), format)),
-    job.status === "succeeded" && link(`datasets?job=${job.id}`, "Build a dataset"),
+    job.status === "succeeded" && job.kind === "generate" && link(`datasets?job=${job.id}`, "Build a dataset"),
   ];
 }
 
+function generator(result) {
+  const latent = "kl" in result && `, reconstruction ${figure(result.reconstruction)} and KL ${figure(result.kl)} nats a text, and ${result.active_units} of ${result.latent_size} units active`;
+  const scores = `On ${count(result.held_out_examples)} held-out examples: perplexity ${figure(result.perplexity)}${latent || ""}`;
+  return h("p", {}, `Stored “${result.model}”, version ${result.version}. ${scores}. `, link(`models?model=${encodeURIComponent(result.model)}`, "Use it"));
+}
+
 function outcome({ kind, result }) {
-  if (!result || kind === "generate") return null;
+  if (!result || VIEWS[kind]) return null;
+  if (result.model) return generator(result);
   if (kind === "build_dataset") return h("p", {}, link(`datasets/${result.dataset}`, `Open the dataset: ${count(result.report.rows)} rows`));
   const scores = `accuracy ${figure(result.accuracy)} and macro F1 ${figure(result.f1)} on ${count(result.examples.held_out)} held-out examples`;
   return [
@@ -34,7 +45,7 @@ function outcome({ kind, result }) {
 export async function jobPage(signal, id) {
   const first = await get(`jobs/${id}`);
   const [state, errors] = [h("div"), errorLine()];
-  const samples = first.kind === "generate" && (await samplesView(first));
+  const samples = await VIEWS[first.kind]?.(first);
   function draw(job) {
     show(
       state,
@@ -43,6 +54,7 @@ export async function jobPage(signal, id) {
       warnings([job.waiting, ...job.warnings].filter(Boolean)),
       facts(job),
       outcome(job),
+      curves(job),
     );
   }
   draw(first);

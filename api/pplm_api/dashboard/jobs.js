@@ -4,7 +4,14 @@ import { get, isActive, items, poll, post } from "./api.js";
 import { count, duration, h, link, moment, note, section, show, table } from "./dom.js";
 import { action, errorLine, field, select } from "./forms.js";
 
-const KINDS = { generate: "Generation", train_classifier: "Training", build_dataset: "Dataset build" };
+const KINDS = {
+  generate: "Generation",
+  embed: "Embedding",
+  train_classifier: "Training",
+  train_vae: "VAE training",
+  train_masked_lm: "Masked-model training",
+  build_dataset: "Dataset build",
+};
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
 
 export const jobName = job => job.name ?? `${KINDS[job.kind]} ${job.id.slice(0, 8)}`;

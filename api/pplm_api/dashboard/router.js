@@ -8,11 +8,13 @@ import { field, form, input } from "./forms.js";
 import { generatePage } from "./generate.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
+import { modelsPage } from "./models.js";
 
 const PAGES = new Map([
   ["jobs", [jobsPage, jobPage]],
   ["generate", [generatePage]],
   ["files", [filesPage]],
+  ["models", [modelsPage]],
   ["datasets", [datasetsPage, datasetPage]],
 ]);
 const main = document.querySelector("main");

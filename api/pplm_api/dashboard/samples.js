@@ -9,7 +9,7 @@ import { LEGEND, boxPlot, spread } from "./plots.js";
 const [LOADED, SHOWN] = [20_000, 25];
 
 export async function samplesView(job) {
-  const { conditions } = await get(`jobs/${job.id}/spec`);
+  const { conditions, task } = await get(`jobs/${job.id}/spec`);
   const [pattern, names] = [await wordPattern(conditions), conditions.map(each => each.name)];
   const keys = Object.keys(job.resolved.attributes);
   const [condition, attribute] = [select("condition", [["", "all"], ...names]), select("attribute", keys)];
@@ -36,7 +36,7 @@ export async function samplesView(job) {
     show(
       list,
       note(`${count(found.length)} of ${isCut ? "the first " : ""}${count(samples.length)} samples match. `, isCut && action("Load more", errors, loadMore, "load")),
-      found.slice(0, shown).map(sample => sampleView(sample, pattern)),
+      found.slice(0, shown).map(sample => sampleView(sample, pattern, task)),
       found.length > shown && action("Show more", errors, () => ((shown += 4 * SHOWN), draw()), "more"),
     );
   }

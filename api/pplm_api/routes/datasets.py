@@ -6,7 +6,7 @@ from typing import Literal
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.export import FORMATS, ROW_COLUMNS, with_scores
+from pplm.datasets.export import FORMATS, row_columns, with_scores
 from pplm.datasets.hugging_face import zipped
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec.dataset import Dataset, DatasetSummary
@@ -55,7 +55,8 @@ def export_dataset(id: str) -> Response:
             "split", f"{quoted(query.split)} is no split of this dataset. {suggest(query.split, dataset.splits)}"
         )
     read = partial(datasets.read_rows, services().database, id)
-    schema = with_scores(ROW_COLUMNS, (key for source in dataset.sources.values() for key in source["attributes"]))
+    columns = row_columns(dataset.report.get("has_sources", False))
+    schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
     stem = f"{id}-{query.split}" if query.split else id
     if query.format == "hf":
         return download(

@@ -11,9 +11,11 @@ from pplm.errors import invalid
 from pplm.spec import limits
 from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.dataset import DatasetSpec
+from pplm.spec.embed import EmbedSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import AnyNewJob, Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
+from pplm.spec.training import MaskedLmSpec, VaeSpec
 from pplm.store import jobs
 from pplm_api.admission import admit
 from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
@@ -28,7 +30,7 @@ class Submission(RootModel[AnyNewJob]):
     model_config = ConfigDict(json_schema_extra=NewJob.model_config["json_schema_extra"])
 
 
-class Spec(RootModel[GenerateSpec | ClassifierSpec | DatasetSpec]):
+class Spec(RootModel[GenerateSpec | ClassifierSpec | DatasetSpec | VaeSpec | MaskedLmSpec | EmbedSpec]):
     pass
 
 
@@ -123,5 +125,6 @@ def delete_job(id: str) -> Response:
 
 
 def _wake_for(job: Job) -> None:
-    """Any worker can build a dataset."""
-    services().broker.wake(job.resolved.get("model", services().settings.models[0]))
+    """A job that needs none of PPLM_MODELS is for any worker."""
+    served, needed = services().settings.models, map(job.resolved.get, ("model", "base", "decoder"))
+    services().broker.wake(next((model for model in needed if model in served), served[0]))

@@ -1,22 +1,39 @@
-"""The language models that jobs may name."""
+"""The models that jobs may name."""
+
+from datetime import datetime
+from itertools import groupby
+from typing import Any, Literal
 
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
 from pplm.catalog.models import KNOWN_MODELS, SHORT_NAMES, can_generate
 from pplm.spec.generate import DEFAULT_MODEL
+from pplm.store import models
+from pplm.store.models import StoredModel
 from pplm_api.operations import Operation, reply
 from pplm_api.services import services
 
 blueprint = Blueprint("models", __name__, url_prefix="/v1/models")
 
 
+class ModelVersion(BaseModel):
+    version: int
+    revision: str = Field(description="For a job's `revision`.")
+    created_at: datetime
+    metrics: dict[str, Any]
+
+
 class LanguageModel(BaseModel):
     name: str
-    aliases: list[str]
-    default: bool = Field(description="Whether a job that names no model gets this one.")
-    can_generate: bool = Field(description="False for a masked model.")
+    kind: Literal["pretrained", "vae", "masked_lm"] = "pretrained"
+    aliases: list[str] = []
+    default: bool = Field(default=False, description="Whether a job that names no model gets this one.")
+    can_generate: bool = Field(description="False for a masked model that has not been trained to.")
     context_length: int | None = Field(description="In tokens; null if only a worker can know.")
+    tasks: list[str] = Field(description="The default first.")
+    labels: list[str] = Field(default=[], description="For a condition's `target_label`.")
+    versions: list[ModelVersion] = Field(default=[], description="Oldest first. The other fields are of the last.")
 
 
 class LanguageModelList(BaseModel):
@@ -26,15 +43,32 @@ class LanguageModelList(BaseModel):
 @blueprint.get("")
 @Operation(LanguageModelList)
 def list_models() -> Response:
-    """List the models in PPLM_MODELS"""
-    items = [
-        LanguageModel(
-            name=name,
-            aliases=[short for short, full in SHORT_NAMES.items() if full == name],
-            default=name == DEFAULT_MODEL,
-            can_generate=can_generate(name),
-            context_length=KNOWN_MODELS[name].context_length if name in KNOWN_MODELS else None,
-        )
-        for name in services().settings.models
-    ]
+    """List the models in PPLM_MODELS, and then the trained ones"""
+    stored = groupby(models.list_models(services().database), lambda each: each.name)
+    items = [*map(_pretrained, services().settings.models), *(_trained(list(versions)) for _, versions in stored)]
     return reply(LanguageModelList(items=items))
+
+
+@blueprint.delete("/<name>")
+@Operation(status=204, errors=[409])
+def delete_model(name: str) -> Response:
+    """Delete every version of a trained model"""
+    models.delete_model(services().database, name)
+    return Response(status=204)
+
+
+def _pretrained(name: str) -> LanguageModel:
+    return LanguageModel(
+        name=name,
+        aliases=[short for short, full in SHORT_NAMES.items() if full == name],
+        default=name == DEFAULT_MODEL,
+        can_generate=can_generate(name),
+        context_length=KNOWN_MODELS[name].context_length if name in KNOWN_MODELS else None,
+        tasks=["continue"] if can_generate(name) else [],
+    )
+
+
+def _trained(versions: list[StoredModel]) -> LanguageModel:
+    listed = [ModelVersion.model_validate(vars(each)) for each in versions]
+    newest = vars(versions[-1]) | {"tasks": versions[-1].tasks}
+    return LanguageModel.model_validate(newest | {"can_generate": True, "versions": listed})

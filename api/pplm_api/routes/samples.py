@@ -5,7 +5,7 @@ from typing import Literal
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.export import FORMATS, SAMPLE_COLUMNS, with_scores
+from pplm.datasets.export import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, with_scores
 from pplm.errors import Conflict
 from pplm.spec import limits
 from pplm.spec.parsing import parse
@@ -60,5 +60,5 @@ def export_samples(id: str) -> Response:
         )
     form = FORMATS[query.format]
     pages = samples.read_in_order(database, id, job.progress.done)
-    schema = with_scores(SAMPLE_COLUMNS, job.resolved["attributes"])
+    schema = EMBEDDING_SCHEMA if job.kind == "embed" else with_scores(SAMPLE_COLUMNS, job.resolved["attributes"])
     return download(form.write(pages, schema), form.media_type, f"{job.id}.{query.format}")

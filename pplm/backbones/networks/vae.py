@@ -15,6 +15,8 @@ from pplm.backbones.pretrained import context_length
 from pplm.backbones.speller import Speller
 
 _GATED_POSITIONS = 256
+# Of z's weight at the input, where tokens' embeddings are small and its noise would drown them.
+INPUT_SHARE = 0.05
 TELLING_RATIO = 3.0  # a token tells for a label if it is so many times likelier there than under the others
 
 
@@ -76,7 +78,9 @@ class VaeNetwork(Network):
         self.to_words = nn.Linear(self.latent_size + len(self.labels), written)
         # Of the encoder's tokens under each label. Counted, not learnt.
         self.word_log_probs = nn.Parameter(torch.zeros(len(self.labels), self.encoder_speller.size), False)
-        nn.init.normal_(self.lift.weight, std=0.02 / math.sqrt(self.latent_size))
+        nn.init.normal_(self.lift.weight, std=0.3 / math.sqrt(self.latent_size))
+        # Little noise at first, so that the decoder finds something in z before it learns to do without.
+        nn.init.constant_(self.to_posterior.bias[self.latent_size :], -4)
         nn.init.zeros_(self.lift.bias)
 
     def pool(self, texts: Sequence[list[int]], blanked_for: Tensor | None = None) -> Tensor:
@@ -131,7 +135,7 @@ class VaeNetwork(Network):
         """
         plain, gated, last = self.lift(given)[:, None].chunk(3, -1)
         added = plain + gated * self.gates(positions.clamp(max=_GATED_POSITIONS - 1))
-        inputs = embeddings + added * reached
+        inputs = embeddings + added * reached * INPUT_SHARE
         output = self.decoder.base_model(inputs_embeds=inputs, position_ids=positions, use_cache=False, **attention)
         hidden: Tensor = output.last_hidden_state + last * reached
         return hidden

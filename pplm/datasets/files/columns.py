@@ -72,11 +72,17 @@ def as_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
-def prompts_from(columns: Columns, placeholders: Collection[str], needs_text: bool) -> list[dict[str, Any]]:
+def prompts_from(
+    columns: Columns, placeholders: Collection[str], needs_text: bool, for_trained: bool = False
+) -> list[dict[str, Any]]:
     """`placeholders` are those of the job's templates, whose spelling the metadata's keys follow."""
     table, id_is_named = columns.table, "id" in columns.chosen
     own = {key: columns.by_name(key, [key]) for key in ("messages", "id", "conditions", "metadata")}
-    text = columns.text() if needs_text and not own["messages"] else columns.by_name("text", TEXT)
+    # Only for a trained generator, since for any other model these columns are metadata.
+    own |= {key: columns.by_name(key, [plain_name(key)] * for_trained) for key in ("texts", "source_label")}
+    if for_trained:
+        columns.by_name("text", TEXT, ["source"])
+    text = columns.text() if needs_text and not (own["messages"] or own["texts"]) else columns.by_name("text", TEXT)
     if (
         own["id"]
         and not id_is_named
@@ -94,7 +100,7 @@ def prompts_from(columns: Columns, placeholders: Collection[str], needs_text: bo
         metadata = prompt.get("metadata", {})
         others = {key: row[column] for column, key in keys.items() if column in row}
         prompt["metadata"] = (metadata if isinstance(metadata, dict) else {"metadata": metadata}) | others
-        if text in row or "messages" not in prompt:
+        if text in row or not prompt.keys() & {"messages", "texts"}:
             prompt["text"] = as_text(row.get(text or "", ""))
             empty += [number] if text and text not in row else []
         prompts.append(prompt)
@@ -106,7 +112,7 @@ def prompts_from(columns: Columns, placeholders: Collection[str], needs_text: bo
 
 def _field(key: str, value: Any) -> Any:
     """A spreadsheet's cell holds a list or an object as JSON, or names with commas between them."""
-    if key == "id":
+    if key in ("id", "source_label"):
         return as_text(value)
     if isinstance(value, str) and value[:1] in ("[", "{"):
         with suppress(PplmError):
@@ -121,10 +127,34 @@ def examples_from(columns: Columns) -> list[dict[str, Any]]:
     columns.by_name("label", ["label"])
     text = columns.text()
     label = columns.by_name("label", LIKE_LABEL) or columns.only("label", _like_labels(columns))
-    for number, row in zip(columns.table.numbers, columns.table.rows, strict=True):
-        if lacking := next((column for column in (text, label) if column not in row), None):
-            raise columns.table.error(f"has nothing under {quoted(lacking)}. Fill it in, or remove the row.", number)
-    return [{"text": as_text(row[text]), "label": as_text(row[label])} for row in columns.table.rows]
+    return _examples(columns.table, {"text": text, "label": label})
+
+
+def training_examples_from(columns: Columns, takes_labels: bool, has_pairs: bool | None) -> list[dict[str, Any]]:
+    """Unless the job says, they are pairs if columns are named so. Only a column of a label's name holds labels."""
+    named = {key for key, column in columns.chosen.items() if column}
+    if has_pairs is None:
+        by_headers = {"source", "target"} <= set(map(plain_name, columns.table.columns)) and not named
+        has_pairs = by_headers or bool(named & {"source", "target"})
+    if has_pairs:
+        found = {key: columns.by_name(key, [key]) for key in ("source", "target")}
+        if not any(found.values()) and len(free := columns.free()) == 2:
+            columns.table.warn(f"{quoted(free[0])} is taken for the source and {quoted(free[1])} for the target.")
+            found = dict(zip(found, free, strict=True))
+            columns.chosen |= found
+        return _examples(columns.table, {key: found[key] or columns.only(key, columns.free()) for key in found})
+    columns.by_name("label", ["label"] * takes_labels)
+    text, label = columns.text(), columns.by_name("label", LIKE_LABEL if takes_labels else ())
+    if takes_labels and "label" not in columns.chosen and (free := columns.free()):
+        columns.table.warn(f"no labels are read. If {quoted(free[0])} holds them, name it in columns.label.")
+    return _examples(columns.table, {"text": text} | ({"label": label} if label else {}))
+
+
+def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
+    for number, row in zip(table.numbers, table.rows, strict=True):
+        if lacking := next((column for column in columns.values() if column not in row), None):
+            raise table.error(f"has nothing under {quoted(lacking)}. Fill it in, or remove the row.", number)
+    return [{key: as_text(row[column]) for key, column in columns.items()} for row in table.rows]
 
 
 def _like_labels(columns: Columns) -> list[str]:

@@ -1,0 +1,38 @@
+"""Trains VAEs and masked models, and measures what they write. A second run keeps the models already made."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.generators import masked, vae
+from benchmarks.generators.bench import DATA, Bench, Figure
+from pplm.backbones.devices import choose_device
+
+_PARTS = (vae.reviews, vae.collapse, vae.responses, masked.descriptions, masked.titles, masked.gaps, masked.vocabulary)
+PARTS = {part.__name__: part for part in _PARTS}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--out", type=Path, default=Path("build/generators"), help="delete it to train afresh")
+    parser.add_argument("--quick", action="store_true", help="two steps on a few rows; no target is checked")
+    parser.add_argument("--device", default="auto")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}")
+    if not DATA.exists():
+        print("Skipped: ../shared/data is absent.")
+        return 0
+    bench = Bench(options.out / "quick" if options.quick else options.out, choose_device(options.device), options.quick)
+    missed = 0
+    for name in options.parts or PARTS:
+        print(f"\n## {name}")
+        for line in PARTS[name](bench):
+            print(line if isinstance(line, Figure) else f"    {line}", flush=True)
+            missed += isinstance(line, Figure) and line.is_missed
+    return int(missed > 0 and not options.quick)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

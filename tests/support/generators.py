@@ -1,0 +1,159 @@
+"""Tiny VAEs and masked models, random or trained on toy examples, and jobs on them without a service."""
+
+import string
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import torch
+from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
+
+from pplm.backbones.asks import Ask
+from pplm.backbones.loading import trained_backbone
+from pplm.catalog.resolve import GivenAttributes, resolve
+from pplm.catalog.trained import TrainedModel
+from pplm.engine.generation import Generation
+from pplm.engine.sampling import uniforms
+from pplm.spec.job import NewJob
+from pplm.spec.parsing import parse
+from pplm.spec.training import MaskedLmSpec, VaeSpec
+from pplm.training import new_vae, vocabularies
+from pplm.training.loop import Run
+
+CPU, REVISION = torch.device("cpu"), "0" * 40
+THINGS = ["pizza", "soup", "bread", "salad", "wine", "staff"]
+PLACES = ["here", "there", "today", "tonight"]
+VERDICTS = {"good": ["great", "lovely"], "bad": ["awful", "poor"]}
+REVIEWS = [
+    {"text": f"The {thing} {place} was {verdict}.", "label": label}
+    for label, verdicts in VERDICTS.items()
+    for thing, place, verdict in product(THINGS, PLACES, verdicts)
+]
+TEXTS = [{"text": each["text"]} for each in REVIEWS]
+PAIRS = [
+    {"source": f"food[{thing}], at[{place}]", "target": f"{opening} {thing} {place}."}
+    for thing, place, opening in product(THINGS, PLACES, ("We ate", "They sold"))
+]
+# Each is an objective and a base, or a VAE's examples.
+KINDS = {
+    "seq2seq": ("seq2seq", "bert"),
+    "causal": ("causal", "roberta"),
+    "permutation": ("permutation", "distilbert"),
+    "vae": REVIEWS,
+    "vae of pairs": PAIRS,
+}
+_folder = TemporaryDirectory()
+
+
+def small_vaes():
+    return patch.multiple(new_vae, WIDTH=32, ENCODER_LAYERS=1, DECODER_LAYERS=2)
+
+
+@cache
+def masked_base(family="distilbert"):
+    """The folder of a random-weight model with a real tokenizer."""
+    texts = [text for each in REVIEWS + PAIRS for text in each.values()] + ["zebra zebra"]
+    if family == "roberta":
+        model = vocabularies.learnt(texts)["tokenizer"]["model"]
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", *list(model["vocab"])[2:], "<mask>"]
+        tokenizer = RobertaTokenizer({piece: at for at, piece in enumerate(pieces)}, list(map(tuple, model["merges"])))
+    else:
+        words = sorted({word.lower() for text in texts for word in vocabularies.WORD.findall(text)})
+        letters = [
+            *string.ascii_lowercase,
+            *string.digits,
+            *string.punctuation,
+            *(f"##{each}" for each in string.ascii_lowercase),
+        ]
+        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *words]
+        tokenizer = BertTokenizer({piece: at for at, piece in enumerate(pieces)})
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 128}
+    sizes |= (
+        {"hidden_dim": 64, "dropout": 0.0}
+        if family == "distilbert"
+        else {"intermediate_size": 64, "hidden_dropout_prob": 0.0}
+    )
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, vocab_size=len(pieces), initializer_range=0.15, **sizes)
+    for part in (AutoModelForMaskedLM.from_config(config), tokenizer):
+        part.save_pretrained(Path(_folder.name, family))
+    return str(Path(_folder.name, family))
+
+
+def spec_of(kind, **fields):
+    usual = {"name": "tiny", "seed": 0, "batch_size": 24, "learning_rate": 0.01}
+    if kind.startswith("vae"):
+        return VaeSpec(**{"examples": KINDS[kind], "latent_size": 8, **usual, **fields})
+    objective, family = KINDS[kind]
+    examples = PAIRS if objective == "seq2seq" else TEXTS
+    return MaskedLmSpec(
+        **{"examples": examples, "objective": objective, "base": masked_base(family), **usual, **fields}
+    )
+
+
+def begun(kind, **fields):
+    with small_vaes():
+        return Run.begin(spec_of(kind, **fields), CPU)
+
+
+@cache
+def run_of(kind, steps=0):
+    run = begun(kind, steps=steps or 1)
+    if steps:
+        run.advance()
+    return run
+
+
+@cache
+def backbone(kind, steps=0):
+    return backbone_of(run_of(kind, steps))
+
+
+def backbone_of(run):
+    return trained_backbone(run.network.to_bytes(), "tiny", REVISION, CPU)
+
+
+def asks_for(backbone, prompts):
+    """A permutation model's are in random order, so that every kind of row has its `given`."""
+    facts = backbone.network.facts() if hasattr(backbone, "network") else {}
+    task, order = (
+        "respond" if facts.get("has_pairs") else "continue",
+        "random" if facts.get("objective") == "permutation" else "forward",
+    )
+    return [
+        Ask(task, (text,), partial(uniforms, str(at)), order=order, new_tokens=range(4, 5))
+        for at, text in enumerate(prompts)
+    ]
+
+
+def full_pass(kind):
+    """As in training: no cache, and none of the backbone's code."""
+    network = run_of(kind).network.eval()
+
+    def masked(tokens, order):
+        order = torch.arange(len(tokens) + 1) if order is None else order[: len(tokens) + 1]
+        row = torch.tensor([tokens])
+        hidden = network.read(row, torch.ones_like(row, dtype=torch.bool), order[None, :-1], order[None, 1:])[0]
+        return hidden, network.head(hidden[-1])
+
+    def latent(tokens, given):
+        positions = torch.arange(len(tokens))[None]
+        reached = (positions >= tokens.index(network.start_id))[..., None]
+        hidden = network(network.embed(torch.tensor([tokens])), positions, given[None], reached)[0]
+        return hidden, network.decoder.get_output_embeddings()(hidden[-1])
+
+    return latent if kind.startswith("vae") else masked
+
+
+def generation(backbone, prompts, **fields):
+    spec = {"model": "tiny", "prompts": prompts, "conditions": [{"name": "plain"}], "seed": 0, **fields}
+    spec, facts = parse(NewJob, {"spec": spec}).spec, TrainedModel("tiny", 1, REVISION, **backbone.network.facts())
+    return Generation(backbone, spec, resolve(spec, GivenAttributes([]), [], [facts]))
+
+
+def write(backbone, prompts, **fields):
+    plan = (job := generation(backbone, prompts, **fields)).plan()
+    samples = [sample for chunk in plan.chunks for sample in job.run(chunk, plan.batch_size).samples]
+    return [sample.completion for sample in sorted(samples, key=lambda sample: sample.index)]
