@@ -66,7 +66,10 @@ class Bench:
                 print(f"{name}: step {run.step} of {run.spec.steps}", *run.curve[-1:], file=sys.stderr)
             result, warnings = run.report()
             (self.folder / f"{name}.safetensors").write_bytes(run.network.to_bytes())
-            about = {"minutes": round((time.perf_counter() - start) / 60, 1), "threads": torch.get_num_threads()}
+            about: Record = {
+                "minutes": round((time.perf_counter() - start) / 60, 1),
+                "threads": torch.get_num_threads(),
+            }
             about |= {"warnings": run.course.warnings + warnings, "curve": run.curve}
             record.write_text(json.dumps(result | about))
         trained: Record = json.loads(record.read_bytes())

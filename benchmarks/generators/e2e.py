@@ -24,4 +24,4 @@ def references(bench: Bench) -> dict[str, list[str]]:
 
 
 def bleu(texts: Sequence[str], wanted: Mapping[str, list[str]]) -> float:
-    return BLEU(lowercase=True).corpus_score(texts, list(zip_longest(*wanted.values()))).score
+    return float(BLEU(lowercase=True).corpus_score(texts, list(zip_longest(*wanted.values()))).score)

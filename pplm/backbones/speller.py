@@ -47,7 +47,7 @@ class Speller:
         return text + self._cased(self._joined(text, token))[len(text) :]
 
     def _joined(self, text: str, token: int) -> str:
-        piece: str = self._tokenizer.id_to_token(token)
+        piece = self._tokenizer.id_to_token(token) or ""
         return text + (piece[2:] if piece.startswith("##") else piece if _touches(text, piece) else f" {piece}")
 
     def _cased(self, text: str) -> str:
@@ -62,7 +62,7 @@ class Speller:
         """Each token's text within a sentence, with the space before it."""
         if not self._has_pieces:
             return list(self._tokenizer.decode_batch([[token] for token in range(self.size)]))
-        pieces = (self._tokenizer.id_to_token(token) for token in range(self.size))
+        pieces = (self._tokenizer.id_to_token(token) or "" for token in range(self.size))
         return [each[2:] if each.startswith("##") else each if each in _CLOSING else f" {each}" for each in pieces]
 
 

@@ -55,6 +55,8 @@ def print_samples(
     if settings.threads:
         torch.set_num_threads(settings.threads)
     warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-    backbones = LoadedBackbones(settings.device, settings.dtype, database and partial(read_model, database, ()))
+    backbones = LoadedBackbones(
+        settings.device, settings.dtype, partial(read_model, database, ()) if database else None
+    )
     made = run_spec(spec, pinned, backbones.get, settings.cuda_graphs)
     click.echo("\n\n---\n\n".join(sample.prompt * (spec.task == "continue") + sample.completion for sample in made))

@@ -19,6 +19,14 @@ class Source:
     id: str
     spec: GenerateSpec
     round: int = 0  # of top-ups
+    is_trained: bool = False  # its model
+
+    @property
+    def may_vary(self) -> bool:
+        """With the seed. A trained model may draw a latent or a length before its first token."""
+        decoding = self.spec.decoding
+        draws_tokens = not (decoding.greedy or decoding.top_k == 1 or decoding.num_beams > 1)
+        return draws_tokens or (self.is_trained and self.spec.task in ("continue", "respond"))
 
     @cached_property
     def ranks(self) -> dict[str, Pulls]:

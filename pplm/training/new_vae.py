@@ -37,7 +37,13 @@ def _small(spec: VaeSpec, about: dict[str, Any]) -> VaeNetwork:
     positions = max(512, spec.max_source_tokens + spec.max_text_tokens + 2)
     shared = {"vocab_size": Speller(saved).size, "max_position_embeddings": positions, "initializer_range": 0.04}
     encoder = {"dim": WIDTH, "n_layers": ENCODER_LAYERS, "n_heads": 4, "hidden_dim": 2 * WIDTH, "pad_token_id": None}
-    decoder = {"n_embd": WIDTH, "n_layer": DECODER_LAYERS, "n_head": 4, "n_inner": 3 * WIDTH, "embd_pdrop": 0.0}
+    decoder: dict[str, Any] = {
+        "n_embd": WIDTH,
+        "n_layer": DECODER_LAYERS,
+        "n_head": 4,
+        "n_inner": 3 * WIDTH,
+        "embd_pdrop": 0.0,
+    }
     decoder |= {
         "activation_function": "gelu",
         "attn_pdrop": 0.0,

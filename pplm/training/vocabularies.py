@@ -17,7 +17,7 @@ def learnt(texts: Iterable[str]) -> dict[str, Any]:
     """Byte-level BPE, which can spell any text."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=True), decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+    trainer = trainers.BpeTrainer(
         vocab_size=_LEARNT_TOKENS,
         min_frequency=2,
         special_tokens=[START, BLANK],

@@ -183,7 +183,7 @@ def test_rewrites_of_a_file_make_a_dataset_of_pairs_with_top_ups(stack):
     assert [(row["source"], row["source_label"], row["label"]) for row in rows] == [
         ("The soup was great.", "good", "bad")
     ] * 3
-    assert stack.samples(job["id"])[0]["completion"].lstrip() in {row["text"] for row in rows}
+    assert all(row["text"] == stack.samples(row["job"])[row["index"]]["completion"].lstrip() for row in rows)
     header = stack.http.get(f"/v1/datasets/{build['result']['dataset']}/export?format=csv").text.splitlines()[0]
     assert ",source,source_label," in header
 

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.forks import TOKEN, Deployment
+from tests.support.generators import REVIEWS
 from tests.support.models import WORDS, word_examples
 from tests.support.saving import as_csv
 from tests.support.servers import wait_for
@@ -175,3 +176,34 @@ def test_a_file_is_uploaded_then_trains_an_attribute_and_gives_prompts(page, tmp
     press(page, "Launch")
     expect(page.get_by_text("360 of 360 samples match")).to_be_visible()
     expect(page.get_by_role("img", name="Score of kind:sea")).to_be_visible()
+
+
+def test_a_vae_is_trained_with_curves_and_then_interpolates_and_embeds(page, server):
+    lines = ["text,label", *(f"{each['text']},{each['label'].replace('bad', MARKUP)}" for each in REVIEWS[::4])]
+    server.http.post("/v1/files?filename=reviews.csv", content="\n".join(lines)).raise_for_status()
+    go(page, "Models")
+    page.get_by_label("File", exact=True).select_option(label="reviews.csv")
+    page.get_by_label("Model name").fill("reviews")
+    page.get_by_label("Steps").fill("3")
+    press(page, "Train")
+    expect(page.get_by_role("img", name=re.compile(r"Held-out KL, .* at step 3"))).to_be_visible()
+
+    go(page, "Use it")
+    page.get_by_label("Task").select_option("interpolate")
+    page.get_by_label("Label to write in").select_option(MARKUP)
+    page.get_by_label("Prompts").fill(f"The soup | {MARKUP}")
+    press(page, "Run")
+    expect(page.locator(".sample")).to_have_count(5)
+
+    go(page, "Models")
+    page.get_by_label("Task").select_option("embed")
+    page.get_by_label("Prompts").fill(f"The soup\n{MARKUP}")
+    press(page, "Run")
+    expect(page.get_by_role("region", name="Nearest neighbours").get_by_text(MARKUP)).to_have_count(2)
+
+    go(page, "Models")
+    expect(page.get_by_role("cell", name="VAE")).to_be_visible()
+    assert_fits_a_phone(page)
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page, "Delete")
+    expect(page.get_by_text("Train one first.")).to_be_visible()

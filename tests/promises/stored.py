@@ -6,15 +6,21 @@ import sqlite3
 from contextlib import chdir, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pplm
 from pplm.datasets.export import FORMATS
 from pplm.store.attributes import StoredAttributes
+from pplm.training import new_vae
+from pplm_workers import train_generator
+from tests.support.generators import PAIRS, REVIEWS, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import Stack, job_body
 
 RELEASES = Path(__file__).with_name("releases")
 MODEL = "tiny"  # a folder there, kept because jobs pin its files
+GENERATORS = "generators"  # the name of the jobs that train or use one
+_BASE = "tiny-masked"
 
 
 def fill(stack):
@@ -41,6 +47,25 @@ def fill(stack):
     return finished, stack.build([finished], dedupe="none", splits={"train": 0.5, "test": 0.5})["result"]["dataset"]
 
 
+def fill_generators(stack):
+    """A VAE and a masked model with their samples, embeddings, and a VAE cancelled after a step."""
+
+    def submit(kind, spec, steps=1000):
+        job_id = stack.http.post("/v1/jobs", json={"kind": kind, "name": GENERATORS, "spec": spec}).json["id"]
+        stack.work(steps)
+        stack.http.post(f"/v1/jobs/{job_id}/cancel")
+
+    vae = {"name": "reviews", "examples": REVIEWS[::6], "latent_size": 4, "flow_steps": 1, "steps": 20, "seed": 0}
+    masked = {"name": "menu", "base": _BASE, "examples": PAIRS[::3], "keep_tokens": True, "steps": 20, "seed": 0}
+    with patch.multiple(new_vae, WIDTH=8, ENCODER_LAYERS=1, DECODER_LAYERS=1):
+        submit("train_vae", vae), submit("train_masked_lm", masked)
+        with patch.object(train_generator, "SLICE_SECONDS", 0):
+            submit("train_vae", vae | {"steps": 3}, 2)
+    submit("embed", {"model": "reviews", "prompts": ["The soup", "The wine", ""]})
+    for model, task in (("reviews", "rewrite"), ("menu", "respond")):
+        submit("generate", job_body(model, task=task)["spec"])
+
+
 def answers(stack):
     jobs = [f"/v1/jobs/{job['id']}" for job in stack.http.get("/v1/jobs").json["items"]]
     paths = [
@@ -59,7 +84,10 @@ def answers(stack):
 def record(folder):
     folder.mkdir()
     with TemporaryDirectory() as home, chdir(RELEASES):
-        stack = Stack(MODEL, home=Path(home), webhook_hosts="hooks.test", webhook_secret="A" * 32)
+        hooks = {"webhook_hosts": "hooks.test", "webhook_secret": "A" * 32}
+        stack = Stack(MODEL, home=Path(home), models=(MODEL, shutil.copytree(masked_base(), _BASE)), **hooks)
+        fill_generators(stack)
+        shutil.rmtree(_BASE)  # a trained model needs its base no more
         finished, dataset = fill(stack)
         (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
         (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())

@@ -20,7 +20,7 @@ from pplm.settings import Settings
 from pplm.store import schema
 from pplm.store.attributes import StoredAttributes
 from pplm.store.database import Database
-from tests.promises.stored import MODEL, RELEASES
+from tests.promises.stored import GENERATORS, MODEL, RELEASES
 from tests.support.stack import Stack
 
 VERSIONS = sorted(path.parent.name for path in RELEASES.glob("*/pplm.db"))
@@ -46,6 +46,8 @@ def restore(settings, revision, tables):
                 connection.execute(old.tables[name].insert().values(values))
         if not database.sqlite_file:
             connection.exec_driver_sql("SELECT setval('jobs_number_seq', max(number)) FROM jobs")
+            if tables.get("blobs"):
+                connection.exec_driver_sql("SELECT setval('blobs_number_seq', max(number)) FROM blobs")
     database.engine.dispose()
 
 
@@ -95,7 +97,8 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
     for path, answer in answers.items():
         assert is_within(answer, stack.http.get(path).json), path
 
-    *builds, finished, half_made, half_trained, _ = (job["id"] for job in stack.http.get("/v1/jobs").json["items"])
+    jobs = stack.http.get("/v1/jobs").json["items"]
+    *builds, finished, half_made, half_trained, _ = (job["id"] for job in jobs if job["name"] != GENERATORS)
     for form, read in READERS.items():
         again = stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data
         assert is_within(read((folder / f"export.{form}").read_bytes()), read(again)), form
@@ -115,6 +118,19 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
     assert len(before) == 2 and len(after := stack.samples(half_made)) == 4 and all(each in after for each in before)
     assert StoredAttributes(stack.database).definition("kind", 1).weight.tolist() == head.weight.tolist()
     assert stack.job(half_trained)["result"]["labels"] == list(head.labels)
+
+    for job in (job for job in jobs if job["name"] == GENERATORS):
+        path = f"/v1/jobs/{job['id']}"
+        if job["status"] == "cancelled":
+            stack.http.post(f"{path}/resume")
+            stack.work()
+            assert stack.job(job["id"])["curve"][:1] == job["curve"] and stack.job(job["id"])["result"]["version"] == 2
+        elif f"{path}/samples" in answers:
+            again = stack.http.post("/v1/jobs", json={"kind": job["kind"], "spec": answers[f"{path}/spec"]}).json["id"]
+            stack.work()
+            for old, new in zip(stack.samples(job["id"]), stack.samples(again), strict=True):
+                assert new.get("embedding") == pytest.approx(old.get("embedding"), abs=1e-4)
+                assert old["condition"] == "sky" or new["completion"] == old["completion"]
 
 
 def test_schema_0001_opens_whole_and_its_unfinished_job_carries_on(database_url, tmp_path, open_stack):

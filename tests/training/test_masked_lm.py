@@ -74,7 +74,7 @@ def test_infill_fills_each_gap_and_leaves_the_user_s_characters():
     ("kind", "order"), [("causal", "forward"), ("permutation", "forward"), ("permutation", "backward")]
 )
 def test_a_bag_steers_it(kind, order, method):
-    steering = {"method": method} | ({"stepsize": 0.5} if method == "original" else {})
+    steering = {"method": method} | ({"stepsize": 2, "gamma": 1} if method == "original" else {})
     conditions = [
         {"name": "plain"},
         {"name": "it", "attributes": [{"words": [THINGS[0], "giraffe"]}], "steering": steering},

@@ -73,7 +73,7 @@ def test_an_interpolation_runs_between_its_ends_and_an_analogy_adds_a_difference
 
 
 def test_responses_keep_to_their_source_and_vary_by_z_alone():
-    texts = write(backbone("vae of pairs", STEPS), [PAIRS[0]["source"]], samples_per_prompt=24, decoding=GREEDY)
+    texts = write(backbone("vae of pairs", 160), [PAIRS[0]["source"]], samples_per_prompt=24, decoding=GREEDY)
     assert sum(text in (PAIRS[0]["target"], PAIRS[1]["target"]) for text in texts) >= 18 and len(set(texts)) > 1
 
 

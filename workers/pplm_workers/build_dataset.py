@@ -30,7 +30,10 @@ class DatasetHandler:
         if any(job.status in ACTIVE for job in made.values()):  # resumed since the claim
             return partial(leases.hand_back, self._database, lease)
         inputs = {job_id: jobs.get_inputs(self._database, job_id) for job_id in rounds}
-        pool = Pool(spec, [Source(each, inputs[each][0], rounds[each]) for each in rounds])
+        pool = Pool(
+            spec,
+            [Source(each, inputs[each][0], rounds[each], "model_version" in made[each].resolved) for each in rounds],
+        )
         for source in pool.sources:
             for page in samples.read_in_order(self._database, source.id, made[source.id].progress.total):
                 check()

@@ -33,8 +33,8 @@ class GeneratorHandler:
         run = Run.begin(self._spec(lease), self._device)
         dtype = str(working_dtype(self._device)).removeprefix("torch.")
         pinned = {**run.network.about["origin"], "device": self._device.type, "dtype": dtype}
-        outcome = pinned | environment(self._device), [[]], run.course.warnings, self._store(lease, run, check)
-        return partial(phases.complete_prepare, self._database, lease, *outcome)
+        pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, check)
+        return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.course.warnings, checkpoint)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
         run = self._resumed(lease, check)
