@@ -21,7 +21,9 @@ from pplm.spec.training import VaeSpec
 YELP = "yelp_style_transfer"
 OPPOSITE = {"positive": "negative", "negative": "positive"}
 CONDITIONS = [{"name": label, "target_label": label} for label in OPPOSITE]
-REMEDIES_OFF = {"kl_annealing": "none", "free_bits": 0, "word_dropout": 0, "encoder_steps": 0, "bow_weight": 0}
+REMEDIES_OFF = {"kl_annealing": "none"} | dict.fromkeys(
+    ("free_bits", "word_dropout", "encoder_steps", "bow_weight", "mean_share"), 0
+)
 BAG = ["pizza", "pasta", "cheese", "salad", "bread", "wine"]  # model-written
 _RESPONSES = 5
 

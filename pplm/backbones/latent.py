@@ -11,7 +11,7 @@ from pplm.backbones.networks.vae import VaeNetwork
 from pplm.backbones.trained import TrainedBackbone
 
 # A label is pushed this many times as far from the mean of all labels as in training, where many texts show none.
-EMPHASIS = 1.0
+NEW_EMPHASIS, REWRITE_EMPHASIS = 2.0, 1.0
 _TEXTS_A_BATCH = 64
 
 
@@ -38,14 +38,14 @@ class LatentBackbone(TrainedBackbone):
     def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor:
         """All of the asks have one task."""
         network = self.network
-        if asks[0].task in ("continue", "respond"):
-            z, own_labels = self._from_prior(asks)
-        else:
-            z, own_labels = self._from_texts(asks)
+        is_drawn = asks[0].task in ("continue", "respond")
+        z, own_labels = self._from_prior(asks) if is_drawn else self._from_texts(asks)
         wanted = self._numbers([ask.target_label for ask in asks])
         labels = torch.where(wanted[:, None] >= 0, network.one_hot(wanted.clamp(min=0)), own_labels)
         mean = labels.mean(1, keepdim=True)
-        return torch.cat([z, torch.where(wanted[:, None] >= 0, mean + EMPHASIS * (labels - mean), labels)], 1)
+        emphasised = mean + (NEW_EMPHASIS if is_drawn else REWRITE_EMPHASIS) * (labels - mean)
+        is_exact = torch.full((len(z), 1), not is_drawn and network.about["learns_means"], device=self.device)
+        return network.given(z, torch.where(wanted[:, None] >= 0, emphasised, labels), is_exact)
 
     @torch.no_grad()
     def embeddings(self, asks: Sequence[Ask]) -> Tensor:

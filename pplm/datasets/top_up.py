@@ -38,7 +38,7 @@ def plan_top_up(pool: Pool) -> TopUp:
         if not pool.spec.top_up:
             stopped[label] = '"top_up" is off'
         elif not any(_origins(pool, label)):
-            stopped[label] = "its jobs decode greedily, so more samples would be the same"
+            stopped[label] = "its jobs decode greedily or by beams, so more samples would be the same"
         elif not passed and drawn >= _HOPELESS:
             stopped[label] = f"none of its last {drawn:,} samples gave a row"
         elif rounds >= pool.spec.top_up_rounds:

@@ -126,14 +126,20 @@ class VaeSpec(TrainingSpec):
 
     encoder: Name | None = Field(default=None, description="A masked model to start from. Give `decoder` too.")
     decoder: Name | None = Field(default=None, description="A causal model to start from. Give `encoder` too.")
-    latent_size: int = Field(default=64, ge=2, le=1024)
+    latent_size: int = Field(default_factory=int, ge=2, le=1024, description="By default 256, or 32 for pairs.")
     kl_annealing: Literal["linear", "cyclical", "none"] = "linear"
     free_bits: float | None = Field(
-        default=None, ge=0, le=10, description="Nats in each latent unit that cost nothing. Fewer by default for pairs."
+        default=None,
+        ge=0,
+        le=10,
+        description="Nats in each unit that cost nothing. By default 32 in all, or 6 for pairs.",
     )
     word_dropout: float = Field(default=0.1, ge=0, le=1, description="The share of the decoder's inputs to blank.")
     encoder_steps: int = Field(default=1, ge=0, le=50, description="Extra ones before each of the first 2% of steps.")
     bow_weight: float = Field(default=0.3, ge=0, le=100, description="Of the loss of guessing a text's words from z.")
+    mean_share: float | None = Field(
+        default=None, ge=0, le=0.9, description="Of texts to decode from the posterior's mean, as a rewrite is."
+    )
     flow_steps: int = Field(default=0, ge=0, le=16, description="Coupling layers on the posterior.")
     scheduled_sampling: float = Field(
         default=0, ge=0, le=1, description="The share of the decoder's inputs that are its own guesses by the end."
@@ -144,8 +150,11 @@ class VaeSpec(TrainingSpec):
         if (self.encoder is None) != (self.decoder is None):
             lacking = "encoder" if self.encoder is None else "decoder"
             raise refuse(lacking, "is required with the other half. Give both, or neither to train from scratch.")
+        self.latent_size = self.latent_size or (32 if self.has_pairs else 256)
         if self.free_bits is None:
-            self.free_bits = 0.1 if self.has_pairs else 0.5
+            self.free_bits = min((6 if self.has_pairs else 32) / self.latent_size, 1)
+        if self.mean_share is None:
+            self.mean_share = 0 if self.has_pairs else 0.5
         if self.decoder:
             return self._complete(32, 1e-4, 5, (100, 5000))
         return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))

@@ -24,6 +24,7 @@ def new_vae(spec: VaeSpec) -> VaeNetwork:
         "labels": spec.labels(),
         "label_counts": [count for _, count in sorted(Counter(e.label for e in spec.examples if e.label).items())],
         "has_pairs": spec.has_pairs,
+        "learns_means": bool(spec.mean_share),
         **spec.model_dump(include={"latent_size", "flow_steps", "max_source_tokens"}),
     }
     network = _pretrained(spec.encoder, spec.decoder, about) if spec.encoder and spec.decoder else _small(spec, about)
@@ -61,6 +62,7 @@ def _small(spec: VaeSpec, about: dict[str, Any]) -> VaeNetwork:
             "speller": saved,
             "encoder_speller": saved,
             "tokens": {"start": 0, "end": 0, "cls": 0, "blank": 1},
+            "shares_embeddings": True,
             "origin": {},
         }
     )
@@ -79,6 +81,7 @@ def _pretrained(encoder_name: str, decoder_name: str, about: dict[str, Any]) -> 
             "speller": vocabularies.pretrained(decoder.tokenizer),
             "encoder_speller": vocabularies.pretrained(encoder.tokenizer),
             "tokens": tokens,
+            "shares_embeddings": False,
             "origin": {"encoder_revision": encoder.revision, "decoder_revision": decoder.revision},
         }
     )

@@ -15,8 +15,8 @@ from pplm.spec.training import VaeSpec
 from pplm.training.course import Check, Course
 from pplm.training.new_vae import new_vae
 
-_HOLD = 0.15  # of the steps, for which KL costs nothing before the linear ramp (Li et al. 2019)
-_ANNEALING = 0.3  # of the steps, for that ramp
+_ANNEALING = 0.3  # of the steps, for the linear ramp
+_EXACT_NOISE = 0.15  # of the posterior's, in a text that is decoded from its mean. It keeps the space smooth.
 _CYCLES = 4
 _EARLY = 0.02  # of the steps, which extra encoder steps come before
 _BLANKED_SHARE = 0.5  # of labelled texts, whose telling words the encoder does not see
@@ -34,9 +34,7 @@ class _Encoded(NamedTuple):
 
 def kl_weight(schedule: str, done: float) -> float:
     """done: the share of the steps. A cycle climbs for its first half (Fu et al. 2019)."""
-    return min(
-        1, {"none": 1, "linear": max(done - _HOLD, 0) / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule]
-    )
+    return min(1, {"none": 1, "linear": done / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule])
 
 
 class VaeCourse(Course[VaeNetwork, VaeSpec]):
@@ -70,7 +68,7 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         spec, done = self.spec, step / self.spec.steps
         encoded = self._encode(batch, _BLANKED_SHARE)
-        given, kl, _ = self._draw(encoded)
+        given, kl, _ = self._draw(encoded, spec.mean_share or 0)
         total = self._reconstruction(batch, given, spec.word_dropout, spec.scheduled_sampling * done).sum()
         tokens = sum(len(self.outputs[at]) + 1 for at in batch)
         # A batch holds texts of like length, and longer ones need more of z.
@@ -131,15 +129,19 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
         condition = network.pool([self._encoder_sources[at] for at in batch]) if network.has_pairs else labels
         return _Encoded(network.posterior(pooled, condition), network.prior(condition), labels)
 
-    def _draw(self, encoded: _Encoded) -> tuple[Tensor, Tensor, Tensor]:
-        """z from the posterior with the label, each unit's KL, and log q(z) − log p(z)."""
+    def _draw(self, encoded: _Encoded, exact_share: float = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """What the decoder is given, each unit's KL, and log q(z) − log p(z)."""
         posterior, prior, labels = encoded
-        base = posterior.at(torch.randn_like(posterior.mean))
+        noise = torch.randn_like(posterior.mean)
+        base = posterior.at(noise)
         z, log_determinant = self.network.through_flow(base)
         log_ratio = posterior.log_density(base) - log_determinant - prior.log_density(z)
         # Exact without a flow. What a flow changes has no closed form, so that part is this draw's.
         kl = posterior.divergence(prior) + prior.log_density(base) - prior.log_density(z) - log_determinant
-        return torch.cat([z, labels], -1), kl, log_ratio.sum(-1)
+        is_exact = torch.rand(len(z), 1, device=z.device) < exact_share
+        if exact_share:
+            z = torch.where(is_exact, self.network.through_flow(posterior.at(noise * _EXACT_NOISE))[0], z)
+        return self.network.given(z, labels, is_exact), kl, log_ratio.sum(-1)
 
     def _reconstruction(self, batch: Sequence[int], given: Tensor, dropout: float = 0, guessed: float = 0) -> Tensor:
         """−log p(x|z,c) of each row. dropout and guessed: the shares of inputs to blank, and to draw from the model."""

@@ -34,7 +34,14 @@ def label_of(text):
 def test_the_defaults_keep_the_posterior_and_without_them_its_collapse_is_a_warning():
     result, warnings = run_of("vae", STEPS).report()
     assert result["kl"] > 2 and result["active_units"] >= 4 and not warnings and not result["collapsed"]
-    off = {"kl_annealing": "none", "free_bits": 0, "word_dropout": 0, "encoder_steps": 0, "bow_weight": 0}
+    off = {
+        "kl_annealing": "none",
+        "free_bits": 0,
+        "word_dropout": 0,
+        "encoder_steps": 0,
+        "bow_weight": 0,
+        "mean_share": 0,
+    }
     (run := begun("vae", examples=TEXTS, steps=120, **off)).advance()
     result, (warning,) = run.report()
     assert result["collapsed"] and "has collapsed" in warning
@@ -93,6 +100,7 @@ def test_a_bag_steers_the_decoder(steering):
         {"word_dropout": 0.9},
         {"encoder_steps": 3},
         {"bow_weight": 0},
+        {"mean_share": 0},
         {"flow_steps": 2},
         {"scheduled_sampling": 1},
     ],
@@ -114,7 +122,7 @@ def test_extra_encoder_steps_leave_the_decoder_alone():
 
 
 def test_the_schedules_of_the_kl_weight():
-    assert [kl_weight("linear", done) for done in (0.1, 0.3, 0.9)] == pytest.approx([0, 0.5, 1])
+    assert [kl_weight("linear", done) for done in (0, 0.15, 0.9)] == pytest.approx([0, 0.5, 1])
     assert [kl_weight("cyclical", done) for done in (0, 0.0625, 0.2, 0.25)] == pytest.approx([0, 0.5, 1, 0])
 
 

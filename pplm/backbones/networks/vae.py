@@ -16,8 +16,10 @@ from pplm.backbones.speller import Speller
 
 _GATED_POSITIONS = 256
 # Of z's weight at the input, where tokens' embeddings are small and its noise would drown them.
-INPUT_SHARE = 0.05
-TELLING_RATIO = 3.0  # a token tells for a label if it is so many times likelier there than under the others
+_INPUT_SHARE = 0.05
+_USUAL_ROOT = 3.0  # of a text's length. Pooling divides by that root, so that z's size does not depend on it.
+_EXACT_GAIN = 2.0  # a posterior's mean is about half the size of a draw
+TELLING_RATIO = 4.0  # a token tells for a label if it is so many times likelier there than under the others
 
 
 class Gaussian(NamedTuple):
@@ -67,24 +69,30 @@ class VaeNetwork(Network):
         self.encoder = built(AutoModelForMaskedLM, about["encoder"]).base_model
         self.decoder = built(AutoModelForCausalLM, about["decoder"])
         self.context_length = context_length(self.decoder.config)
+        if about["shares_embeddings"]:
+            self.encoder.set_input_embeddings(self.decoder.get_input_embeddings())
         self.encoder_length: int = self.encoder.config.max_position_embeddings - first_position(self.encoder.config) - 1
 
         read, written = self.encoder.config.hidden_size, self.decoder.config.hidden_size
-        self.to_posterior = nn.Linear(read * (1 + self.has_pairs) + len(self.labels), 2 * self.latent_size)
-        self.to_prior = nn.Linear(read, 2 * self.latent_size) if self.has_pairs else None
+        self.to_posterior = nn.Linear(2 * read * (1 + self.has_pairs) + len(self.labels), 2 * self.latent_size)
+        self.to_prior = nn.Linear(2 * read, 2 * self.latent_size) if self.has_pairs else None
         self.flow = nn.ModuleList(_Coupling(self.latent_size, at % 2) for at in range(about["flow_steps"]))
-        self.lift = nn.Linear(self.latent_size + len(self.labels), 3 * written)
+        self.lift = nn.Linear(self.latent_size + len(self.labels) + 1, 4 * written)
+        # A vector for each position, which binds a word to its place on the way into z and finds it there again.
         self.gates = nn.Embedding(_GATED_POSITIONS, written)
-        self.to_words = nn.Linear(self.latent_size + len(self.labels), written)
+        self.encoder_gates = nn.Embedding(_GATED_POSITIONS, read)
+        if about["shares_embeddings"]:
+            self.encoder_gates.weight = self.gates.weight
+        self.to_words = nn.Linear(self.lift.in_features, written)
         # Of the encoder's tokens under each label. Counted, not learnt.
         self.word_log_probs = nn.Parameter(torch.zeros(len(self.labels), self.encoder_speller.size), False)
         nn.init.normal_(self.lift.weight, std=0.3 / math.sqrt(self.latent_size))
         # Little noise at first, so that the decoder finds something in z before it learns to do without.
-        nn.init.constant_(self.to_posterior.bias[self.latent_size :], -4)
+        nn.init.constant_(self.to_posterior.bias[self.latent_size :], -2)
         nn.init.zeros_(self.lift.bias)
 
     def pool(self, texts: Sequence[list[int]], blanked_for: Tensor | None = None) -> Tensor:
-        """The encoder's mean hidden state. It does not see a text's words that tell for its label in `blanked_for`.
+        """The encoder's pooled hidden states. It does not see a text's words that tell for its label in `blanked_for`.
 
         What z never held, the decoder takes from the label, which is how a rewrite comes to change it. -1 blanks none.
         """
@@ -93,7 +101,9 @@ class VaeNetwork(Network):
             telling = self._telling()[blanked_for[:, None], tokens] & (blanked_for >= 0)[:, None]
             tokens = tokens.masked_fill(telling, self.about["tokens"]["blank"])
         hidden: Tensor = self.encoder(tokens, attention_mask=present).last_hidden_state
-        return (hidden * present[..., None]).sum(1) / present.sum(1, keepdim=True)
+        places = (torch.arange(tokens.shape[1], device=self.device) - 1).clamp(0, _GATED_POSITIONS - 1)
+        hidden = torch.cat([hidden, hidden * self.encoder_gates(places)], -1)
+        return (hidden * present[..., None]).sum(1) / present.sum(1, keepdim=True).sqrt() / _USUAL_ROOT
 
     def likeliest_labels(self, texts: Sequence[list[int]]) -> Tensor:
         """By naive Bayes, for texts that come without one."""
@@ -122,6 +132,13 @@ class VaeNetwork(Network):
             log_determinant = log_determinant + log_scale
         return z, log_determinant
 
+    def given(self, z: Tensor, labels: Tensor, is_exact: Tensor) -> Tensor:
+        """What the decoder takes. is_exact: [rows, 1], whether z is a posterior's mean and not a draw.
+
+        A mean holds far more of a text than the KL lets through the noise, and the decoder is told when to trust it.
+        """
+        return torch.cat([z * torch.where(is_exact, _EXACT_GAIN, 1), labels, is_exact], -1)
+
     def embed(self, tokens: Tensor) -> Tensor:
         embeddings: Tensor = self.decoder.get_input_embeddings()(tokens)
         return embeddings
@@ -129,15 +146,16 @@ class VaeNetwork(Network):
     def forward(
         self, embeddings: Tensor, positions: Tensor, given: Tensor, reached: Tensor | float = 1, **attention: Any
     ) -> Tensor:
-        """The decoder's hidden states. given: z and the label, [rows, latent + labels]. reached: [rows, slots, 1].
+        """The decoder's hidden states. reached: [rows, slots, 1], the slots that `given` reaches.
 
-        They are added to each input, once plainly and once through a gate for its position, and to each output.
+        It is added to each input and each output, once plainly and once through the gate of its position.
         """
-        plain, gated, last = self.lift(given)[:, None].chunk(3, -1)
-        added = plain + gated * self.gates(positions.clamp(max=_GATED_POSITIONS - 1))
-        inputs = embeddings + added * reached * INPUT_SHARE
+        plain, gated = self.lift(given)[:, None].chunk(2, -1)
+        gates = self.gates(positions.clamp(max=_GATED_POSITIONS - 1)).repeat(1, 1, 2)
+        first, last = ((plain + gated * gates) * reached).chunk(2, -1)
+        inputs = embeddings + first * _INPUT_SHARE
         output = self.decoder.base_model(inputs_embeds=inputs, position_ids=positions, use_cache=False, **attention)
-        hidden: Tensor = output.last_hidden_state + last * reached
+        hidden: Tensor = output.last_hidden_state + last
         return hidden
 
     def _telling(self) -> Tensor:
