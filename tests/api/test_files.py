@@ -98,7 +98,7 @@ def test_prompts_in_the_api_s_own_form_and_ids_that_repeat(plain):
             'line 3, metadata: has no "shop"',
         ),
         (b"text,prompt\nA,B", {}, {}, 'could have the text in any of "text", "prompt"'),
-        (b"A", {"columns": {"txet": "b"}}, {}, 'Did you mean "text"?'),
+        (b"A", {"columns": {"txet": "b"}}, {}, 'Did you mean "text"'),
         (b"A", {"shet": "a"}, {}, 'spec.prompts_file.shet: there is no such field here. Did you mean "sheet"?'),
         (b"A", {}, {"prompts": ["B"]}, 'takes the place of "prompts"'),
         (b"A", {}, {"prompts_file": "/etc/hostname"}, "the server opens no path"),

@@ -44,6 +44,7 @@ KINDS = {
     "vae": REVIEWS,
     "vae of pairs": PAIRS,
 }
+STRONG_ORIGINAL = {"method": "original", "stepsize": 1, "gamma": 1, "num_iterations": 10, "kl_scale": 0, "gm_scale": 1}
 _folder = TemporaryDirectory()
 
 

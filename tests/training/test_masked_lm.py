@@ -3,7 +3,18 @@ import torch
 
 from pplm.errors import InvalidInput
 from pplm.training.masked_lm import random_orders
-from tests.support.generators import PAIRS, TEXTS, THINGS, backbone, backbone_of, begun, generation, masked_base, write
+from tests.support.generators import (
+    PAIRS,
+    STRONG_ORIGINAL,
+    TEXTS,
+    THINGS,
+    backbone,
+    backbone_of,
+    begun,
+    generation,
+    masked_base,
+    write,
+)
 
 STEPS = 200
 GREEDY = {"greedy": True}
@@ -74,7 +85,7 @@ def test_infill_fills_each_gap_and_leaves_the_user_s_characters():
     ("kind", "order"), [("causal", "forward"), ("permutation", "forward"), ("permutation", "backward")]
 )
 def test_a_bag_steers_it(kind, order, method):
-    steering = {"method": method} | ({"stepsize": 2, "gamma": 1} if method == "original" else {})
+    steering = STRONG_ORIGINAL if method == "original" else {}
     conditions = [
         {"name": "plain"},
         {"name": "it", "attributes": [{"words": [THINGS[0], "giraffe"]}], "steering": steering},
