@@ -1,12 +1,11 @@
-# After vae.yaml: each ticket under each label.
+# After vae.yaml: two sentences that it has not seen, each under both labels.
 spec:
-  model: tickets
+  model: opinions
   task: rewrite
   prompts:
-    - {text: I was charged twice this month., source_label: billing}
-    - My parcel has still not arrived.
+    - {text: The soup was great last night., source_label: positive}
+    - I hated the music and the pasta.
   conditions:
-    - {name: billing, target_label: billing}
-    - {name: delivery, target_label: delivery}
-    - {name: login, target_label: login}
+    - {name: positive, target_label: positive}
+    - {name: negative, target_label: negative}
   decoding: {greedy: true}

@@ -1,6 +1,7 @@
 kind: train_vae
-metadata: {about: Model-written and model-labelled support tickets}
+metadata: {about: Model-written and model-labelled sentences from five patterns}
 spec:
-  name: tickets
-  file: tickets.csv
+  name: opinions
+  file: opinions.csv
+  batch_size: 32
   seed: 0

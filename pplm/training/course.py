@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -50,6 +50,9 @@ class Course(ABC, Generic[NetworkT, SpecT]):
     @abstractmethod
     def measure(self, examples: Sequence[int], check: Check) -> dict[str, float]:
         """A point of the training curve."""
+
+    def held_out_loss(self, point: Mapping[str, float]) -> float:
+        return point["loss"]
 
     def report(self, check: Check) -> tuple[dict[str, Any], list[str]]:
         """The job's result, and warnings about it."""

@@ -103,8 +103,8 @@ class Run:
     def report(self, check: Check = lambda: None) -> tuple[dict[str, Any], list[str]]:
         with self._seeded("report", training=False):
             result, warnings = self.course.report(check)
-        best = min(self.curve, key=lambda point: point.get("loss", 0))
-        if self.curve[-1].get("loss", 0) > _OVERFITTING * best.get("loss", 0):
+        best = min(self.curve, key=self.course.held_out_loss)
+        if self.course.held_out_loss(self.curve[-1]) > _OVERFITTING * self.course.held_out_loss(best):
             warnings.append(
                 f"The held-out loss was lowest at step {best['step']:,} and has risen since, as the model learnt its "
                 "examples by heart. Add examples, or compare a run of fewer steps."

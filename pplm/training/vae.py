@@ -1,7 +1,7 @@
 """Trains a text VAE on its evidence lower bound, with the remedies for posterior collapse."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -91,6 +91,9 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
             means.append(self.network.through_flow(encoded.posterior.mean)[0] - encoded.prior.mean)
         active = int((torch.cat(means).var(0, correction=0) > _ACTIVE_VARIANCE).sum())
         return {"reconstruction": round(reconstruction, 3), "kl": round(divergence, 3), "active_units": active}
+
+    def held_out_loss(self, point: Mapping[str, float]) -> float:
+        return point["reconstruction"] + point["kl"]
 
     def report(self, check: Check) -> tuple[dict[str, Any], list[str]]:
         result, warnings = super().report(check)

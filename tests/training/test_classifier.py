@@ -1,5 +1,4 @@
 import copy
-import csv
 import json
 import random
 
@@ -45,7 +44,7 @@ def test_a_head_learns_three_labels_and_is_the_same_for_the_same_seed():
 
 def test_a_few_examples_are_enough_to_find_the_words_of_a_label_and_steer_by_it():
     backbone = pretrained.get("distilbert/distilgpt2")
-    examples = list(csv.DictReader((ROOT / "examples/tickets.csv").read_text().splitlines()))
+    examples = json.loads((ROOT / "examples/train.json").read_text())["spec"]["examples"]
     head = HeadDefinition.from_bytes(trained(examples, backbone).head.to_bytes())
     terms = [head_term(backbone, head, label) for label in head.labels]
     rows = [

@@ -34,7 +34,8 @@ def label_of(text):
 
 def test_the_defaults_keep_the_posterior_and_without_them_its_collapse_is_a_warning():
     result, warnings = run_of("vae", STEPS).report()
-    assert result["kl"] > 2 and result["active_units"] >= 4 and not warnings and not result["collapsed"]
+    assert result["kl"] > 2 and result["active_units"] >= 4 and not result["collapsed"]
+    assert "collapsed" not in "".join(warnings)
     off = {
         "kl_annealing": "none",
         "free_bits": 0,
@@ -44,7 +45,7 @@ def test_the_defaults_keep_the_posterior_and_without_them_its_collapse_is_a_warn
         "mean_share": 0,
     }
     (run := begun("vae", examples=TEXTS, steps=120, **off)).advance()
-    result, (warning,) = run.report()
+    result, (warning, *_) = run.report()
     assert result["collapsed"] and "has collapsed" in warning
     # The toy texts are 96 equally likely ones, so no model can do better. Without z the bound is tight.
     tokens = len(run.course.outputs[0]) + 1
