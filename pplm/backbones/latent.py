@@ -11,7 +11,7 @@ from pplm.backbones.networks.vae import VaeNetwork
 from pplm.backbones.trained import TrainedBackbone
 
 # A label is pushed this many times as far from the mean of all labels as in training, where many texts show none.
-NEW_EMPHASIS, REWRITE_EMPHASIS = 2.0, 1.0
+_EMPHASIS = 2.0
 _TEXTS_A_BATCH = 64
 
 
@@ -43,7 +43,7 @@ class LatentBackbone(TrainedBackbone):
         wanted = self._numbers([ask.target_label for ask in asks])
         labels = torch.where(wanted[:, None] >= 0, network.one_hot(wanted.clamp(min=0)), own_labels)
         mean = labels.mean(1, keepdim=True)
-        emphasised = mean + (NEW_EMPHASIS if is_drawn else REWRITE_EMPHASIS) * (labels - mean)
+        emphasised = mean + _EMPHASIS * (labels - mean)
         is_exact = torch.full((len(z), 1), not is_drawn and network.about["learns_means"], device=self.device)
         return network.given(z, torch.where(wanted[:, None] >= 0, emphasised, labels), is_exact)
 

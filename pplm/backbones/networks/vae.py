@@ -19,7 +19,8 @@ _GATED_POSITIONS = 256
 _INPUT_SHARE = 0.05
 _USUAL_ROOT = 3.0  # of a text's length. Pooling divides by that root, so that z's size does not depend on it.
 _EXACT_GAIN = 2.0  # a posterior's mean is about half the size of a draw
-TELLING_RATIO = 4.0  # a token tells for a label if it is so many times likelier there than under the others
+# A token tells for a label if it is so many times likelier there than under the others.
+_TELLING_IN_TRAINING, _TELLING_IN_REWRITES = 4.0, 3.0
 
 
 class Gaussian(NamedTuple):
@@ -161,7 +162,8 @@ class VaeNetwork(Network):
     def _telling(self) -> Tensor:
         """[labels, tokens]."""
         probs = self.word_log_probs.exp()
-        return (probs * (len(probs) - 1) > TELLING_RATIO * (probs.sum(0) - probs)) & (len(probs) > 1)
+        ratio = _TELLING_IN_TRAINING if self.training else _TELLING_IN_REWRITES
+        return (probs * (len(probs) - 1) > ratio * (probs.sum(0) - probs)) & (len(probs) > 1)
 
 
 def _gaussian(both: Tensor) -> Gaussian:
