@@ -36,7 +36,7 @@ class Course(ABC, Generic[NetworkT, SpecT]):
             *_count_cut(outputs, "targets" if spec.has_pairs else "texts", "max_text_tokens", spec.max_text_tokens),
         ]
         if lost := sum(speller.unknown in source + output for source, output in zip(sources, outputs, strict=True)):
-            self.warnings.append(f"{lost:,} examples have characters that the base model lacks, so it cannot write.")
+            self.warnings.append(f"{lost:,} examples have characters that the base model lacks, and reads as [UNK].")
 
     @classmethod
     @abstractmethod

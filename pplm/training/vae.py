@@ -23,7 +23,7 @@ _BLANKED_SHARE = 0.5  # of labelled texts, whose telling words the encoder does 
 _ACTIVE_VARIANCE = 0.01  # of a unit's mean over texts (Burda et al. 2016)
 _IMPORTANCE_SAMPLES = 20
 _WEIGHTED_EXAMPLES = 500
-_COLLAPSED_NATS = 1.0
+_COLLAPSED_NATS = 2.0
 
 
 class _Encoded(NamedTuple):
