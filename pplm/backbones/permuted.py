@@ -78,9 +78,8 @@ class PermutedBackbone(MaskedBackbone):
     ) -> tuple[Tensor, attention.Prefill]:
         prefill = attention.Prefill(masks.with_queries(present))
         inputs = torch.cat([self._embed(tokens), self._queries(*tokens.shape)], 1)
-        return self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, given)[
-            :, tokens.shape[1] :
-        ], prefill
+        hidden = self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, given)
+        return hidden[:, tokens.shape[1] :], prefill
 
     def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
         if given is not None:

@@ -17,6 +17,7 @@ Check = Callable[[], None]
 NetworkT = TypeVar("NetworkT", bound=Network)
 SpecT = TypeVar("SpecT", bound=TrainingSpec)
 _MOST_HELD_OUT = 1000
+_SORTED_BATCHES = 16  # so many batches' examples are sorted by length together, which saves padding
 
 
 class Course(ABC, Generic[NetworkT, SpecT]):
@@ -74,6 +75,14 @@ class Course(ABC, Generic[NetworkT, SpecT]):
         for first in range(0, len(ordered), self.spec.batch_size):
             check()
             yield ordered[first : first + self.spec.batch_size]
+
+    def epoch(self, number: int) -> list[list[int]]:
+        """The training examples in shuffled batches."""
+        random, size = Random(f"{self.spec.seed}/epoch/{number}"), self.spec.batch_size * _SORTED_BATCHES
+        order = random.sample(self.training, len(self.training))
+        windows = (order[first : first + size] for first in range(0, len(order), size))
+        batches = [batch for window in windows for batch in self.in_batches(window, lambda: None)]
+        return random.sample(batches, len(batches))
 
     def check_room(self, room: int) -> None:
         """room: the tokens of one example that the network can hold."""

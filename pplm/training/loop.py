@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from random import Random
@@ -26,7 +26,6 @@ _WARM_UP = 0.06  # of the steps
 _CURVE_POINTS = 20
 _CURVE_EXAMPLES = 128
 _OVERFITTING = 1.1  # times the lowest held-out loss
-_SORTED_BATCHES = 16  # so many batches' examples are sorted by length together, which saves padding
 
 
 def working_dtype(device: torch.device) -> torch.dtype:
@@ -49,7 +48,7 @@ class Run:
             torch.optim.AdamW(others, betas=(0.9, 0.98), fused=device.type != "mps"),
             Muon(matrices, working_dtype(device)),
         )
-        self._epoch = lru_cache(2)(self._shuffled)
+        self._epoch = lru_cache(2)(course.epoch)
         if device.type == "cpu":
             keep_freed_memory()
             # The fused kernel's backward pass is several times slower there.
@@ -112,7 +111,7 @@ class Run:
         counts = {"training_examples": len(self.course.training), "held_out_examples": len(self.course.held_out)}
         return {"steps": self.step, **counts, **result}, warnings
 
-    def _update(self, batch: list[int], frozen: list[torch.nn.Parameter], check: Callable[[], None]) -> float:
+    def _update(self, batch: list[int], frozen: list[torch.nn.Parameter], check: Check) -> float:
         check()
         dtype = working_dtype(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
@@ -141,13 +140,6 @@ class Run:
     def _batch(self, step: int) -> list[int]:
         epoch, at = divmod(step, math.ceil(len(self.course.training) / self.spec.batch_size))
         return self._epoch(epoch)[at]
-
-    def _shuffled(self, epoch: int) -> list[list[int]]:
-        random, size = Random(f"{self.spec.seed}/epoch/{epoch}"), self.spec.batch_size * _SORTED_BATCHES
-        order = random.sample(self.course.training, len(self.course.training))
-        windows = (order[first : first + size] for first in range(0, len(order), size))
-        batches = [batch for window in windows for batch in self.course.in_batches(window, lambda: None)]
-        return random.sample(batches, len(batches))
 
     @contextmanager
     def _seeded(self, name: str, training: bool) -> Iterator[Random]:

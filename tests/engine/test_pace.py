@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplm.backbones import causal
+from pplm.backbones import cached
 from pplm.engine.pace import choose_pace, recorded_pace
 from pplm.engine.subset import Subset, survivors
 from tests.support.models import FAMILIES, WORDS, bag_term, decode, head_term, make_row, random_head, tiny_backbone
@@ -52,7 +52,7 @@ def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, 
     backbone, recordings = tiny_backbone(family), []
     batch = every_kind_of_row(backbone)
     expected = decode(backbone, *batch)
-    monkeypatch.setattr(causal, "SLOTS_WORTH_SHARING", slots_worth_sharing)
+    monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", slots_worth_sharing)
     pace = recorded_pace(lambda step: recordings.append(Recording(step)) or recordings[-1])
     assert_same(decode(backbone, *batch, replace(pace, slot_multiple=slot_multiple)), expected)
     assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2

@@ -29,7 +29,9 @@ def before_decoding(monkeypatch, action):
 def test_a_job_that_runs_out_of_memory_succeeds_with_a_warning_and_keeps_its_batch_size(stack, monkeypatch):
     start = CausalBackbone.start
     monkeypatch.setattr(
-        CausalBackbone, "start", lambda self, rows, new: torch.empty(2**58) if len(rows) > 2 else start(self, rows, new)
+        CausalBackbone,
+        "start",
+        lambda self, rows, *rest: torch.empty(2**58) if len(rows) > 2 else start(self, rows, *rest),
     )
     job = stack.job(stack.run(prompts=["A"], conditions=[{"name": "plain"}], samples_per_prompt=8, batch_size=4))
     assert (job["status"], job["progress"]["done"], job["resolved"]["batch_size"]) == ("succeeded", 8, 4)
