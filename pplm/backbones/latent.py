@@ -80,7 +80,7 @@ class LatentBackbone(TrainedBackbone):
     ) -> tuple[Tensor, Tensor]:
         """z and the label of each text. The words that tell for its label are left out if its target is another."""
         network, tokens = self.network, self.network.encoder_speller.encode(texts)
-        own, blanked = self._numbers(labels), None
+        own, blanked = self._numbers(labels if network.labels else [None] * len(texts)), None
         if network.labels:
             own, wanted = torch.where(own >= 0, own, network.likeliest_labels(tokens)), self._numbers(targets)
             blanked = own.masked_fill((wanted < 0) | (wanted == own), -1)

@@ -80,6 +80,15 @@ def test_an_interpolation_runs_between_its_ends_and_an_analogy_adds_a_difference
         write(model, ["1" * 600], task="rewrite")
 
 
+def test_a_source_label_changes_nothing_for_a_vae_that_has_no_labels():
+    model, prompts = (
+        backbone_of(begun("vae", examples=TEXTS)),
+        [{"text": "The soup", "source_label": "good"}, "The soup"],
+    )
+    labelled, plain = write(model, prompts, task="rewrite", decoding=GREEDY)
+    assert labelled == plain
+
+
 def test_responses_keep_to_their_source_and_vary_by_z_alone():
     texts = write(backbone("vae of pairs", 160), [PAIRS[0]["source"]], samples_per_prompt=24, decoding=GREEDY)
     assert sum(text in (PAIRS[0]["target"], PAIRS[1]["target"]) for text in texts) >= 18 and len(set(texts)) > 1
