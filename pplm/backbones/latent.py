@@ -27,8 +27,7 @@ class LatentBackbone(TrainedBackbone):
         if ask.task == "continue":
             return Context(self.context(ask.texts[0]))
         if ask.task == "respond":
-            most = min(self.network.about["max_source_tokens"], self.context_length - 1 - ask.new_tokens[-1])
-            source, notes = self._source(ask.texts[0], max(most, 1))
+            source, notes = self._source(ask, self.network.about["max_source_tokens"], marks=1)
             return Context([*source, self._start_id], is_reply=True, render=self.decode, notes=notes)
         if (longest := max(map(len, self.network.encoder_speller.encode(ask.texts)))) > self.network.encoder_length:
             raise Refused(f"has {longest:,} tokens, and the encoder takes {self.network.encoder_length:,}. Shorten it")

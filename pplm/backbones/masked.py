@@ -31,8 +31,7 @@ class Seq2seqBackbone(MaskedBackbone):
         return [self._start_id, self.network.sep_id, *self.encode([prompt])[0]]
 
     def frame(self, ask: Ask) -> Context:
-        most = min(self.network.about["max_source_tokens"], self.context_length - 2 - ask.new_tokens[-1])
-        source, notes = self._source(ask.texts[0], max(most, 1))
+        source, notes = self._source(ask, self.network.about["max_source_tokens"], marks=2)
         return Context([self._start_id, *source, self.network.sep_id], is_reply=True, render=self.decode, notes=notes)
 
     def _read_whole(

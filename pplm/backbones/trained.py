@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from pplm.backbones.asks import Ask
 from pplm.backbones.cached import CachedBackbone
 from pplm.backbones.speller import Speller
 
@@ -28,9 +29,10 @@ class TrainedBackbone(CachedBackbone):
     def _spellings(self) -> list[str]:
         return self._speller.spellings
 
-    def _source(self, text: str, most: int) -> tuple[list[int], tuple[str, ...]]:
-        """Its first tokens, and notes on what is lost."""
-        tokens = self.encode([text])[0]
+    def _source(self, ask: Ask, trained_on: int, marks: int) -> tuple[list[int], tuple[str, ...]]:
+        """Its first tokens, up to `trained_on`, and notes on what is lost. marks: the special tokens around it."""
+        most = max(1, min(trained_on, self.context_length - marks - ask.new_tokens[-1]))
+        tokens = self.encode(ask.texts)[0]
         cut = (f"are cut to the {most:,} tokens of a source that the model takes",) if len(tokens) > most else ()
         return tokens[:most], cut + self._unknown(tokens[:most])
 
