@@ -39,7 +39,7 @@ def post(stack, kind, **spec):
 
 
 def done(stack, kind, **spec):
-    response = post(stack, kind, **spec)
+    response = post(stack, kind, **spec if kind == "embed" else {"seed": 0, **spec})
     assert response.status_code == 202, response.json
     stack.work()
     job = stack.job(response.json["id"])
@@ -238,7 +238,7 @@ def test_a_head_of_another_model_ranks_and_one_trained_on_this_version_steers(st
     assert "In selection.rank_by alone" in post(stack, "generate", **steered).json["detail"]
     done(stack, "train_classifier", name="kind", model="menu", examples=REVIEWS[::4])
     assert 0 < stack.samples(done(stack, "generate", **steered)["id"])[0]["scores"]["attributes"]["kind:good"] < 1
-    masked(stack, examples=PAIRS)
+    masked(stack, examples=PAIRS, seed=1)
     assert "is a head for menu@" in post(stack, "generate", **steered).json["detail"]
 
 
