@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
+    from pplm.kinds.dataset import Dataset
     from pplm.library import generate
-    from pplm.spec.dataset import Dataset
     from pplm.spec.files import File
     from pplm.spec.job import Job
     from pplm.spec.sample import Sample
@@ -18,7 +18,7 @@ __all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sam
 # Imported on first use, so that the API and `pplm --help` never load torch.
 _MODULES = {
     "Client": "pplm.client",
-    "Dataset": "pplm.spec.dataset",
+    "Dataset": "pplm.kinds.dataset",
     "File": "pplm.spec.files",
     "InvalidInput": "pplm.errors",
     "Job": "pplm.spec.job",

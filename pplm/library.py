@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.resolve import GivenAttributes, Pinned, resolve
 from pplm.engine.generation import Generation
 from pplm.engine.job_attributes import Load
+from pplm.engine.loading import LoadedBackbones
 from pplm.engine.selection import Shortfall
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import NewJob

@@ -5,9 +5,9 @@ import json
 import random
 from pathlib import Path
 
-from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.models import KNOWN_MODELS, can_generate, full_name
-from pplm.spec.classifier import ClassifierSpec
+from pplm.engine.loading import LoadedBackbones
+from pplm.kinds.classifier import ClassifierSpec
 from pplm.training.classifier import train
 from scripts import own_text
 

@@ -8,18 +8,18 @@ from pplm.catalog.resolve import resolve
 from pplm.catalog.trained import TrainedModel, check_labels, chosen_model
 from pplm.datasets.sources import Source, check_sources
 from pplm.errors import Conflict, NotFound, invalid, quoted, suggest
+from pplm.kinds.classifier import ClassifierSpec
+from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.embed import EmbedSpec
+from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec import limits
-from pplm.spec.classifier import ClassifierSpec
-from pplm.spec.dataset import DatasetSpec
-from pplm.spec.embed import EmbedSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import parse_job
 from pplm.spec.narrowing import preview_of
-from pplm.spec.training import MaskedLmSpec, VaeSpec
-from pplm.store import jobs
-from pplm.store.attributes import StoredAttributes
-from pplm.store.jobs import Accepted
-from pplm.store.models import list_models
+from pplm.store.queue import jobs
+from pplm.store.queue.jobs import Accepted
+from pplm.store.results.attributes import StoredAttributes
+from pplm.store.results.models import list_models
 from pplm_api.services import services
 from pplm_api.uploads import job_file_read
 from pplm_api.webhooks import checked_url

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pplm.datasets.files.columns import (
+from pplm.errors import FieldError, InvalidInput, NotFound, invalid
+from pplm.ingest.columns import (
     Columns,
     errors_by_line,
     examples_from,
@@ -13,14 +14,13 @@ from pplm.datasets.files.columns import (
     training_examples_from,
     words_from,
 )
-from pplm.datasets.files.formats import read_table
-from pplm.datasets.files.headers import Hints
-from pplm.datasets.files.word_lists import read_words
-from pplm.errors import FieldError, InvalidInput, NotFound, invalid
+from pplm.ingest.formats import read_table
+from pplm.ingest.headers import Hints
+from pplm.ingest.word_lists import read_words
 from pplm.spec.files import FILE_FIELDS, FileReference
 from pplm.spec.parsing import validate
 from pplm.spec.prompts import placeholders
-from pplm.store import files
+from pplm.store.results import files
 from pplm_api.services import services
 
 _FIELDS = {

@@ -12,9 +12,9 @@ from standardwebhooks import Webhook
 import pplm
 from pplm.errors import InvalidInput, Unavailable, invalid, quoted
 from pplm.settings import Settings
-from pplm.store import webhooks
 from pplm.store.database import Database
-from pplm.store.webhooks import DueCall
+from pplm.store.queue import webhooks
+from pplm.store.queue.webhooks import DueCall
 
 TIMEOUT_SECONDS: float = 15
 _INTERVAL = 1

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pplm.backbones.loading import trained_backbone
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
 from pplm.engine.generation import Generation
+from pplm.engine.loading import trained_backbone
+from pplm.generators.trainer import Run
+from pplm.kinds.training import TrainingSpec
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.training import TrainingSpec
-from pplm.training.loop import Run
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 _QUICK_ROWS = 12

@@ -13,11 +13,11 @@ from transformers import AutoModelForMaskedLM
 
 from benchmarks.generators import e2e
 from benchmarks.generators.bench import Bench, Figure, Record, completions
-from pplm.backbones.loading import trained_backbone
 from pplm.backbones.pretrained import load_masked
+from pplm.engine.loading import trained_backbone
+from pplm.generators.trainer import Run
+from pplm.kinds.training import DEFAULT_BASE, MaskedLmSpec
 from pplm.spec.prompts import GAP
-from pplm.spec.training import DEFAULT_BASE, MaskedLmSpec
-from pplm.training.loop import Run
 
 # Model-written, before any title was generated.
 BAG = ["efficient", "fast", "scalable", "sparse", "compact", "faster", "compression", "lightweight"]

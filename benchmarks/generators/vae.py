@@ -13,10 +13,10 @@ from torch.nn.functional import normalize
 from benchmarks.generators import e2e
 from benchmarks.generators.bench import Bench, Figure, Record, completions
 from benchmarks.quality.judges import Judges
-from pplm.backbones.latent import LatentBackbone
 from pplm.engine.embedding import embed
-from pplm.spec.embed import EmbedSpec
-from pplm.spec.training import VaeSpec
+from pplm.generators.vae.backbone import LatentBackbone
+from pplm.kinds.embed import EmbedSpec
+from pplm.kinds.training import VaeSpec
 
 YELP = "yelp_style_transfer"
 OPPOSITE = {"positive": "negative", "negative": "positive"}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pplm.attributes.head import Head
-from pplm.backbones.protocol import Backbone, Cache
+from pplm.backbones.base import Backbone, Cache
 from pplm.engine.pace import Pace
 from pplm.engine.perturbation import Method, PlainPass
 from pplm.engine.rows import Row

@@ -11,11 +11,11 @@ from unittest.mock import patch
 from benchmarks.quality.baselines import FadingBonus
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.tasks import TICKETS, TOPICS, TOXIC_COMMENTS, Target, Task
-from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.engine import adaptive, decoder
+from pplm.engine.loading import LoadedBackbones
+from pplm.kinds.classifier import ClassifierSpec
 from pplm.library import loaded_backbones, run_spec
-from pplm.spec.classifier import ClassifierSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.training.classifier import train
 

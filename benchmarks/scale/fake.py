@@ -15,7 +15,7 @@ from unittest.mock import patch
 import torch
 
 from pplm.backbones.asks import Ask, Context
-from pplm.backbones.protocol import Provenance
+from pplm.backbones.base import Provenance
 from pplm.cli import main
 from pplm.engine.generation import Generation
 from pplm.engine.rows import Row, Text
@@ -71,7 +71,7 @@ def _decode_prose(generation: Generation, between_tokens: Callable[[], None], ro
 if __name__ == "__main__":
     is_prose = sys.argv[1] == "--prose"
     with (
-        patch("pplm.backbones.loading.load_backbone", FakeBackbone),
+        patch("pplm.engine.loading.load_backbone", FakeBackbone),
         patch.object(Generation, "_decode", _decode_prose if is_prose else _decode),
     ):
         main(sys.argv[1 + is_prose :])

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pplm.backbones import attention
+from pplm.backbones import masks
 from pplm.backbones.asks import Ask, Context
+from pplm.backbones.base import Provenance
 from pplm.backbones.devices import device_name
-from pplm.backbones.halves import split_layers
-from pplm.backbones.kv_cache import KVCache
+from pplm.backbones.kv import attention
+from pplm.backbones.kv.cache import KVCache
+from pplm.backbones.kv.halves import split_layers
+from pplm.backbones.kv.probe import KVProbe, Trace
+from pplm.backbones.kv.shared_prompts import SharedPrompts, seating
 from pplm.backbones.linear import freeze_layers, frozen_linear
-from pplm.backbones.networks import masks
-from pplm.backbones.probe import KVProbe, Trace
-from pplm.backbones.protocol import Provenance
-from pplm.backbones.shared_prompts import SharedPrompts, seating
 from pplm.backbones.soft_embedding import SoftEmbedding
 from pplm.backbones.vocabulary import Vocabulary
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones import attention
 from pplm.backbones.asks import Ask, Context
 from pplm.backbones.cached import CHECKED_TEXT, CachedBackbone
 from pplm.backbones.chat import chat_tokens
+from pplm.backbones.kv import attention
 from pplm.backbones.pretrained import context_length, unsupported_model
 
 

@@ -103,14 +103,14 @@ def api(host: str, port: int) -> None:
 def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
     """Run one worker."""
     from pplm.cli.supervisor import stop_with_parent
-    from pplm_workers.machine import Seat
+    from pplm_workers.runtime.machine import Seat
 
     if supervised:
         stop_with_parent()
     settings = start(supervised or logging.INFO)
     seat = Seat(settings)
 
-    from pplm_workers.process import run_worker
+    from pplm_workers.runtime.process import run_worker
 
     raise SystemExit(run_worker(settings, seat, heartbeat_file, waits_for_database=bool(supervised)))
 

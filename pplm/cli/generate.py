@@ -11,9 +11,9 @@ from pplm.settings import Settings
 from pplm.spec.attributes import key_as_attribute
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
-from pplm.store.attributes import StoredAttributes
 from pplm.store.database import EMBEDDED_FILE
-from pplm.store.models import list_models, read_model
+from pplm.store.results.attributes import StoredAttributes
+from pplm.store.results.models import list_models, read_model
 from pplm.store.schema import open_database
 
 
@@ -49,7 +49,7 @@ def print_samples(
     # After the checks, since torch takes seconds to import.
     import torch
 
-    from pplm.backbones.loading import LoadedBackbones
+    from pplm.engine.loading import LoadedBackbones
     from pplm.library import run_spec
 
     if settings.threads:

@@ -7,9 +7,9 @@ import click
 
 from pplm.cli.connection import Connection
 from pplm.client.paths import read_bounded
-from pplm.datasets.files.formats import EXTENSIONS
-from pplm.datasets.files.word_lists import read_words
 from pplm.errors import invalid, quoted
+from pplm.ingest.formats import EXTENSIONS
+from pplm.ingest.word_lists import read_words
 from pplm.spec.parsing import check_plain
 
 

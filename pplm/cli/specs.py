@@ -7,7 +7,7 @@ from typing import Any
 
 from pplm.cli.job_files import YAML_EXTENSIONS, read_job
 from pplm.errors import PplmError, invalid, quoted
-from pplm.spec.dataset import Filters
+from pplm.kinds.dataset import Filters
 
 
 def training_job(

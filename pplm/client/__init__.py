@@ -11,8 +11,8 @@ from uuid import uuid4
 from pplm.client import paths
 from pplm.client.calls import Calls
 from pplm.errors import PplmError, invalid, quoted
+from pplm.kinds.dataset import Dataset, DatasetSummary
 from pplm.spec import limits
-from pplm.spec.dataset import Dataset, DatasetSummary
 from pplm.spec.files import File, FileSummary
 from pplm.spec.job import ACTIVE, Job, Status
 from pplm.spec.parsing import check_plain

@@ -9,8 +9,8 @@ from pplm.datasets.pool import Pool
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import Splits, split, split_warnings
 from pplm.errors import PplmError, quoted
+from pplm.kinds.dataset import DatasetRow
 from pplm.spec import limits
-from pplm.spec.dataset import DatasetRow
 
 
 @dataclass(frozen=True)

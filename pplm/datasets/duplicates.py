@@ -6,7 +6,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from pplm.spec.classifier import identity
+from pplm.kinds.classifier import identity
 
 SIMILARITY = 0.75  # Jaccard's, of the sets of five characters in a row
 _SHINGLE = 5

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pplm.spec.dataset import DatasetRow
+from pplm.kinds.dataset import DatasetRow
 from pplm.spec.sample import Sample
 
 Pages = Iterable[Sequence[Sample | DatasetRow]]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import pplm
 from pplm.datasets.export import FORMATS, Pages, Spout
-from pplm.spec.dataset import Dataset
+from pplm.kinds.dataset import Dataset
 
 _CARD = """---
 pretty_name: {name_as_yaml}

@@ -8,7 +8,7 @@ import numpy as np
 
 from pplm.datasets.pool import STEPS, Candidate, Pool
 from pplm.datasets.splits import Splits
-from pplm.spec.classifier import identity
+from pplm.kinds.classifier import identity
 
 # The share of distinct n-grams falls as texts are added, so it is taken over at most so many.
 _DIVERSITY_ROWS = 1000

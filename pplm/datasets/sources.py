@@ -7,8 +7,8 @@ from functools import cached_property
 
 from pplm.catalog.uses import Pulls, condition_pulls
 from pplm.errors import InvalidInput, invalid, quoted, suggest
+from pplm.kinds.dataset import DatasetSpec
 from pplm.spec import limits
-from pplm.spec.dataset import DatasetSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.narrowing import prompts_by_condition
 from pplm.spec.prompts import placeholders

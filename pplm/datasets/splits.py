@@ -7,7 +7,7 @@ from random import Random
 from pplm.datasets.pool import Candidate
 from pplm.datasets.sources import too_few_to_split
 from pplm.errors import quoted
-from pplm.spec.dataset import DatasetSpec
+from pplm.kinds.dataset import DatasetSpec
 
 Splits = Mapping[str, Sequence[Candidate]]
 _TOLERANCE = 0.05

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
-from pplm.backbones.protocol import Backbone, Cache, Probe
+from pplm.backbones.base import Backbone, Cache, Probe
 from pplm.engine.bag_guides import AwayFromBag, TowardBag, primer_words
 from pplm.engine.fusion import budgeted_fusion, divergence
 from pplm.engine.guide import Guide

@@ -11,7 +11,7 @@ from torch import Tensor
 from pplm.attributes.bag import Bag
 from pplm.attributes.per_row import by_row, stacked
 from pplm.attributes.progress import BagProgress
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.guide import Guide, RowWords, WordTable
 from pplm.engine.perturbation import TINY, PlainPass
 from pplm.engine.rows import column

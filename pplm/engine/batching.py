@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pplm.backbones.base import Backbone
 from pplm.backbones.memory import is_out_of_memory, total_memory
-from pplm.backbones.protocol import Backbone
 from pplm.engine.rows import Row, Text
 from pplm.errors import PplmError
 

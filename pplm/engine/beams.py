@@ -9,7 +9,7 @@ from torch import Tensor
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
 from pplm.attributes.per_row import PerRow
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.completion import Completion
 from pplm.engine.ledger import overflowed
 from pplm.engine.rows import Row, Text, column, prompt_history, stacked_given

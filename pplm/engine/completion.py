@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.rows import Row
 from pplm.spec.sample import FinishReason
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pplm.backbones.asks import Ask, Context, Refused
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.sampling import uniforms
 from pplm.errors import FieldError, InvalidInput, invalid, quoted
 from pplm.spec import limits

@@ -11,7 +11,7 @@ from torch import Tensor
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
 from pplm.attributes.per_row import PerRow
-from pplm.backbones.protocol import Backbone, Cache
+from pplm.backbones.base import Backbone, Cache
 from pplm.engine.adaptive import Adaptive
 from pplm.engine.ledger import Ledger
 from pplm.engine.original import Original

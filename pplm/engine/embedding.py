@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pplm.backbones.asks import Ask
-from pplm.backbones.latent import LatentBackbone
 from pplm.engine.batching import Ranges
 from pplm.engine.contexts import framed
-from pplm.spec.embed import EmbedSpec
+from pplm.generators.vae.backbone import LatentBackbone
+from pplm.kinds.embed import EmbedSpec
 from pplm.spec.sample import Neighbour, Sample, Scores
 
 PROMPTS_A_CHUNK = 256

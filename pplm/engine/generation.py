@@ -9,7 +9,7 @@ from typing import Any
 
 from pplm.attributes.head import Head
 from pplm.backbones.asks import Context
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.catalog.resolve import Pinned, check_room
 from pplm.engine import batching, selection
 from pplm.engine.batching import Batches, Ranges

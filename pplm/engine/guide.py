@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pplm.attributes.per_row import PerRow, by_row
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.perturbation import PlainPass
 
 _TABLE_WORDS = 2048

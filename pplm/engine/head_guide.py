@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from pplm.attributes.head import Head, RowHeads
 from pplm.attributes.per_row import by_row
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.guide import Guide, RowWords, WordTable
 from pplm.engine.perturbation import PlainPass
 from pplm.engine.rows import column

@@ -7,7 +7,7 @@ import torch
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.catalog.definitions import BagDefinition
 from pplm.catalog.resolve import Pinned
 from pplm.catalog.trained import identity, name_and_revision

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.engine.completion import Completion
 from pplm.engine.rows import Row, Text, column
 from pplm.engine.scoring import score

@@ -10,7 +10,7 @@ from torch import Tensor
 from pplm.attributes.bag import Bag, add_bag_gradient
 from pplm.attributes.head import Head
 from pplm.attributes.per_row import PerRow, by_row
-from pplm.backbones.protocol import Backbone, Cache
+from pplm.backbones.base import Backbone, Cache
 from pplm.engine.pace import Pace
 from pplm.engine.perturbation import TINY, Method, PlainPass
 from pplm.engine.rows import Row, abreast, column

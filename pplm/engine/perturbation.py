@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pplm.attributes.per_row import PerRow
-from pplm.backbones.protocol import Backbone, Cache
+from pplm.backbones.base import Backbone, Cache
 from pplm.engine.pace import Pace
 from pplm.engine.rows import Row, column
 from pplm.engine.subset import Subset

@@ -6,14 +6,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from pplm.errors import invalid, quoted, suggest
+from pplm.kinds.classifier import ClassifierSpec
+from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.embed import EmbedSpec
+from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec import limits
-from pplm.spec.classifier import ClassifierSpec
-from pplm.spec.dataset import DatasetSpec
-from pplm.spec.embed import EmbedSpec
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import validate
-from pplm.spec.training import MaskedLmSpec, VaeSpec
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")

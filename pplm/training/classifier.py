@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 from pplm.catalog.definitions import HeadDefinition
 from pplm.errors import quoted
-from pplm.spec.classifier import ClassifierSpec, identity
+from pplm.kinds.classifier import ClassifierSpec, identity
 from pplm.training import logistic
 from pplm.training.cues import label_cues
 from pplm.training.features import VIEWS, pooled_views

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 
 _MOST_TEXTS = 300
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.protocol import Backbone
+from pplm.backbones.base import Backbone
 
 # How much of a text each view holds. Steering sees unfinished texts, so a head learns from them too.
 VIEWS = (1.0, 0.75, 0.5, 0.25)

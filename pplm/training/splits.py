@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import sha256
 
-from pplm.spec.classifier import identity
+from pplm.kinds.classifier import identity
 
 
 def hold_out(texts: Sequence[str], labels: Sequence[str], share: float, seed: int | str) -> list[bool]:

@@ -4,7 +4,7 @@ import pytest
 
 from pplm.catalog import resolve
 from pplm.catalog.builtin import builtin_head
-from pplm.store import jobs
+from pplm.store.queue import jobs
 from tests.support.models import random_head
 from tests.support.stack import job_body
 

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 from pplm.spec import limits
-from pplm.store import datasets, leases
+from pplm.store.queue import leases
+from pplm.store.results import datasets
 from tests.support.stack import CONDITIONS
 
 PROMPTS = [f"Prompt {at}" for at in range(6)]

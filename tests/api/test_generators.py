@@ -10,9 +10,11 @@ import torch
 from sqlalchemy import func, select, update
 
 from pplm.catalog.models import KNOWN_MODELS
-from pplm.store import blobs, leases, tables
-from pplm.store.leases import LeaseLost
-from pplm_workers import train_generator
+from pplm.store import tables
+from pplm.store.queue import leases
+from pplm.store.queue.leases import LeaseLost
+from pplm.store.results import blobs
+from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, TEXTS, masked_base, small_vaes
 from tests.support.models import word_examples
 

@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from pplm.store import leases, workers
+from pplm.store.queue import leases, workers
 
 
 def announce(stack, seconds=60, **changes):

@@ -7,7 +7,8 @@ from threading import Barrier, Event
 import pytest
 
 from pplm.errors import NotFound
-from pplm.store import jobs, samples
+from pplm.store.queue import jobs
+from pplm.store.results import samples
 from tests.support.stack import job_body
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from pplm.spec.classifier import ClassifierSpec
-from pplm.store.attributes import StoredAttributes
-from pplm.store.checkpoints import read_checkpoints
+from pplm.kinds.classifier import ClassifierSpec
+from pplm.store.queue.checkpoints import read_checkpoints
+from pplm.store.results.attributes import StoredAttributes
 from pplm.training import features
 from pplm.training.classifier import train
-from pplm_workers import train_classifier
+from pplm_workers.handlers import train_classifier
 from tests.support.models import word_examples
 
 TWO_EACH = [{"text": text, "label": label} for text, label in zip("abcd", (0, 0, True, True), strict=True)]

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from pplm.errors import InvalidInput
 from pplm.settings import Settings
-from pplm.store import webhooks as stored
+from pplm.store.queue import webhooks as stored
 from pplm_api import webhooks
 from tests.support.forks import Deployment
 from tests.support.processes import Processes

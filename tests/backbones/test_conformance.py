@@ -12,8 +12,8 @@ from transformers import AutoConfig
 from pplm.backbones import cached
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
-from pplm.backbones.loading import LoadedBackbones
-from pplm.backbones.shared_prompts import seating
+from pplm.backbones.kv.shared_prompts import seating
+from pplm.engine.loading import LoadedBackbones
 from pplm.errors import InvalidInput, PplmError
 from tests.support import generators
 from tests.support.models import FAMILIES, pretrained, stock_model, tiny_backbone, tiny_tokenizer

@@ -5,11 +5,12 @@ import re
 import signal
 import time
 
-from pplm.backbones import loading
+from pplm.engine import loading
 from pplm.engine.generation import Generation
-from pplm.store import leases, setbacks
-from pplm.store.transitions import chunk_of
-from pplm_workers import sweeper, worker
+from pplm.store.queue import leases, retries
+from pplm.store.queue.transitions import chunk_of
+from pplm_workers import worker
+from pplm_workers.runtime import sweeper
 
 
 def _before_each_token(action):
@@ -35,7 +36,7 @@ def no_sweeper():
 
 
 def few_expiries():
-    setbacks.MAX_EXPIRIES = 2
+    retries.MAX_EXPIRIES = 2
 
 
 def poison_kills():

@@ -14,7 +14,7 @@ from pplm.datasets.sentences import whole_sentences
 from pplm.datasets.sources import Source
 from pplm.datasets.top_up import plan_top_up
 from pplm.errors import PplmError
-from pplm.spec.dataset import DatasetSpec
+from pplm.kinds.dataset import DatasetSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.sample import Scores
 from tests.support.stack import fake_sample

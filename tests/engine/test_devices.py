@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pplm.backbones.loading import LoadedBackbones
+from pplm.engine.loading import LoadedBackbones
 from tests.support.models import (
     WORDS,
     bag_term,

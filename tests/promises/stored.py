@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 import pplm
 from pplm.datasets.export import FORMATS
-from pplm.store.attributes import StoredAttributes
-from pplm.training import new_vae
-from pplm_workers import train_generator
+from pplm.generators.vae import initialisation
+from pplm.store.results.attributes import StoredAttributes
+from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import Stack, job_body
@@ -57,7 +57,7 @@ def fill_generators(stack):
 
     vae = {"name": "reviews", "examples": REVIEWS[::6], "latent_size": 4, "flow_steps": 1, "steps": 20, "seed": 0}
     masked = {"name": "menu", "base": _BASE, "examples": PAIRS[::3], "keep_tokens": True, "steps": 20, "seed": 0}
-    with patch.multiple(new_vae, WIDTH=8, ENCODER_LAYERS=1, DECODER_LAYERS=1):
+    with patch.multiple(initialisation, WIDTH=8, ENCODER_LAYERS=1, DECODER_LAYERS=1):
         submit("train_vae", vae), submit("train_masked_lm", masked)
         with patch.object(train_generator, "SLICE_SECONDS", 0):
             submit("train_vae", vae | {"steps": 3}, 2)

@@ -18,8 +18,8 @@ import pplm
 from pplm.catalog.definitions import HeadDefinition
 from pplm.settings import Settings
 from pplm.store import schema
-from pplm.store.attributes import StoredAttributes
 from pplm.store.database import Database
+from pplm.store.results.attributes import StoredAttributes
 from tests.promises.stored import GENERATORS, MODEL, RELEASES
 from tests.support.stack import Stack
 

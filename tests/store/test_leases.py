@@ -8,8 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
-from pplm.store import jobs, leases, phases, samples, setbacks, tables
-from pplm.store.leases import Claimant, LeaseLost
+from pplm.store import tables
+from pplm.store.queue import jobs, leases, phases, retries
+from pplm.store.queue.leases import Claimant, LeaseLost
+from pplm.store.results import samples
 from tests.support.stack import fake_sample
 
 PINNED = {"device": "cpu", "batch_size": 2, "model_revision": None}
@@ -51,9 +53,9 @@ def test_a_frozen_worker_cannot_overwrite_its_successor(stack, me, prepared):
     job_id = prepared(1)
     frozen = leases.claim(stack.database, me)
     assert leases.claim(stack.database, me) is None
-    assert setbacks.free_expired(stack.database) == 0
+    assert retries.free_expired(stack.database) == 0
     pass_time(stack)
-    assert setbacks.free_expired(stack.database) == 1
+    assert retries.free_expired(stack.database) == 1
     successor = leases.claim(stack.database, me)
 
     assert not leases.renew(stack.database, frozen, 60)
@@ -70,14 +72,14 @@ def test_a_renewed_lease_is_not_freed(stack, me, prepared):
     lease = leases.claim(stack.database, me)
     pass_time(stack)
     assert leases.renew(stack.database, lease, 60)
-    assert setbacks.free_expired(stack.database) == 0
+    assert retries.free_expired(stack.database) == 0
 
 
 def test_an_expired_chunk_goes_last(stack, me, prepared):
     prepared(3)
     assert leases.claim(stack.database, me).chunk == 1
     pass_time(stack)
-    setbacks.free_expired(stack.database)
+    retries.free_expired(stack.database)
     assert [leases.claim(stack.database, me).chunk for _ in range(3)] == [2, 3, 1]
 
 
@@ -85,11 +87,11 @@ def test_ten_expiries_fail_the_job_and_resume_starts_afresh(stack, me, prepared)
     job_id = prepared(1)
     for _ in range(20):
         leases.hand_back(stack.database, leases.claim(stack.database, me))
-    for _ in range(setbacks.MAX_EXPIRIES):
+    for _ in range(retries.MAX_EXPIRIES):
         pass_time(stack)
         assert leases.claim(stack.database, me)
         pass_time(stack)
-        setbacks.free_expired(stack.database)
+        retries.free_expired(stack.database)
         assert leases.claim(stack.database, replace(me, models=[])) is None
     assert stack.job(job_id)["error"]["code"] == "worker_lost"
     assert jobs.resume_job(stack.database, job_id).error is None
@@ -103,7 +105,7 @@ def test_a_job_whose_every_chunk_kills_its_worker_fails_after_ten_in_a_row(stack
         for _ in range(count):
             assert leases.claim(stack.database, me)
             pass_time(stack)
-            setbacks.free_expired(stack.database)
+            retries.free_expired(stack.database)
 
     lose_workers(9)
     complete(stack, leases.claim(stack.database, me))
@@ -119,7 +121,7 @@ def test_losing_a_whole_fleet_at_once_fails_no_job(stack, me, prepared):
     assert all(leases.claim(stack.database, me) for _ in range(30))
     time.sleep(0.002)  # SQLite's clock counts milliseconds
     pass_time(stack)
-    assert setbacks.free_expired(stack.database) == 30
+    assert retries.free_expired(stack.database) == 30
     assert stack.job(job_id)["status"] == "running"
 
 

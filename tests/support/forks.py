@@ -10,7 +10,9 @@ from tests.support.servers import free_port, is_listening, wait_for
 
 TOKEN = "s3cret-t0ken"
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["pplm_workers.process", "pplm.cli.serve", "transformers.models.gpt2.modeling_gpt2"])
+_FORKS.set_forkserver_preload(
+    ["pplm_workers.runtime.process", "pplm.cli.serve", "transformers.models.gpt2.modeling_gpt2"]
+)
 
 
 def _main(arguments, environment, log, changes):

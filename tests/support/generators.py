@@ -11,16 +11,17 @@ import torch
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
 
 from pplm.backbones.asks import Ask
-from pplm.backbones.loading import trained_backbone
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
 from pplm.engine.generation import Generation
+from pplm.engine.loading import trained_backbone
 from pplm.engine.sampling import uniforms
+from pplm.generators import vocabularies
+from pplm.generators.trainer import Run
+from pplm.generators.vae import initialisation
+from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
-from pplm.spec.training import MaskedLmSpec, VaeSpec
-from pplm.training import new_vae, vocabularies
-from pplm.training.loop import Run
 
 CPU, REVISION = torch.device("cpu"), "0" * 40
 THINGS = ["pizza", "soup", "bread", "salad", "wine", "staff"]
@@ -49,7 +50,7 @@ _folder = TemporaryDirectory()
 
 
 def small_vaes():
-    return patch.multiple(new_vae, WIDTH=32, ENCODER_LAYERS=1, DECODER_LAYERS=2)
+    return patch.multiple(initialisation, WIDTH=32, ENCODER_LAYERS=1, DECODER_LAYERS=2)
 
 
 @cache

@@ -12,9 +12,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from pplm.attributes.bag import Bag
 from pplm.attributes.head import Head
 from pplm.backbones.causal import CausalBackbone
-from pplm.backbones.loading import LoadedBackbones
 from pplm.catalog.definitions import HeadDefinition
 from pplm.engine.decoder import Decoder
+from pplm.engine.loading import LoadedBackbones
 from pplm.engine.rows import Row, Term
 from pplm.spec.decoding import Decoding
 from pplm.spec.steering import Steering

@@ -6,8 +6,8 @@ from functools import cached_property
 from pplm.catalog.models import KNOWN_MODELS
 from pplm.settings import Settings
 from pplm.spec.sample import Sample, Scores
-from pplm.store import leases, workers
 from pplm.store.database import Database
+from pplm.store.queue import leases, workers
 from pplm.store.schema import migrate
 from pplm_api.app import create_app
 from pplm_workers.worker import Worker

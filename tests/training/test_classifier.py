@@ -10,7 +10,7 @@ from tokenizers.models import BPE
 
 from pplm.backbones.causal import CausalBackbone
 from pplm.catalog.definitions import HeadDefinition
-from pplm.spec.classifier import ClassifierSpec, identity
+from pplm.kinds.classifier import ClassifierSpec, identity
 from pplm.training.classifier import measure, train
 from pplm.training.features import VIEWS, pooled_views
 from pplm.training.splits import hold_out

@@ -7,8 +7,8 @@ import torch
 
 from pplm.backbones import devices, memory
 from pplm.settings import Settings
-from pplm_workers import process
-from pplm_workers.machine import Seat
+from pplm_workers.runtime import process
+from pplm_workers.runtime.machine import Seat
 from tests.support.processes import Processes
 from tests.support.servers import wait_for
 

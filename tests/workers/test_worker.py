@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 import torch
 
-from pplm.backbones import loading
 from pplm.backbones.causal import CausalBackbone
+from pplm.engine import loading
 from pplm.engine.generation import Generation
 from pplm.errors import Unavailable
-from pplm.store import leases, phases, setbacks
+from pplm.store.queue import leases, phases, retries
 from tests.support.servers import wait_for
 
 
@@ -70,14 +70,14 @@ def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(st
     before_decoding(monkeypatch, lambda _: tries.append(1) or 1 / 0)
     job_id = stack.submit(batch_size=6)
     wait_for(lambda: stack.work() or stack.job(job_id)["status"] == "failed")
-    assert len(tries) == setbacks.MAX_ERRORS
+    assert len(tries) == retries.MAX_ERRORS
     assert "ZeroDivisionError" in stack.job(job_id)["error"]["detail"]
 
 
 def test_a_cancel_reaches_a_worker_in_the_middle_of_a_chunk(stack, monkeypatch):
     job_id = stack.submit()
     before_decoding(monkeypatch, lambda check: stack.http.post(f"/v1/jobs/{job_id}/cancel") and wait_for(check, 30))
-    monkeypatch.setattr(setbacks, "retry_or_fail", lambda *_: pytest.fail("the worker never noticed"))
+    monkeypatch.setattr(retries, "retry_or_fail", lambda *_: pytest.fail("the worker never noticed"))
     stack.work()
     assert (stack.job(job_id)["status"], stack.samples(job_id)) == ("cancelled", [])
 

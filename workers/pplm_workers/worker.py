@@ -13,24 +13,24 @@ import torch
 import pplm
 from pplm import logs
 from pplm.backbones.devices import device_name, is_usable
-from pplm.backbones.loading import LoadedBackbones
 from pplm.broker import Broker
+from pplm.engine.loading import LoadedBackbones
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
+from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.settings import Settings
-from pplm.spec.training import MaskedLmSpec, VaeSpec
 from pplm.spec.worker import WorkerProfile
-from pplm.store import leases, setbacks
-from pplm.store.blobs import clear_discarded
 from pplm.store.database import Database
-from pplm.store.leases import Claimant, Lease, LeaseLost
-from pplm.store.models import read_model
-from pplm_workers.build_dataset import DatasetHandler
-from pplm_workers.embed import EmbedHandler
-from pplm_workers.generate import GenerateHandler
-from pplm_workers.handler import Commit
-from pplm_workers.heartbeat import Heartbeat, Stopping
-from pplm_workers.train_classifier import ClassifierHandler
-from pplm_workers.train_generator import GeneratorHandler
+from pplm.store.queue import leases, retries
+from pplm.store.queue.leases import Claimant, Lease, LeaseLost
+from pplm.store.results.blobs import clear_discarded
+from pplm.store.results.models import read_model
+from pplm_workers.handlers.base import Commit
+from pplm_workers.handlers.build_dataset import DatasetHandler
+from pplm_workers.handlers.embed import EmbedHandler
+from pplm_workers.handlers.generate import GenerateHandler
+from pplm_workers.handlers.train_classifier import ClassifierHandler
+from pplm_workers.handlers.train_generator import GeneratorHandler
+from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ class Worker:
     def _count_error(self, lease: Lease, error: Exception) -> None:
         cause = f"A worker met {type(error).__name__}: {error}. Its log has more. Mend that, then resume the job."
         try:
-            setbacks.retry_or_fail(self.database, lease, PplmError(cause, "worker_error"))
+            retries.retry_or_fail(self.database, lease, PplmError(cause, "worker_error"))
         finally:
             self.is_broken = not is_usable(self.backbones.device)
 

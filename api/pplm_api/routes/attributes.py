@@ -13,7 +13,7 @@ from pplm.errors import NotFound, quoted, suggest
 from pplm.spec.attributes import NewAttribute
 from pplm.spec.generate import DEFAULT_MODEL
 from pplm.spec.parsing import check_plain, validate
-from pplm.store.attributes import StoredAttributes
+from pplm.store.results.attributes import StoredAttributes
 from pplm_api.operations import Operation, json_body, reply
 from pplm_api.services import services
 from pplm_api.uploads import word_file_read

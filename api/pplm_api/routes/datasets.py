@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from pplm.datasets.export import FORMATS, row_columns, with_scores
 from pplm.datasets.hugging_face import zipped
 from pplm.errors import invalid, quoted, suggest
-from pplm.spec.dataset import Dataset, DatasetSummary
+from pplm.kinds.dataset import Dataset, DatasetSummary
 from pplm.spec.parsing import parse
-from pplm.store import datasets
+from pplm.store.results import datasets
 from pplm_api.operations import Operation, PageQuery, Query, download, query_string, reply
 from pplm_api.services import services
 

@@ -7,13 +7,13 @@ from flask import Blueprint, Response, request, url_for
 from pydantic import BaseModel, Field
 from werkzeug.exceptions import UnsupportedMediaType
 
-from pplm.datasets.files.formats import read_table
-from pplm.datasets.files.headers import Hints
-from pplm.datasets.files.table import Table
+from pplm.ingest.formats import read_table
+from pplm.ingest.headers import Hints
+from pplm.ingest.table import Table
 from pplm.spec.fields import Name
 from pplm.spec.files import File, FileSummary
 from pplm.spec.parsing import parse
-from pplm.store import files
+from pplm.store.results import files
 from pplm_api.operations import Operation, PageQuery, Query, query_string, raw_body, reply
 from pplm_api.services import services
 

@@ -8,15 +8,15 @@ from flask import Blueprint, Response, jsonify, request, url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from pplm.errors import invalid
+from pplm.kinds.classifier import ClassifierSpec
+from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.embed import EmbedSpec
+from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec import limits
-from pplm.spec.classifier import ClassifierSpec
-from pplm.spec.dataset import DatasetSpec
-from pplm.spec.embed import EmbedSpec
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import AnyNewJob, Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
-from pplm.spec.training import MaskedLmSpec, VaeSpec
-from pplm.store import jobs
+from pplm.store.queue import jobs
 from pplm_api.admission import admit
 from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
 from pplm_api.services import services

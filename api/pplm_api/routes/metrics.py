@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily
 
 from pplm.errors import Unavailable
 from pplm.spec.job import Status
-from pplm.store.census import take_census
-from pplm.store.workers import list_workers
+from pplm.store.queue.census import take_census
+from pplm.store.queue.workers import list_workers
 from pplm_api.operations import Operation
 from pplm_api.services import services
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from pplm.catalog.models import KNOWN_MODELS, SHORT_NAMES, can_generate
 from pplm.spec.generate import DEFAULT_MODEL
-from pplm.store import models
-from pplm.store.models import StoredModel
+from pplm.store.results import models
+from pplm.store.results.models import StoredModel
 from pplm_api.operations import Operation, reply
 from pplm_api.services import services
 

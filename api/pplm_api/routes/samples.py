@@ -10,7 +10,8 @@ from pplm.errors import Conflict
 from pplm.spec import limits
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample
-from pplm.store import jobs, samples
+from pplm.store.queue import jobs
+from pplm.store.results import samples
 from pplm_api.operations import Operation, Query, download, query_string, reply
 from pplm_api.services import services
 

@@ -4,7 +4,7 @@ from flask import Blueprint, Response
 from pydantic import BaseModel
 
 from pplm.spec.worker import LiveWorker
-from pplm.store import workers
+from pplm.store.queue import workers
 from pplm_api.operations import Operation, reply
 from pplm_api.services import services
 

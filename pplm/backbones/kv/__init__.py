@@ -1,0 +1,1 @@
+"""The key/value cache, attention over it, and its gradient."""

@@ -1,1 +1,0 @@
-"""The networks that jobs train, and the format that they are stored in."""

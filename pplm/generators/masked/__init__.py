@@ -1,0 +1,1 @@
+"""A masked language model that is trained to generate."""

@@ -1,0 +1,110 @@
+"""CSV, TSV and plain text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from clevercsv import Detector
+
+from pplm.ingest.headers import TOP, Hints, fill
+from pplm.ingest.table import Table, decode
+from pplm.spec import limits
+
+_NO_DELIMITER = "\0"  # which `decode` lets into no text
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 20_000
+
+
+def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
+    # Only \n ends a line: real texts hold U+0085 and U+2028, at which str.splitlines would cut them.
+    text = decode(content, table.filename)
+    if text.count("\n") > 10 * limits.FILE_ROWS:
+        raise table.too_many_rows()
+    lines = text.split("\n")
+    if stated := re.fullmatch(r"sep=([,;\t|])", lines[0]):
+        lines[0] = ""
+    if (delimiter := stated[1] if stated else _delimiter(table, lines, hints)) is None:
+        rows = ((number, [line]) for number, line in enumerate(lines, 1))
+        return fill(table, rows, hints)
+    return fill(table, _records(table, lines, delimiter), hints)
+
+
+def _delimiter(table: Table, lines: Sequence[str], hints: Hints) -> str | None:
+    """None for plain text, in which a quote is a character like any other."""
+    sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
+    extension, found = table.filename[-4:].lower(), _detected(sample, hints)
+    is_csv = extension == ".csv"
+
+    # The detector always finds something, even among the commas of one column of prose.
+    rows = [cells for _, cells in _records(Table(table.filename), sample, found)]
+    named = [cells for cells in rows[:TOP] if hints.known_in(cells) and max(map(len, cells)) <= 100]
+    if found == "\t" or any(len(cells) > 1 for cells in (named if is_csv else named[:1])):
+        return found
+    if extension == ".tsv":
+        return "\t"
+    if not is_csv:
+        return _NO_DELIMITER if named and named[0] in rows[:2] else None
+    widths = Counter(map(len, rows))
+    return _NO_DELIMITER if named or 2 * widths[1] >= len(rows) else found
+
+
+def _detected(sample: Sequence[str], hints: Hints) -> str:
+    """Prose holds commas and semicolons, so the detector chooses only among those that a header or tabs allow."""
+    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+        return "\t"
+    lines = [line.replace('"', "") for line in sample[:TOP]]
+    names = {
+        mark: max((len(hints.known_in(line.split(mark))) for line in lines if mark in line), default=0)
+        for mark in ",;\t|"
+    }
+    allowed = [mark for mark in names if names[mark] == max(names.values())]
+    dialect = Detector().detect("\n".join(sample)[:_SAMPLE_CHARACTERS], delimiters=allowed) if sample else None
+    return (dialect and dialect.delimiter) or allowed[0]
+
+
+def _records(table: Table, lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """A record that is not valid CSV is its one line with the quotes kept, so a stray one swallows no other line."""
+    at = wasted = 0
+    strays = []
+    while at < len(lines):
+        cells, used = _split(lines[at], delimiter), 1
+        if '"' in lines[at]:
+            rest = (f"{lines[each]}\n" for each in range(at, len(lines)))
+            reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=True)
+            try:
+                read = next(reader)
+                # Two stray quotes can pair up across lines. Tabs between them give that away.
+                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in read):
+                    raise csv.Error
+                cells, used = read, reader.line_num
+            except csv.Error:
+                cells = _rejoined(cells, delimiter)
+                strays.append(at + 1)
+                if (wasted := wasted + reader.line_num - 1) > 10 * len(lines):
+                    raise table.error(
+                        "opens a quote that is never closed. Close it, or double it.", strays[0]
+                    ) from None
+        yield at + 1, cells
+        at += used
+    if strays:
+        others = f", as were those of {len(strays) - 1:,} more lines" if strays[1:] else ""
+        table.warn(f"has a stray quote, which was kept as text{others}.", strays[0])
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return line.split(delimiter, 100 * limits.FILE_COLUMNS)
+
+
+def _rejoined(pieces: list[str], delimiter: str) -> list[str]:
+    """A quoted text may hold delimiters although the quotes within it were not doubled."""
+    opens = next((at for at, piece in enumerate(pieces) if piece.startswith('"') and not piece.endswith('"')), None)
+    closes = max((at for at, piece in enumerate(pieces) if piece.endswith('"')), default=-1)
+    if (
+        delimiter == "\t"
+        or opens is None
+        or closes < opens
+        or any(each[:1] == '"' for each in pieces[opens + 1 : closes + 1])
+    ):
+        return pieces
+    return [*pieces[:opens], delimiter.join(pieces[opens : closes + 1])[1:-1], *pieces[closes + 1 :]]

@@ -1,0 +1,44 @@
+"""Reads a file by its extension."""
+
+import re
+from pathlib import PurePath
+
+from pplm.errors import InvalidInput
+from pplm.ingest.delimited import read_delimited
+from pplm.ingest.headers import Hints
+from pplm.ingest.records import read_json_rows, read_parquet
+from pplm.ingest.table import Table
+from pplm.ingest.workbooks import read_workbook
+from pplm.spec import limits
+from pplm.spec.parsing import check_plain
+
+_READERS = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_delimited,
+    ".xlsx": read_workbook,
+    ".json": read_json_rows,
+    ".jsonl": read_json_rows,
+    ".ndjson": read_json_rows,
+    ".parquet": read_parquet,
+}
+EXTENSIONS = _READERS.keys()
+
+
+def read_table(filename: str, content: bytes, sheet: str | None = None, hints: Hints | None = None) -> Table:
+    table = Table(filename, sheet=sheet)
+    if not (read := _READERS.get(PurePath(filename).suffix.lower())):
+        raise table.error(f"is of no kind that can be read. Save it as one of {', '.join(_READERS)}.")
+    if sheet is not None and read is not read_workbook:
+        raise table.error('is no workbook, so it has no sheets. Remove "sheet".')
+    read(table, content, hints or Hints())
+    if not table.rows:
+        raise table.error("has no rows of data. Add some.")
+    if len(table.rows) > limits.FILE_ROWS:
+        raise table.too_many_rows()
+    try:
+        check_plain([*table.rows, table.columns])
+    except InvalidInput as error:
+        row = re.match(r"\[(\d+)]", error.errors[0].field)
+        raise table.error(error.errors[0].message, [*table.numbers, None][int(row[1])] if row else None) from None
+    return table

@@ -1,0 +1,153 @@
+"""From a grid of cells to named columns: finding the header, if there is one, below any title."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any
+
+from pplm.errors import quoted
+from pplm.ingest.table import Table
+
+Grid = Sequence[tuple[int, Sequence[Any]]]
+
+TEXT = ("text", "prompt")
+LIKE_TEXT = ("texts", "prompts", "sentence", "sentences", "review", "content", "comment", "message", "headline")
+LIKE_LABEL = ("labels", "class", "category", "sentiment", "target", "topic", "tag")
+WORD = ("word", "words", "term", "terms", "phrase", "phrases", "keyword", "keywords")
+_KNOWN = {*TEXT, *LIKE_TEXT, *LIKE_LABEL, *WORD, "label", "id", "messages", "conditions", "metadata"}
+TOP = 20  # rows that may hold the header
+_COMPARED = 200  # rows below it that it is compared with
+_NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*%?")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said about the header."""
+
+    header: bool | None = None
+    names: Collection[str] = ()
+
+    def known_in(self, cells: Iterable[Any]) -> set[str]:
+        return set(map(plain_name, cells)) & {*_KNOWN, *map(plain_name, self.names)}
+
+
+def plain_name(name: Any) -> str:
+    """Names that differ only in case, or in spaces and underscores, are one name."""
+    return " ".join(str(name).casefold().replace("_", " ").split())
+
+
+def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, is_ragged: bool = False) -> None:
+    """`is_ragged` allows rows of any length, as on a sheet. In a text file, a long row is a misplaced delimiter."""
+    trimmed = ((number, [_cell(cell) for cell in cells]) for number, cells in rows)
+    grid = table.within_limits(row for row in trimmed if _filled(row[1]))
+    if not grid:
+        return
+    at = None if hints.header is False else _header_at(grid, hints)
+    header, body = ([], grid) if at is None else (grid[at][1], grid[at + 1 :])
+    usual = len(header) or Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    width = max(len(cells) for _, cells in grid) if is_ragged else usual
+    names, repeats = _names(header, width), []
+    for number, cells in body:
+        if _filled(cells[width:]):
+            raise table.error(
+                f"has {len(cells)} cells, and the table has {width} columns. Put a text that holds the delimiter "
+                "in double quotes, and double any quote within it.",
+                number,
+            )
+        if cells == header:
+            repeats.append(number)
+            continue
+        table.numbers.append(number)
+        table.rows.append({name: cell for name, cell in zip(names, cells, strict=False) if cell is not None})
+    used = {name for row in table.rows for name in row}
+    table.columns = [name for at, name in enumerate(names) if name in used or _filled(header[at : at + 1])]
+    if repeats:
+        table.warn(f"repeats the header. {len(repeats):,} such {table.unit}(s) were left out.", repeats[0])
+    if at:
+        table.warn(f"is the header, so what stands above it was left out: {_shown(grid[0][1])}.", grid[at][0])
+    elif hints.header is None and at == 0 and not _is_plainly_header(_filled(header), hints):
+        table.warn('was taken for the header. If it is data, set "header": false.', grid[0][0])
+    elif hints.header is None and at is None and (len(table.columns) > 1 or _stands_out(grid)):
+        table.warn(f'{_shown(grid[0][1])} was taken for data. If it is the header, set "header": true.', grid[0][0])
+
+
+def _is_plainly_header(cells: Sequence[Any], hints: Hints) -> bool:
+    """Alone in its row, a usual name such as "message" may be the first word of a list."""
+    known = hints.known_in(cells)
+    return bool(known if len(cells) > 1 else known & {*TEXT, *map(plain_name, hints.names)})
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip(" \t\xa0") if value.strip() else None
+    return value
+
+
+def _filled(cells: Sequence[Any]) -> list[Any]:
+    return [cell for cell in cells if cell is not None]
+
+
+def _shown(cells: Sequence[Any]) -> str:
+    return quoted(", ".join(map(str, _filled(cells))))
+
+
+def _names(header: Sequence[Any], width: int) -> list[str]:
+    names: dict[str, str] = {}
+    for at in range(width):
+        name = " ".join(str(header[at]).split()) if _filled(header[at : at + 1]) else f"column {at + 1}"
+        while plain_name(name) in names:
+            name = f"{name} {at + 1}"
+        names[plain_name(name)] = name
+    return list(names.values())
+
+
+def _header_at(grid: Grid, hints: Hints) -> int | None:
+    width = Counter(len(_filled(cells)) for _, cells in grid[-_COMPARED:]).most_common(1)[0][0]
+    top = [_filled(cells) for _, cells in grid[:TOP]]
+    # A title fills one cell, where a row of the table fills several.
+    first = next((at for at, cells in enumerate(top) if len(cells) >= min(width, 2)), 0)
+    sure = {*TEXT, *map(plain_name, hints.names)}
+    for at in sorted(range(first, len(top)), key=lambda at: -len(hints.known_in(top[at]))):
+        known = hints.known_in(top[at]) - (set() if len(top[at]) > 1 else {*LIKE_LABEL, "label", "id"} - sure)
+        is_likely = (known and at == first) or (known & sure and at <= first + 3)
+        if len(known) > 1 or (is_likely and not _recurs(grid, at)):
+            return at
+    return first if hints.header or (width > 1 and _differs(grid, first)) else None
+
+
+def _columns_below(grid: Grid, at: int) -> Iterable[tuple[str, list[str]]]:
+    """Each cell of a row, with those under it."""
+    cells = grid[at][1]
+    below = [row for _, row in grid[at + 1 : at + _COMPARED] if row != cells]
+    for column, cell in enumerate(cells):
+        if cell is not None:
+            yield str(cell), [str(each) for row in below for each in _filled(row[column : column + 1])]
+
+
+def _recurs(grid: Grid, at: int) -> bool:
+    """A label that happens to be a usual name for a column, such as "review", comes again below."""
+    return any(cell in below for cell, below in _columns_below(grid, at))
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell) <= 40 and len(cell.split()) <= 3 and not _NUMBER.fullmatch(cell) and cell[-1] not in ".!?,"
+
+
+def _differs(grid: Grid, at: int) -> bool:
+    """Whether the row holds names, and some column below holds numbers, a few labels or long texts instead."""
+    pairs = list(_columns_below(grid, at))
+    return all(_is_name(cell) and cell not in below for cell, below in pairs) and any(
+        all(map(_NUMBER.fullmatch, below))
+        or len(set(below)) <= len(below) / 2
+        or mean(len(each.split()) for each in below) > 2 * len(cell.split()) + 1
+        for cell, below in pairs
+        if below
+    )
+
+
+def _stands_out(grid: Grid) -> bool:
+    """A lone word above texts of several."""
+    first, *others = (len(str(_filled(cells)[0]).split()) for _, cells in grid[:_COMPARED])
+    return first == 1 and min(others, default=1) > 1

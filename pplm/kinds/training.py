@@ -1,0 +1,160 @@
+"""The specs of the jobs that train a generator: `train_vae` and `train_masked_lm`."""
+
+import math
+import secrets
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from pplm.kinds.classifier import identity
+from pplm.spec import limits
+from pplm.spec.attributes import AttributeName
+from pplm.spec.fields import Label, Name, Request, is_none, refuse, refuse_blank
+from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
+from pplm.spec.generate import Revision
+
+DEFAULT_BASE = "distilbert/distilbert-base-uncased"
+Objective = Literal["seq2seq", "causal", "permutation"]
+_Text = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
+_SHAPES = (["text"], ["text", "label"], ["source", "target"])
+
+
+class TrainingExample(Request):
+    """A `text`, a `text` and its `label`, or a `source` and its `target`."""
+
+    text: _Text | None = Field(default=None, exclude_if=is_none)
+    label: Label | None = Field(default=None, exclude_if=is_none)
+    source: _Text | None = Field(default=None, exclude_if=is_none)
+    target: _Text | None = Field(default=None, exclude_if=is_none)
+
+    def shape(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+    @property
+    def output(self) -> str:
+        """What the model learns to write."""
+        return self.text or self.target or ""
+
+
+def _text_as_example(value: Any) -> Any:
+    return {"text": value} if isinstance(value, str) else value
+
+
+_Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_schema_input_type=str | TrainingExample)]
+
+
+class TrainingSpec(Request):
+    """Where 0 is the default, validating puts in a value that suits the examples."""
+
+    model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
+
+    name: AttributeName = Field(description="Jobs give it as their `model`. A name used again makes a new version.")
+    file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
+        default=None, exclude=True, description="In place of `examples`."
+    )
+    examples: list[_Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
+    steps: int = Field(default_factory=int, ge=1, le=limits.STEPS, description="By default, to suit the examples.")
+    batch_size: int = Field(default_factory=int, ge=1, le=4096, description="Examples in a step.")
+    learning_rate: float = Field(default_factory=float, gt=0, le=0.1, description="At its peak.")
+    held_out: float = Field(default=0.05, ge=0.001, le=0.5, description="The share to measure on, up to about 1,000.")
+    max_source_tokens: int = Field(default=256, ge=1, le=4096, description="Longer sources are cut, and counted.")
+    max_text_tokens: int = Field(default=128, ge=1, le=4096, description="Likewise for texts and targets.")
+    seed: int = Field(default_factory=lambda: secrets.randbelow(2**53), ge=0, le=2**53 - 1)
+
+    @model_validator(mode="after")
+    def _check_examples(self) -> Self:
+        first = self.examples[0].shape()
+        for at, example in enumerate(self.examples):
+            if (shape := example.shape()) not in _SHAPES:
+                fix = 'Give "text", "text" and "label", or "source" and "target".'
+                raise refuse(f"examples[{at}]", f"has {' and '.join(shape) or 'nothing'}. {fix}")
+            if shape != first:
+                raise refuse(
+                    f"examples[{at}]",
+                    f"has {' and '.join(shape)}, but the first has {' and '.join(first)}. Give all the same fields.",
+                )
+        opening = self.group(self.examples[0])
+        if all(self.group(example) == opening for example in self.examples):
+            raise refuse("examples", f"have one {first[0]} among them. Add more: some are held out to measure on.")
+        if len(labels := self.labels()) > limits.LABELS:
+            raise refuse("examples", f"have {len(labels):,} labels, and a model at most {limits.LABELS}. Merge some.")
+        return self
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.examples[0].source is not None
+
+    def total(self) -> int:
+        return self.steps
+
+    def labels(self) -> list[str]:
+        return sorted({example.label for example in self.examples if example.label})
+
+    @staticmethod
+    def group(example: TrainingExample) -> str:
+        """Examples of one group are held out together."""
+        return identity(example.source or example.output)
+
+    def _complete(self, batch_size: int, learning_rate: float, epochs: int, steps: tuple[int, int]) -> Self:
+        """steps: the fewest and the most that make so many epochs by default."""
+        self.batch_size = self.batch_size or batch_size
+        self.learning_rate = self.learning_rate or learning_rate
+        wanted = math.ceil(epochs * len(self.examples) / self.batch_size)
+        self.steps = self.steps or min(max(wanted, steps[0]), steps[1])
+        return self
+
+
+class MaskedLmSpec(TrainingSpec):
+    """Makes a generator of a masked language model by training it under another attention mask."""
+
+    base: Name = Field(default=DEFAULT_BASE, description="A BERT, DistilBERT or RoBERTa with its masked-LM head.")
+    revision: Revision = None
+    objective: Objective | None = Field(default=None, description="By default `seq2seq` for pairs, else `causal`.")
+    keep_tokens: bool = Field(default=False, description="Cut the vocabulary to what the examples need.")
+
+    @model_validator(mode="after")
+    def _complete_objective(self) -> Self:
+        self.objective = self.objective or ("seq2seq" if self.has_pairs else "causal")
+        if self.has_pairs != (self.objective == "seq2seq"):
+            wanted = '"text"' if self.has_pairs else '"source" and "target"'
+            raise refuse("objective", f'"{self.objective}" needs examples with {wanted}. Change them, or remove it.')
+        return self._complete(16 if self.has_pairs else 32, 1.5e-4, 8, (100, 1000))
+
+
+class VaeSpec(TrainingSpec):
+    """Trains a variational autoencoder, conditioned on the examples' labels or sources if they have any."""
+
+    encoder: Name | None = Field(default=None, description="A masked model to start from. Give `decoder` too.")
+    decoder: Name | None = Field(default=None, description="A causal model to start from. Give `encoder` too.")
+    latent_size: int = Field(default_factory=int, ge=2, le=1024, description="By default 256, or 32 for pairs.")
+    kl_annealing: Literal["linear", "cyclical", "none"] = "linear"
+    free_bits: float | None = Field(
+        default=None,
+        ge=0,
+        le=10,
+        description="Nats in each unit that cost nothing. By default 32 in all, or 6 for pairs.",
+    )
+    word_dropout: float = Field(default=0.1, ge=0, le=1, description="The share of the decoder's inputs to blank.")
+    encoder_steps: int = Field(default=1, ge=0, le=50, description="Extra ones before each of the first 2% of steps.")
+    bow_weight: float = Field(default=0.3, ge=0, le=100, description="Of the loss of guessing a text's words from z.")
+    mean_share: float | None = Field(
+        default=None, ge=0, le=0.9, description="Of texts to decode from the posterior's mean, as a rewrite is."
+    )
+    flow_steps: int = Field(default=0, ge=0, le=16, description="Coupling layers on the posterior.")
+    scheduled_sampling: float = Field(
+        default=0, ge=0, le=1, description="The share of the decoder's inputs that are its own guesses by the end."
+    )
+
+    @model_validator(mode="after")
+    def _complete_remedies(self) -> Self:
+        if (self.encoder is None) != (self.decoder is None):
+            lacking = "encoder" if self.encoder is None else "decoder"
+            raise refuse(lacking, "is required with the other half. Give both, or neither to train from scratch.")
+        self.latent_size = self.latent_size or (32 if self.has_pairs else 256)
+        if self.free_bits is None:
+            self.free_bits = min((6 if self.has_pairs else 32) / self.latent_size, 1)
+        if self.mean_share is None:
+            self.mean_share = 0 if self.has_pairs else 0.5
+        if self.decoder:
+            return self._complete(32, 1e-4, 5, (100, 5000))
+        return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))

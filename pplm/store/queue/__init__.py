@@ -1,0 +1,1 @@
+"""Jobs, their steps and leases, and the workers that claim them."""

@@ -1,0 +1,38 @@
+"""Counts over the whole deployment, from the jobs' rows alone so that they cost the same whatever the jobs' sizes."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+
+from pplm.spec.job import ACTIVE
+from pplm.store.database import Database
+from pplm.store.queue import workers
+from pplm.store.tables import jobs, webhook_calls
+
+
+@dataclass(frozen=True)
+class Census:
+    jobs: dict[str, int]  # by status
+    jobs_waiting: int  # that no live worker can take
+    samples_stored: int
+    samples_to_make: dict[str, int]  # by model, with the trained ones together
+    tokens_stored: int
+    webhook_calls: dict[str, int]  # by status
+
+
+def take_census(database: Database) -> Census:
+    generates, is_active = jobs.c.kind == "generate", jobs.c.status.in_(ACTIVE)
+    with database.read() as connection:
+        live = workers.alive(connection)
+        needs = jobs.c.model, jobs.c.device_type
+        active = connection.execute(select(*needs, func.count()).where(is_active).group_by(*needs))
+        waiting = sum(count for model, device, count in active.all() if workers.why_waiting(model, device, live))
+        stored = select(func.sum(jobs.c.done), func.sum(jobs.c.tokens)).where(generates)
+        samples, tokens = connection.execute(stored).one()
+        to_make = select(jobs.c.model, func.sum(jobs.c.total - jobs.c.done)).where(generates, is_active)
+        by_status = (select(table.c.status, func.count()).group_by(table.c.status) for table in (jobs, webhook_calls))
+        of_jobs, of_calls, left = (
+            {key or "trained": int(count) for key, count in connection.execute(query)}
+            for query in (*by_status, to_make.group_by(jobs.c.model))
+        )
+    return Census(of_jobs, waiting, int(samples or 0), left, int(tokens or 0), of_calls)

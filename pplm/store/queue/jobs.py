@@ -1,0 +1,195 @@
+"""What users do to jobs: submit, read, cancel, resume and delete."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from pplm.catalog.builtin import BUILTIN_VERSION
+from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
+from pplm.catalog.resolve import Pinned
+from pplm.errors import Conflict, Unavailable
+from pplm.kinds.dataset import DatasetSpec
+from pplm.spec.generate import GenerateSpec
+from pplm.spec.job import ACTIVE, AnyNewJob, Job, Status
+from pplm.store.database import Database, now
+from pplm.store.paging import newest_first
+from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
+from pplm.store.queue.transitions import JobRow, add_chunks, end_job, find_job, update_job
+from pplm.store.queue.views import job_views
+from pplm.store.results.attributes import StoredAttributes
+from pplm.store.tables import chunks, job_inputs, jobs
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A job whose spec has been resolved, with what was learnt on the way."""
+
+    new: AnyNewJob
+    served_model: str | None = None  # the one that a worker must have in PPLM_MODELS
+    attributes: Mapping[str, Pinned] = field(default_factory=dict)
+    resolved: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+
+def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
+    """The job that this key made, if any. The same key with another request is a Conflict."""
+    if idempotency_key is None:
+        return None
+    with database.read() as connection:
+        job = connection.execute(select(jobs).where(jobs.c.idempotency_key == idempotency_key)).first()
+        if job and job.request_digest != request_digest:
+            raise Conflict(
+                f"This Idempotency-Key made job {job.id} from another body. Use a new key.", "idempotency_conflict"
+            )
+        return job_views(connection, [job])[0] if job else None
+
+
+def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
+    new, spec, attributes = accepted.new, accepted.new.spec, accepted.attributes
+    inputs = {"spec": spec.model_dump_json(), "attributes": {key: _pin(pinned) for key, pinned in attributes.items()}}
+    job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
+    job |= {
+        "request_digest": "",
+        "warnings": list(accepted.warnings),
+        "total": spec.total(),
+        "model": accepted.served_model,
+    }
+    resolved: dict[str, Any] = {"seed": spec.seed} if hasattr(spec, "seed") else {}
+    if hasattr(spec, "model"):
+        resolved |= {"model": spec.model, "attributes": {key: _provenance(each) for key, each in attributes.items()}}
+    if isinstance(spec, GenerateSpec):
+        resolved["task"] = spec.task
+    job["resolved"] = resolved | dict(accepted.resolved)
+    return job, inputs
+
+
+def insert_job(connection: Connection, job: Mapping[str, Any], inputs: Mapping[str, Any]) -> JobRow:
+    """With its Prepare step."""
+    fresh = {"id": uuid4().hex, "status": "queued", "done": 0, "tokens": 0, "work_seconds": 0}
+    row = connection.execute(insert(jobs).values(**job, **fresh, created_at=now(connection)).returning(jobs)).one()
+    connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
+    add_chunks(connection, row.number, "prepare", 0, [[]])
+    return row
+
+
+def create_job(database: Database, accepted: Accepted, request_digest: str, idempotency_key: str | None) -> Job:
+    (job, inputs), spec = job_values(accepted), accepted.new.spec
+    job |= {"idempotency_key": idempotency_key, "request_digest": request_digest}
+    try:
+        with database.write() as connection:
+            # Locked, so that none is deleted before the build that needs it can be seen.
+            ids = spec.jobs if isinstance(spec, DatasetSpec) else []
+            job["total"] += sum(find_job(connection, each, lock=True).total for each in sorted(ids))
+            row = insert_job(connection, job, inputs)
+            if ids:
+                add_sources(connection, row.number, ids, 0)
+            return job_views(connection, [row])[0]
+    except IntegrityError as error:
+        if winner := find_submitted(database, idempotency_key, request_digest):
+            return winner
+        raise Unavailable("A job with this Idempotency-Key was made and deleted meanwhile. Try again.") from error
+
+
+def get_job(database: Database, job_id: str) -> Job:
+    with database.read() as connection:
+        return _current(connection, job_id)
+
+
+def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], str | None]:
+    """A page of jobs, newest first, and the cursor of the next page if there is one."""
+    query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
+    with database.read() as connection:
+        rows, cursor = newest_first(connection, query, jobs.c.number, limit, after)
+        return job_views(connection, rows), cursor
+
+
+def get_spec(database: Database, job_id: str) -> dict[str, Any]:
+    """With what Prepare pinned, so that submitting it again repeats the job."""
+    with database.read() as connection:
+        job = find_job(connection, job_id)
+        text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
+    spec: dict[str, Any] = json.loads(text)
+    pinned = {"revision": "model_revision", "batch_size": "batch_size"}
+    return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
+
+
+def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str, Pinned]]:
+    with database.read() as connection:
+        job = find_job(connection, job_id)
+        inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
+    stored = StoredAttributes(database)
+    attributes = {
+        key: Pinned(_pinned_definition(pin, stored), pin["name"], pin["version"], pin["label"])
+        for key, pin in inputs.attributes.items()
+    }
+    return GenerateSpec.model_validate(json.loads(inputs.spec)), attributes
+
+
+def cancel_job(database: Database, job_id: str) -> Job:
+    with database.write() as connection:
+        job = find_job(connection, job_id, lock=True)
+        if job.status in ACTIVE:
+            for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+                if each.status in ACTIVE:
+                    end_job(connection, each, "cancelled", cancel_requested_at=now(connection))
+        elif job.status != "cancelled":
+            raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.", "job_finished")
+        return _current(connection, job_id)
+
+
+def resume_job(database: Database, job_id: str) -> Job:
+    with database.write() as connection:
+        job = find_job(connection, job_id, lock=True)
+        if job.status == "succeeded":
+            raise Conflict("The job has succeeded and lacks nothing. Submit its spec to run it again.", "job_finished")
+        for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+            if each.status in ("failed", "cancelled"):
+                tried = (chunks.c.job_number == each.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
+                connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
+                afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "setbacks": 0}
+                update_job(connection, each, status="queued", **afresh)
+        return _current(connection, job_id)
+
+
+def delete_job(database: Database, job_id: str) -> None:
+    with database.write() as connection:
+        job = find_job(connection, job_id, lock=True)
+        if job.status in ACTIVE:
+            raise Conflict(f"The job is {job.status}. Cancel it first.", "job_active")
+        refuse_if_needed(connection, job)
+        connection.execute(delete(jobs).where(jobs.c.number == job.number))
+
+
+def _provenance(pinned: Pinned) -> dict[str, Any]:
+    model = {"model": pinned.definition.model} if isinstance(pinned.definition, HeadDefinition) else {}
+    return {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest(), **model}
+
+
+def _pin(pinned: Pinned) -> dict[str, Any]:
+    """Bags and built-in heads are copied, because a later release may ship others under the same names."""
+    pin: dict[str, Any] = {"name": pinned.name, "version": pinned.version, "label": pinned.label}
+    if isinstance(pinned.definition, BagDefinition):
+        pin["words"] = pinned.definition.words
+    elif pinned.version == BUILTIN_VERSION:
+        pin["head"] = b64encode(pinned.definition.to_bytes()).decode()
+    return pin
+
+
+def _pinned_definition(pin: Mapping[str, Any], stored: StoredAttributes) -> Definition:
+    if "words" in pin:
+        return BagDefinition(tuple(pin["words"]))
+    if "head" in pin:
+        return HeadDefinition.from_bytes(b64decode(pin["head"]))
+    return stored.definition(pin["name"], pin["version"])
+
+
+def _current(connection: Connection, job_id: str) -> Job:
+    return job_views(connection, [find_job(connection, job_id)])[0]

@@ -1,0 +1,99 @@
+"""Completing each of a job's three phases. Each raises LeaseLost, and stores nothing, if the lease has gone."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from pplm.catalog.definitions import HeadDefinition
+from pplm.spec.sample import Sample
+from pplm.store import tables
+from pplm.store.database import Database, now
+from pplm.store.queue.leases import Lease, settling
+from pplm.store.queue.transitions import JobRow, add_chunks, end_job, update_job
+from pplm.store.results.attributes import add_version
+from pplm.store.results.blobs import Blob, replace_blobs
+from pplm.store.results.samples import sample_row
+from pplm.store.tables import checkpoints, chunks
+
+
+def complete_prepare(
+    database: Database,
+    lease: Lease,
+    pinned: Mapping[str, Any],
+    plan: Sequence[Any],
+    warnings: Sequence[str],
+    blob: Blob | None = None,
+) -> None:
+    """plan: each chunk's ranges of sample indexes. blob: what they start from."""
+    with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, blob)
+        add_chunks(connection, job.number, "work", 1, plan)
+        resolved = {**job.resolved, **pinned}
+        warnings = [*job.warnings, *warnings]
+        update_job(connection, job, device_type=pinned["device"], resolved=resolved, warnings=warnings, served_at=None)
+
+
+def complete_chunk(
+    database: Database, lease: Lease, samples: Sequence[Sample], seconds: float, warnings: Sequence[str] = ()
+) -> None:
+    """Store a chunk's samples and mark it done, together."""
+    rows = [{"job_number": lease.job_number, **sample_row(sample)} for sample in samples]
+    with settling(database, lease, "done") as (connection, job):
+        # Numbered under the job's lock. A database's own ids are not in commit order, so a reader would skip some.
+        connection.execute(
+            insert(tables.samples), [{**row, "sequence": at} for at, row in enumerate(rows, job.done + 1)]
+        )
+        tokens = job.tokens + sum(len(sample.token_ids) for sample in samples)
+        _add_progress(connection, job, len(rows), seconds, warnings, tokens=tokens)
+
+
+def complete_checkpoint(database: Database, lease: Lease, content: bytes, examples: int, seconds: float) -> None:
+    """Store what a classifier's chunk has made and mark it done, together."""
+    with settling(database, lease, "done") as (connection, job):
+        connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=content))
+        _add_progress(connection, job, examples, seconds, [])
+
+
+def _add_progress(
+    connection: Connection, job: JobRow, count: int, seconds: float, warnings: Sequence[str], **values: Any
+) -> None:
+    """The last of the work brings on the Finish step."""
+    done, work_seconds = job.done + count, job.work_seconds + seconds
+    of_job = chunks.c.job_number == job.number
+    workers = 1 + connection.execute(select(func.count()).where(of_job, chunks.c.state == "leased")).scalar_one()
+    update_job(
+        connection,
+        job,
+        done=done,
+        work_seconds=work_seconds,
+        expected_at=now(connection) + timedelta(seconds=(job.total - done) * work_seconds / done / workers),
+        warnings=list(dict.fromkeys([*job.warnings, *warnings])),
+        **values,
+    )
+    if done == job.total:
+        last = connection.execute(select(func.max(chunks.c.number)).where(of_job)).scalar_one()
+        add_chunks(connection, job.number, "finish", last + 1, [[]])
+        update_job(connection, job, served_at=None)
+
+
+def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:
+    with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, None)
+        end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
+
+
+def complete_classifier(
+    database: Database,
+    lease: Lease,
+    name: str,
+    head: HeadDefinition,
+    metrics: Mapping[str, Any],
+    warnings: Sequence[str],
+) -> None:
+    """Store the head and end the job together, so that a job makes exactly one version."""
+    with settling(database, lease, "done") as (connection, job):
+        result = {"attribute": name, "version": add_version(connection, name, head, metrics), **metrics}
+        connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
+        end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])

@@ -1,0 +1,66 @@
+"""A step that raised an error or lost its worker is tried again, until it or its job has had too many such setbacks."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, select, update
+
+from pplm.errors import PplmError
+from pplm.store.database import Database, now
+from pplm.store.queue.leases import Lease, settling
+from pplm.store.queue.transitions import UNLEASED, JobRow, chunk_of, fail_job, update_job
+from pplm.store.tables import chunks, jobs
+
+MAX_EXPIRIES = 10
+MAX_ERRORS = 3
+# Without this, a job whose every chunk kills its worker would go on to kill one for each chunk, many times over.
+MAX_IN_A_ROW = 10
+log = logging.getLogger(__name__)
+
+
+def retry_or_fail(database: Database, lease: Lease, error: PplmError) -> None:
+    with settling(database, lease, "pending") as (connection, job):
+        chunk = connection.execute(select(chunks).where(chunk_of(job.number, lease.chunk))).one()
+        if _count_setback(connection, job, chunk, MAX_ERRORS):
+            fail_job(connection, job, error)
+
+
+def free_expired(database: Database) -> int:
+    """Put back the steps of workers that went silent, and return how many."""
+    with database.read() as connection:
+        numbers = connection.scalars(select(chunks.c.job_number).where(chunks.c.expires_at < now(connection))).all()
+    return sum(_free_one_expired(database, number) for number in numbers)
+
+
+def _free_one_expired(database: Database, job_number: int) -> bool:
+    with database.write() as connection:
+        locked = select(jobs).where(jobs.c.number == job_number).with_for_update(skip_locked=True)
+        expired = select(chunks).where(chunks.c.job_number == job_number, chunks.c.expires_at < now(connection))
+        job = connection.execute(locked).first()
+        if job is None or not (chunk := connection.execute(expired.limit(1).with_for_update(skip_locked=True)).first()):
+            return False
+        connection.execute(update(chunks).where(chunk_of(job_number, chunk.number)).values(state="pending", **UNLEASED))
+        if _count_setback(connection, job, chunk, MAX_EXPIRIES):
+            fail_job(connection, job, _kept_dying(chunk))
+    log.warning("Freed the expired lease of worker %s", chunk.worker, extra={"job_id": job.id, "chunk": chunk.number})
+    return True
+
+
+def _kept_dying(chunk: Row[Any]) -> PplmError:
+    return PplmError(
+        f"Workers kept dying or freezing on this job, last {chunk.worker} on chunk {chunk.number}. See that worker's "
+        "log, then resume the job. If it was killed for lack of memory, submit the job with a lower batch_size.",
+        "worker_lost",
+    )
+
+
+def _count_setback(connection: Connection, job: JobRow, chunk: Row[Any], most: int) -> bool:
+    """Whether it is one too many. The step goes behind the job's others, after a delay that grows."""
+    time, attempts, in_a_row = now(connection), chunk.attempts + 1, job.setbacks
+    delayed = {"attempts": attempts, "not_before": time + timedelta(seconds=min(2 ** (attempts - 1) - 1, 60))}
+    connection.execute(update(chunks).where(chunk_of(job.number, chunk.number)).values(**delayed))
+    # Steps that were under way together count once, so that losing a whole fleet at a stroke fails no job.
+    if not (job.setback_at and chunk.claimed_at) or chunk.claimed_at >= job.setback_at:
+        update_job(connection, job, setbacks=(in_a_row := in_a_row + 1), setback_at=time)
+    return bool(attempts >= most or in_a_row >= MAX_IN_A_ROW)

@@ -1,0 +1,56 @@
+"""A job's row as users see it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from pplm.spec.job import ACTIVE, UNITS, Job, Progress
+from pplm.store.database import now
+from pplm.store.queue import webhooks, workers
+from pplm.store.queue.sources import source_jobs
+from pplm.store.queue.transitions import JobRow
+
+
+def job_views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
+    time, live = now(connection), workers.alive(connection)
+
+    def view(job: JobRow) -> Job:
+        is_active = job.status in ACTIVE
+        # Nearly all of a build's time goes to the jobs that it waits for, so their progress is its own.
+        sources = source_jobs(connection, job.number) if is_active and job.kind == "build_dataset" else []
+        awaited = [each for each in sources if each.status in ACTIVE]
+        blocked = _blocked(awaited or [job], live) if is_active else None
+        derived = {
+            "progress": Progress(
+                done=sum(each.done for each in sources or [job]),
+                total=sum(each.total for each in sources or [job]),
+                unit=UNITS.get(job.kind, "samples"),
+                eta_seconds=None if blocked else _seconds_left(awaited or [job], time),
+            ),
+            "waiting": f"It waits for job {awaited[0].id}. {blocked or ''}".strip() if awaited else blocked,
+            "webhook_call": webhooks.latest_call(connection, job) if job.webhook else None,
+            "resolved": job.resolved | _speed(job),
+        }
+        return Job.model_validate({**job._mapping, **derived})
+
+    return list(map(view, rows))
+
+
+def _blocked(jobs: Sequence[JobRow], live: Sequence[Row[Any]]) -> str | None:
+    return next(filter(None, (workers.why_waiting(job.model, job.device_type, live) for job in jobs)), None)
+
+
+def _seconds_left(jobs: Sequence[JobRow], time: datetime) -> float | None:
+    last = max((job.expected_at for job in jobs if job.expected_at), default=None)
+    return round(max((last - time).total_seconds(), 0), 1) if last else None
+
+
+def _speed(job: JobRow) -> dict[str, float]:
+    if job.kind != "generate" or not job.work_seconds:
+        return {}
+    speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)}
+    if whole := job.resolved.get("preview_of"):
+        speed["projected_seconds"] = round(whole * job.work_seconds / job.done, 1)
+    return speed

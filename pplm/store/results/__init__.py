@@ -1,0 +1,1 @@
+"""What users store and what jobs make."""

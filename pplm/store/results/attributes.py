@@ -1,0 +1,64 @@
+"""Stored attribute models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, insert, select
+
+from pplm.catalog.definitions import KINDS, Definition, HeadDefinition
+from pplm.store.database import Database, now
+from pplm.store.results.versions import next_version
+from pplm.store.tables import attributes
+
+
+@dataclass(frozen=True)
+class StoredVersion:
+    name: str
+    version: int
+    kind: str
+    model: str | None
+    labels: list[str]
+    created_at: datetime
+    metrics: dict[str, Any] | None
+
+
+def add_version(
+    connection: Connection, name: str, definition: Definition, metrics: Mapping[str, Any] | None = None
+) -> int:
+    head = definition if isinstance(definition, HeadDefinition) else None
+    about = {"kind": definition.kind, "model": head and head.model, "labels": head.labels if head else []}
+    version = next_version(connection, attributes, name)
+    row = {"name": name, "version": version, "content": definition.to_bytes(), "metrics": metrics, **about}
+    connection.execute(insert(attributes).values(**row, created_at=now(connection)))
+    return version
+
+
+class StoredAttributes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, name: str, definition: Definition) -> int:
+        """Store the next version of `name`, and return its number."""
+        with self._database.write() as connection:
+            return add_version(connection, name, definition)
+
+    def all(self) -> list[StoredVersion]:
+        """By name, oldest first."""
+        columns = (column for column in attributes.c if column.name != "content")
+        with self._database.read() as connection:
+            rows = connection.execute(select(*columns).order_by(attributes.c.name, attributes.c.version))
+            return [StoredVersion(**row) for row in rows.mappings()]
+
+    def versions(self) -> Mapping[str, Sequence[int]]:
+        found: dict[str, list[int]] = {}
+        for stored in self.all():
+            found.setdefault(stored.name, []).append(stored.version)
+        return found
+
+    def definition(self, name: str, version: int) -> Definition:
+        query = select(attributes).where(attributes.c.name == name, attributes.c.version == version)
+        with self._database.read() as connection:
+            row = connection.execute(query).one()
+        return KINDS[row.kind].from_bytes(row.content)

@@ -1,0 +1,65 @@
+"""Reading a job's samples, and their form as rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import RowMapping, func, select
+
+from pplm.errors import Conflict
+from pplm.spec import limits
+from pplm.spec.job import ACTIVE, MAKE_SAMPLES
+from pplm.spec.sample import Sample, Scores
+from pplm.store.database import Database
+from pplm.store.queue.transitions import find_job
+from pplm.store.tables import samples
+
+
+def sample_row(sample: Sample) -> dict[str, Any]:
+    row = sample.model_dump()
+    scores = row.pop("scores")
+    return {"attribute_scores": scores.pop("attributes"), **row, **scores}
+
+
+def _sample(row: RowMapping) -> Sample:
+    scores = Scores(perplexity=row["perplexity"], distinct=row["distinct"], attributes=row["attribute_scores"])
+    return Sample.model_validate({**row, "scores": scores})
+
+
+def refuse_without_samples(kind: str) -> None:
+    if kind not in MAKE_SAMPLES:
+        raise Conflict(f"A {kind} job makes no samples. Read the job's result instead.", "no_samples")
+
+
+def read_committed(database: Database, job_id: str, after: int, limit: int) -> tuple[list[Sample], int, bool]:
+    """Samples in commit order, the cursor to go on from, and whether no more will come."""
+    with database.read() as connection:
+        job = find_job(connection, job_id)
+        refuse_without_samples(job.kind)
+        query = select(samples).where(samples.c.job_number == job.number, samples.c.sequence > after)
+        rows = connection.execute(query.order_by(samples.c.sequence).limit(limit)).mappings().all()
+    cursor = rows[-1]["sequence"] if rows else after
+    return list(map(_sample, rows)), cursor, job.status not in ACTIVE and cursor >= job.done
+
+
+def read_in_order(database: Database, job_id: str, count: int, only_short: bool = False) -> Iterator[list[Sample]]:
+    """The first `count` samples committed, in index order. A page is a transaction, so a slow reader holds none."""
+    index = -1
+    while count:
+        with database.read() as connection:
+            job = find_job(connection, job_id)
+            query = select(samples).where(samples.c.job_number == job.number, samples.c.index > index)
+            query = query.where(~samples.c.accepted) if only_short else query
+            rows = connection.execute(query.order_by(samples.c.index).limit(limits.PAGE)).mappings().all()
+        if not rows:
+            return
+        index = rows[-1]["index"]
+        yield [_sample(row) for row in rows if row["sequence"] <= count]
+
+
+def count_by_condition(database: Database, job_id: str) -> dict[str, dict[str, int]]:
+    accepted = func.count().filter(samples.c.accepted)
+    with database.read() as connection:
+        of_job = samples.c.job_number == find_job(connection, job_id).number
+        query = select(samples.c.condition, func.count(), accepted).where(of_job).group_by(samples.c.condition)
+        rows = connection.execute(query.order_by(func.min(samples.c.index))).all()
+    return {condition: {"samples": total, "accepted": passed} for condition, total, passed in rows}

@@ -1,0 +1,96 @@
+"""A `build_dataset` job is one step. It either starts top-up jobs and runs again after them, or stores the dataset."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pplm.catalog.resolve import Pinned
+from pplm.datasets.building import build
+from pplm.datasets.pool import Pool
+from pplm.datasets.sources import Source
+from pplm.datasets.top_up import TopUp, plan_top_up
+from pplm.errors import NotFound, PplmError
+from pplm.kinds.dataset import DatasetSpec
+from pplm.spec.job import ACTIVE, Job, NewJob
+from pplm.store.database import Database
+from pplm.store.queue import jobs, leases
+from pplm.store.queue.leases import Lease
+from pplm.store.queue.sources import list_sources
+from pplm.store.results import datasets, samples
+from pplm_workers.handlers.base import Commit
+
+
+class DatasetHandler:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        spec = DatasetSpec.model_validate(jobs.get_spec(self._database, lease.job_id))
+        rounds = {row.source_id: row.round for row in list_sources(self._database, lease.job_number)}
+        made = {job_id: self._source_job(job_id, number) for job_id, number in rounds.items()}
+        if any(job.status in ACTIVE for job in made.values()):  # resumed since the claim
+            return partial(leases.hand_back, self._database, lease)
+        inputs = {job_id: jobs.get_inputs(self._database, job_id) for job_id in rounds}
+        pool = Pool(
+            spec,
+            [Source(each, inputs[each][0], rounds[each], "model_version" in made[each].resolved) for each in rounds],
+        )
+        for source in pool.sources:
+            for page in samples.read_in_order(self._database, source.id, made[source.id].progress.total):
+                check()
+                pool.add(source, page)
+        pool.dedupe(check)
+        if (top_up := plan_top_up(pool)).jobs:
+            pins = {job_id: attributes for job_id, (_, attributes) in inputs.items()}
+            return self._top_up(lease, spec.name, top_up, made, pins, max(rounds.values()) + 1)
+
+        built = build(pool, top_up.stopped, check)
+        for number, rows in enumerate(built.pages()):
+            check()
+            datasets.write_part(self._database, lease, number, rows)
+        about = {
+            "name": spec.name,
+            "rows": built.report["rows"],
+            "labels": pool.counts(),
+            "splits": built.report["splits"],
+            "spec": spec.model_dump(),
+            "sources": {job_id: job.resolved for job_id, job in made.items()},
+            "report": built.report,
+            "warnings": built.warnings,
+        }
+        return partial(datasets.complete_build, self._database, lease, about)
+
+    def _source_job(self, job_id: str, top_up_round: int) -> Job:
+        try:
+            job = jobs.get_job(self._database, job_id)
+        except NotFound:
+            raise PplmError(f"Job {job_id} has been deleted. Submit a new build.", "source_failed") from None
+        if job.status in ("failed", "cancelled"):
+            cause = f"failed ({job.error.detail})" if job.error else "was cancelled"
+            fix = "Resume this build, which resumes it too." if top_up_round else "Resume it, and then this build."
+            raise PplmError(f"Job {job_id} {cause}. {fix}", "source_failed")
+        return job
+
+    def _top_up(
+        self,
+        lease: Lease,
+        name: str,
+        top_up: TopUp,
+        made: dict[str, Job],
+        pins: dict[str, dict[str, Pinned]],
+        number: int,
+    ) -> Commit:
+        """Each job keeps the model's revision and the attributes' versions of the one that it continues."""
+        priority = jobs.get_job(self._database, lease.job_id).priority
+        about: dict[str, Any] = {
+            "name": f"{name[:180]}: top-up {number}",
+            "metadata": {"top_up_of": lease.job_id},
+            "priority": priority,
+        }
+        accepted = []
+        for source, spec in top_up.jobs:
+            resolved = made[source.id].resolved
+            spec.revision, new = resolved["model_revision"], NewJob.model_construct(spec=spec, **about)
+            trained = {"model_version": resolved["model_version"]} if "model_version" in resolved else {}
+            accepted.append(jobs.Accepted(new, None if trained else spec.model, pins[source.id], trained))
+        return partial(datasets.start_top_up, self._database, lease, accepted, number)

@@ -1,0 +1,49 @@
+"""The three phases of an `embed` job. Prepare embeds every prompt, and a chunk finds some prompts' neighbours."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import lru_cache, partial
+from typing import cast
+
+import safetensors.torch
+from torch import Tensor
+
+from pplm.engine.batching import cut
+from pplm.engine.embedding import PROMPTS_A_CHUNK, embed, with_neighbours
+from pplm.engine.loading import LoadedBackbones
+from pplm.generators.vae.backbone import LatentBackbone
+from pplm.kinds.embed import EmbedSpec
+from pplm.store.database import Database
+from pplm.store.queue import jobs, phases
+from pplm.store.queue.leases import Lease
+from pplm.store.results import blobs
+from pplm.store.results.blobs import Blob
+from pplm_workers.handlers.base import JOBS_KEPT, Commit, environment
+
+
+class EmbedHandler:
+    def __init__(self, database: Database, backbones: LoadedBackbones) -> None:
+        self._database, self._backbones = database, backbones
+        self._spec = lru_cache(JOBS_KEPT)(lambda job_id: EmbedSpec.model_validate(jobs.get_spec(database, job_id)))
+        self._embeddings = lru_cache(2)(self._read)
+
+    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        spec = self._spec(lease.job_id)
+        backbone = cast(LatentBackbone, self._backbones.get(spec.model, spec.revision))
+        content = safetensors.torch.save({"embeddings": embed(backbone, spec, check)})
+        pinned = {**asdict(backbone.provenance), **environment(backbone.device)}
+        plan = list(cut([(0, len(spec.prompts))], PROMPTS_A_CHUNK))
+        blob = blobs.write_blob(self._database, lease, content, check)
+        return partial(phases.complete_prepare, self._database, lease, pinned, plan, [], blob)
+
+    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        start, embeddings = time.perf_counter(), self._embeddings(blobs.blob_of_job(self._database, lease))
+        samples = with_neighbours(self._spec(lease.job_id), embeddings, lease.ranges)
+        return partial(phases.complete_chunk, self._database, lease, samples, time.perf_counter() - start)
+
+    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        return partial(phases.complete_job, self._database, lease, {"samples": self._spec(lease.job_id).total()})
+
+    def _read(self, blob: Blob) -> Tensor:
+        return safetensors.torch.load(blobs.read_blob(self._database, blob))["embeddings"]

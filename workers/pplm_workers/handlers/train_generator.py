@@ -1,0 +1,71 @@
+"""The three phases of `train_vae` and `train_masked_lm`. Prepare makes the first checkpoint, and Finish measures."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from pplm.generators.trainer import Run, working_dtype
+from pplm.kinds.training import TrainingSpec
+from pplm.store.database import Database
+from pplm.store.queue import jobs, phases, training
+from pplm.store.queue.leases import Lease
+from pplm.store.results import blobs
+from pplm.store.results.blobs import Blob
+from pplm_workers.handlers.base import Commit, environment
+
+# A slice lasts so long, and as long again for each so many bytes of weights, since those take time to write.
+SLICE_SECONDS = 20.0
+_SLICE_BYTES = 40 * 2**20
+_PROGRESS_SECONDS = 2.0
+
+
+class GeneratorHandler:
+    def __init__(self, database: Database, device: torch.device, spec_type: type[TrainingSpec]) -> None:
+        self._database, self._device, self._spec_type = database, device, spec_type
+        self._last: dict[Blob, Run] = {}  # the run whose checkpoint it wrote last, which it then need not read
+
+    def let_go(self) -> None:
+        self._last.clear()
+
+    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        run = Run.begin(self._spec(lease), self._device)
+        dtype = str(working_dtype(self._device)).removeprefix("torch.")
+        pinned = {**run.network.about["origin"], "device": self._device.type, "dtype": dtype}
+        pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, check)
+        return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.course.warnings, checkpoint)
+
+    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        run = self._resumed(lease, check)
+        size = sum(weight.nbytes for weight in run.network.parameters())
+        start, first, seconds = time.monotonic(), run.step, SLICE_SECONDS * (1 + size / _SLICE_BYTES)
+        while True:
+            run.advance(min(_PROGRESS_SECONDS, seconds), check)
+            spent = time.monotonic() - start
+            reached = training.Reached(run.step, list(run.curve), spent / (run.step - first))
+            if spent >= seconds or run.step == run.spec.steps:
+                return partial(training.complete_slice, self._database, lease, self._store(lease, run, check), reached)
+            training.note_progress(self._database, lease, reached)
+
+    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        run = self._resumed(lease, check)
+        metrics, warnings = run.report(check)
+        weights = blobs.write_blob(self._database, lease, run.network.to_bytes(), check)
+        outcome = run.spec.name, weights, run.network.facts(), metrics, warnings
+        return partial(training.complete_generator, self._database, lease, *outcome)
+
+    def _spec(self, lease: Lease) -> Any:
+        return self._spec_type.model_validate(jobs.get_spec(self._database, lease.job_id))
+
+    def _resumed(self, lease: Lease, check: Callable[[], None]) -> Run:
+        blob = blobs.blob_of_job(self._database, lease)
+        run = self._last.get(blob)
+        self.let_go()  # a step that does not complete leaves the run ahead of its checkpoint
+        return run or Run.resume(self._spec(lease), self._device, blobs.read_blob(self._database, blob, check))
+
+    def _store(self, lease: Lease, run: Run, check: Callable[[], None]) -> Blob:
+        blob = blobs.write_blob(self._database, lease, run.checkpoint(), check)
+        self._last = {blob: run}
+        return blob

@@ -1,0 +1,1 @@
+"""The process around a worker, and the threads that watch it."""

@@ -1,0 +1,95 @@
+"""A worker process: Celery's wiring around one Worker."""
+
+import logging
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import torch
+from celery import signals
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
+
+from pplm.backbones.devices import available_devices, choose_device, usable_cores
+from pplm.broker import TASK, Broker
+from pplm.errors import Unavailable
+from pplm.settings import Settings
+from pplm.store.database import Database
+from pplm.store.queue.workers import retire
+from pplm.store.schema import open_database
+from pplm_workers.runtime.machine import Seat
+from pplm_workers.runtime.sweeper import sweep
+from pplm_workers.runtime.watchdog import watch
+from pplm_workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+def take_share(settings: Settings, seat: Seat) -> Settings:
+    """Fixes the threads for good, since their number changes the rounding. Returns settings that name the device."""
+    device = choose_device(settings.device)
+    if device.type == "cuda":
+        gpus = available_devices() if settings.device in ("auto", "cuda") else [settings.device]
+        device = torch.device(seat.gpu(gpus))
+    torch.set_num_threads(settings.threads or max(1, usable_cores() // seat.workers()))
+    return settings.model_copy(update={"device": str(device)})
+
+
+def run_worker(
+    settings: Settings, seat: Seat, heartbeat_file: Path | None = None, waits_for_database: bool = False
+) -> int:
+    """Runs until SIGTERM or SIGINT, and returns the exit status."""
+    settings = take_share(settings, seat)
+    broker = Broker(settings)
+    worker = Worker(settings, _database(settings, waits_for_database), broker)
+    sweeper = Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True)
+
+    def work() -> None:
+        worker.work()
+
+    def on_ready(**_: Any) -> None:
+        log.info("Worker %s is ready on %s, threads: %d", worker.profile.name, settings.device, worker.profile.threads)
+        if heartbeat_file:
+            heartbeat_file.touch()
+        sweeper.start()
+
+    broker.app.task(name=TASK, shared=False)(work)
+    signals.worker_ready.connect(on_ready, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: worker.stopping.set(), weak=False)
+    # Any receiver keeps Celery from taking over the logging.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    # Its warning to root and sudoers is about pickled messages, and only JSON is accepted.
+    warnings.simplefilter("ignore", SecurityWarning)
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
+    # One thread: nothing forks once CUDA has started, and unlike the solo pool it leaves Celery free to answer.
+    consumer = broker.app.Worker(
+        hostname=worker.claimant.name,
+        pool_cls="threads",
+        concurrency=1,
+        quiet=True,
+        redirect_stdouts=False,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    Thread(target=watch, args=(worker, settings.stall_seconds), name="watchdog", daemon=True).start()
+    consumer.start()
+    worker.stopping.set()
+    if sweeper.is_alive():
+        sweeper.join()
+    with suppress(Unavailable):
+        retire(worker.database, worker.profile.name)
+    return int(consumer.exitcode or 0)
+
+
+def _database(settings: Settings, waits: bool) -> Database:
+    while True:
+        try:
+            return open_database(settings)
+        except Unavailable as error:
+            if not waits or error.code not in ("database_unavailable", "disk_full"):
+                raise
+            log.warning("%s", error)
+            time.sleep(1)
