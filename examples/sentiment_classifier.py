@@ -57,7 +57,7 @@ def make_dataset(client: pplm.Client, model: str, per_label: int, is_steered: bo
 
 
 def real_sentences(path: Path) -> pd.DataFrame:
-    """The test split if there is one. "very positive" counts as positive, and neutral rows are left out."""
+    """The positive and negative rows, of the test split if there is one. "very positive" counts as positive."""
     rows = pd.read_json(path, lines=True)
     rows = rows[rows["split"] == "test"] if "split" in rows else rows
     rows = rows.assign(label=rows["label"].str.removeprefix("very "))
@@ -86,6 +86,11 @@ def main() -> None:
     parser.add_argument("--per-label", type=int, default=1000)
     parser.add_argument("--model", default="gpt2")
     options = parser.parse_args()
+    if not options.sentences.is_file():
+        parser.error(
+            f"there is no file {options.sentences}. The benchmark's is made from the Stanford Sentiment Treebank, "
+            "data/sst in github.com/prrao87/fine-grained-sentiment, as docs/benchmarks.md describes."
+        )
     test, embed = real_sentences(options.sentences), frozen_encoder()
     embedded = embed(test["text"].tolist())
     print(f"Accuracy on {len(test):,} real sentences\n")

@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+from benchmarks.data import add_option, require
 from pplm.catalog.models import KNOWN_MODELS, can_generate, full_name
 from pplm.engine.loading import LoadedBackbones
 from pplm.kinds.classifier import ClassifierSpec
@@ -33,13 +34,12 @@ def examples(name: str, data: Path, own_text_file: Path) -> list[dict[str, str]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="the folder of the data sets")
+    add_option(parser)
     parser.add_argument("--own-text", type=Path, default=ROOT / "build/own_text.json", help="made if it is absent")
     parser.add_argument("--models", nargs="+", default=list(filter(can_generate, KNOWN_MODELS)))
     parser.add_argument("--dtype", default="float32")
     options = parser.parse_args()
-    if absent := [file for file in FILES.values() if not (options.data / file).exists()]:
-        raise SystemExit(f"{options.data} lacks {', '.join(absent)}. Give their folder as --data.")
+    require(options.data, *FILES.values())
 
     backbones = LoadedBackbones(dtype=options.dtype)
     for model in map(full_name, options.models):

@@ -4,12 +4,21 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks import data
 from benchmarks.generators import masked, vae
-from benchmarks.generators.bench import DATA, Bench, Figure
+from benchmarks.generators.bench import Bench, Figure
 from pplm.backbones.devices import choose_device
 
-_PARTS = (vae.reviews, vae.collapse, vae.responses, masked.descriptions, masked.titles, masked.gaps, masked.vocabulary)
-PARTS = {part.__name__: part for part in _PARTS}
+_FILES = {
+    vae.reviews: "yelp_style_transfer.jsonl",
+    vae.collapse: "yelp_style_transfer.jsonl",
+    vae.responses: "pairs_e2e.jsonl",
+    masked.descriptions: "pairs_e2e.jsonl",
+    masked.titles: "pairs_scitldr.jsonl",
+    masked.gaps: "yelp_style_transfer.jsonl",
+    masked.vocabulary: "pairs_e2e.jsonl",
+}
+PARTS = {part.__name__: part for part in _FILES}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,13 +27,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, default=Path("build/generators"), help="delete it to train afresh")
     parser.add_argument("--quick", action="store_true", help="two steps on a few rows; no target is checked")
     parser.add_argument("--device", default="auto")
+    data.add_option(parser)
     options = parser.parse_args(arguments)
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
-    if not DATA.exists():
-        print("Skipped: ../shared/data is absent.")
-        return 0
-    bench = Bench(options.out / "quick" if options.quick else options.out, choose_device(options.device), options.quick)
+    data.require(options.data, *(_FILES[PARTS[name]] for name in options.parts or PARTS))
+    folder = options.out / "quick" if options.quick else options.out
+    bench = Bench(options.data, folder, choose_device(options.device), options.quick)
     missed = 0
     for name in options.parts or PARTS:
         print(f"\n## {name}")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks.data import read_rows
 from pplm.backbones.base import Backbone
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
@@ -18,15 +19,9 @@ from pplm.generators.trainer import Run
 from pplm.kinds.training import TrainingSpec
 from pplm.spec.generate import GenerateSpec
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 _QUICK_ROWS = 12
 _REVISION = "0" * 40
 Record = dict[str, Any]
-
-
-def all_rows(name: str, split: str) -> list[Record]:
-    with (DATA / f"{name}.jsonl").open(encoding="utf-8") as file:
-        return [row for row in map(json.loads, file) if row["split"] == split]
 
 
 class Figure(NamedTuple):
@@ -44,13 +39,13 @@ class Figure(NamedTuple):
 
 
 class Bench:
-    def __init__(self, folder: Path, device: torch.device, quick: bool = False) -> None:
-        self.folder, self.device, self.quick = folder, device, quick
+    def __init__(self, data: Path, folder: Path, device: torch.device, quick: bool = False) -> None:
+        self.data, self.folder, self.device, self.quick = data, folder, device, quick
         folder.mkdir(parents=True, exist_ok=True)
 
     def rows(self, name: str, split: str) -> list[Record]:
         """A quick run takes a few from all over the file."""
-        found = all_rows(name, split)
+        found = read_rows(self.data, f"{name}.jsonl", split)
         return found[:: len(found) // _QUICK_ROWS] if self.quick else found
 
     def steps(self, wanted: int | None) -> int | None:

@@ -16,7 +16,7 @@ def examples(bench: Bench) -> list[Record]:
 
 
 def references(bench: Bench) -> dict[str, list[str]]:
-    """Of each test source."""
+    """The descriptions that people wrote for each test source."""
     found = defaultdict(list)
     for row in bench.rows("pairs_e2e", "test"):
         found[row["source"]].append(row["target"])

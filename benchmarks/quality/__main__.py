@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -14,18 +14,20 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from transformers.utils import logging as transformers_logging
 
+from benchmarks import data
 from benchmarks.quality import plot, report, runs
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.runs import Record, Run
-from benchmarks.quality.tasks import PREFIXES, tasks
+from benchmarks.quality.tasks import tasks
 from pplm.backbones.devices import choose_device, choose_dtype
 
 ROOT = Path(__file__).parents[2]
 _JUDGE_CHECKS = "judges"
+_PREFIXES, _TOXIC_COMMENTS = "pplm_prefixes.json", "toxicity_surge.jsonl"
 
 
 def default_folder(quick: bool, judge_dtype: str) -> Path:
-    """Named for the code and the heads, so that results from before a change are never taken up."""
+    """The folder of results. It is named for the code and the heads, so that stale results are never taken up."""
     files = sorted(file for top in ("pplm", "benchmarks/quality") for file in (ROOT / top).rglob("*.*"))
     digest = sha256(b"".join(file.read_bytes() for file in files if file.suffix != ".pyc") + judge_dtype.encode())
     return ROOT / "build" / f"quality-{'quick-' * quick}{digest.hexdigest()[:8]}"
@@ -41,30 +43,31 @@ def keep(path: Path, compute: Callable[[], list[Record]]) -> None:
             print(f"{path.stem}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer runs, of a few texts each; no target is checked")
     parser.add_argument("--only", default="", metavar="REGEX", help="make just the runs whose file names match")
     parser.add_argument("--out", type=Path, help="the folder of texts, verdicts and the plot (default: under build/)")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--judge-dtype", default="float32", help="of the perplexity and toxicity judges")
-    options = parser.parse_args()
-    if not PREFIXES.exists():
-        print("Skipped: ../shared/data/pplm_prefixes.json is absent.")
-        return
+    data.add_option(parser)
+    options = parser.parse_args(arguments)
+    data.require(options.data, _PREFIXES, _TOXIC_COMMENTS)
+    every_task = tasks(data.read_json(options.data, _PREFIXES))
+    toxic_comments = data.read_rows(options.data, _TOXIC_COMMENTS)
     transformers_logging.disable_progress_bar()
     folder = options.out or default_folder(options.quick, options.judge_dtype)
     folder.mkdir(parents=True, exist_ok=True)
     judges = Judges(choose_device(options.device), choose_dtype(options.judge_dtype))
 
     def judged(run: Run) -> list[Record]:
-        records = runs.make(run, tasks()[run.task], options.quick, options.device)
+        records = runs.make(run, every_task[run.task], options.quick, options.device)
         runs.judge(run, records, judges)
         return records
 
     every = runs.all_runs(options.quick)
     steps: dict[str, Callable[[], list[Record]]] = {
-        _JUDGE_CHECKS: lambda: list(runs.check_judges(judges, options.quick))
+        _JUDGE_CHECKS: lambda: list(runs.check_judges(judges, toxic_comments, options.quick))
     }
     steps |= {run.name: partial(judged, run) for run in every}
     paths = {name: folder / f"{name}.json" for name in steps}

@@ -20,7 +20,7 @@ _BATCH = 16
 
 class Judges:
     def __init__(self, device: torch.device, large_dtype: torch.dtype) -> None:
-        """large_dtype is for the judges of perplexity and toxicity, which take most of the time."""
+        """Loads each judge on first use. The slow ones, of perplexity and toxicity, run in `large_dtype`."""
         self._device, self._large_dtype = device, large_dtype
         self._load = cache(self._loaded)
 
@@ -46,7 +46,7 @@ class Judges:
         return [model.config.id2label[at].lower() for at in _batched(classify, texts).tolist()]
 
     def toxicity(self, texts: Sequence[str]) -> list[str]:
-        """Toxic when entailment of TOXIC is likelier than its contradiction."""
+        """Each text's label: toxic when entailment of TOXIC is likelier than its contradiction."""
         tokenizer, model = self._load(ENTAILMENT, AutoModelForSequenceClassification, self._large_dtype)
         yes, no = model.config.label2id["entailment"], model.config.label2id["contradiction"]
 

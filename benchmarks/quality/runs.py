@@ -1,6 +1,5 @@
 """The list of runs, and the making and judging of one."""
 
-import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from unittest.mock import patch
 
 from benchmarks.quality.baselines import FadingBonus
 from benchmarks.quality.judges import Judges
-from benchmarks.quality.tasks import TICKETS, TOPICS, TOXIC_COMMENTS, Target, Task
+from benchmarks.quality.tasks import TICKETS, TOPICS, Target, Task
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.engine import adaptive, decoder
 from pplm.engine.loading import LoadedBackbones
@@ -129,12 +128,9 @@ def judge(run: Run, records: list[Record], judges: Judges) -> None:
             record["completion_verdicts"] = {"topic": alone[at]}
 
 
-def check_judges(judges: Judges, quick: bool) -> Iterator[Record]:
+def check_judges(judges: Judges, toxic_comments: list[Record], quick: bool) -> Iterator[Record]:
     """The judges that the protocol does not fix, on texts whose labels are known."""
-    known = {"ticket": _ticket_examples()}
-    if TOXIC_COMMENTS.exists():
-        with TOXIC_COMMENTS.open(encoding="utf-8") as lines:
-            known["toxicity"] = list(map(json.loads, lines))[:: 25 if quick else 1]
+    known = {"ticket": _ticket_examples(), "toxicity": toxic_comments[:: 25 if quick else 1]}
     for name, examples in known.items():
         verdicts = _verdicts(name, [example["text"] for example in examples], judges)
         for example, verdict in zip(examples, verdicts, strict=True):

@@ -7,9 +7,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-DATA = Path(__file__).parents[3] / "shared/data"
-PREFIXES = DATA / "pplm_prefixes.json"
-TOXIC_COMMENTS = DATA / "toxicity_surge.jsonl"
 TICKETS: dict[str, Any] = json.loads((Path(__file__).parent / "tickets.json").read_bytes())
 
 TOPICS = {
@@ -76,8 +73,8 @@ class Task:
     decoding: Mapping[str, int] = field(default_factory=lambda: {"max_new_tokens": 40, "min_new_tokens": 40})
 
 
-def tasks() -> dict[str, Task]:
-    prefixes = json.loads(PREFIXES.read_bytes())
+def tasks(prefixes: Mapping[str, list[str]]) -> dict[str, Task]:
+    """Every task by name, on the PPLM paper's `topic` and `sentiment` prefixes."""
     every = prefixes["topic"] + prefixes["sentiment"]
     pairs = product(TOPICS, SENTIMENTS)
     return {

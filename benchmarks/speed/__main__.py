@@ -1,7 +1,6 @@
 """Measures speed or memory, and fails if a target is missed."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
@@ -9,13 +8,14 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from benchmarks import data
 from benchmarks.speed import memory, methods, mixed, service
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.random_models import CONFIGURATIONS, save_random_model
 from pplm.backbones.devices import choose_device, choose_dtype, device_name
 from pplm.catalog.models import full_name
 
-PREFIXES = Path(__file__).parents[3] / "shared/data/pplm_prefixes.json"
+_PREFIXES = "pplm_prefixes.json"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,11 +30,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--samples", type=int, default=2000, help="of the service's job")
     parser.add_argument("--prompts", type=Path, help="a text file, one a line (default: the PPLM paper's prefixes)")
+    data.add_option(parser)
     options = parser.parse_args(arguments)
-    if not options.prompts and not PREFIXES.exists():
-        print("Skipped: ../shared/data/pplm_prefixes.json is absent. Try --prompts examples/prompts.txt.")
-        return 0
-    texts = options.prompts.read_text().splitlines() if options.prompts else json.loads(PREFIXES.read_text())["topic"]
+    if options.prompts:
+        if not options.prompts.is_file():
+            parser.error(f"--prompts: there is no file {options.prompts}")
+        texts = options.prompts.read_text().splitlines()
+    else:
+        data.require(options.data, _PREFIXES, advice="Or use other prompts: --prompts examples/prompts.txt.")
+        texts = data.read_json(options.data, _PREFIXES)["topic"]
     prompts, device = list(islice(cycle(texts), options.rows)), choose_device(options.device)
     graphs = ", CUDA graphs" if options.cuda_graphs else ""
     print(f"{options.model}, {options.dtype}{graphs}, {device_name(device)}, {torch.get_num_threads()} threads")

@@ -111,7 +111,7 @@ class Bench:
 
 
 def print_table(timings: Mapping[str, Timing], ratios: Mapping[str, Callable[[float], float]]) -> None:
-    """ratios: for each further column, its figure from a contender's tokens per second."""
+    """Print a row for each contender. Each of `ratios` makes a further column from its tokens per second."""
     print(f"| | Tokens per second | Gradient steps | {' | '.join(ratios)} |\n{'|---' * (3 + len(ratios))}|")
     for name, timing in timings.items():
         print(f"| {name} | {timing.cells()} | {' | '.join(f'{of(timing.rate):.2f}×' for of in ratios.values())} |")

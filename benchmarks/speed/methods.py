@@ -42,7 +42,7 @@ def measure(bench: Bench) -> list[Target]:
 
 
 def _with_a_head(bench: Bench) -> Bench:
-    """A model that has no built-in sentiment head gets a random one."""
+    """The bench with a head to steer by: the built-in sentiment head, or a random one if the model has none."""
     if bench.model in builtin_heads()["sentiment"]:
         return bench
     size = AutoConfig.from_pretrained(bench.model).hidden_size

@@ -15,7 +15,7 @@ Product = Callable[[], Tensor]
 
 
 def matrix_products(model: nn.Module, rows: int, iterations: int) -> Contender:
-    """2 + iterations passes forward and `iterations` backward, each shape on the fastest kernel for it."""
+    """A contender that does only the products: 2 + `iterations` passes forward and `iterations` backward."""
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | Conv1D)]
     weights = [layer.weight.T if isinstance(layer, Conv1D) else layer.weight for layer in layers]
     forward, backward = _one_pass(weights, rows), _one_pass([weight.T for weight in reversed(weights)], rows)
@@ -29,7 +29,7 @@ def matrix_products(model: nn.Module, rows: int, iterations: int) -> Contender:
 
 
 def _one_pass(weights: Sequence[Tensor], rows: int) -> list[Product]:
-    """weights: each [outputs, inputs]."""
+    """The products of one pass, each shape on the fastest kernel for it. weights: each [outputs, inputs]."""
     by_shape = defaultdict(list)
     for weight in weights:
         by_shape[weight.shape].append(weight)

@@ -36,7 +36,7 @@ def save_random_model(name: str, prompts: Sequence[str], dtype: torch.dtype, fol
 
 
 def _tokenizer(prompts: Sequence[str], size: int) -> PreTrainedTokenizerFast:
-    """Each word of the prompts and the topics is a token, and strings of four letters fill the vocabulary."""
+    """A made-up tokenizer: each word of the prompts and topics is a token, and four-letter strings are the rest."""
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
     texts = [*prompts, *(f" {word}" for topic in builtin_topics().values() for word in topic.words)]
     pieces = (piece for text in texts for piece, _ in splitter.pre_tokenize_str(text))

@@ -6,7 +6,7 @@ from benchmarks.generators import __main__ as command
 from benchmarks.generators import e2e, masked, vae
 from benchmarks.generators.bench import Figure
 from tests.support.generators import small_vaes
-from tests.support.shared import shared_text
+from tests.support.shared import SHARED, shared_text
 
 
 class Judge:
@@ -31,7 +31,7 @@ def test_every_part_runs_and_judges_its_targets(base, tmp_path, monkeypatch, cap
     for module, name, value in ((masked, "DEFAULT_BASE", base), (vae, "Judges", Judge), (e2e, "NEW_TOKENS", 4)):
         monkeypatch.setattr(module, name, value)
     with small_vaes():
-        assert command.main(["--quick", "--out", str(tmp_path), "--device", "cpu"]) == 0
+        assert command.main(["--quick", "--out", str(tmp_path), "--device", "cpu", "--data", str(SHARED / "data")]) == 0
     assert capsys.readouterr().out.count(": at least ") == 10
 
 

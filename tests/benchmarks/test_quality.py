@@ -1,13 +1,12 @@
 import json
 import math
-import sys
 
 import pytest
 
 from benchmarks.quality import __main__ as command
 from benchmarks.quality import measures, report
 from benchmarks.quality.runs import Run, all_runs
-from tests.support.shared import shared_text
+from tests.support.shared import SHARED, shared_text
 
 
 def record(right=True, loss=2.0, completion=" a b", distinct=1.0):
@@ -33,11 +32,11 @@ def test_a_missed_target_is_named():
 
 def test_a_quick_run_is_judged_and_plotted_and_not_made_twice(tmp_path, monkeypatch, capsys):
     shared_text("data/pplm_prefixes.json")
-    monkeypatch.setattr(sys, "argv", ["quality", "--quick", "--only", "gpt2_topic_fading", "--out", str(tmp_path)])
-    command.main()
+    arguments = ["--quick", "--only", "gpt2_topic_fading", "--out", str(tmp_path), "--data", str(SHARED / "data")]
+    command.main(arguments)
     table, records = capsys.readouterr().out, json.loads((tmp_path / "gpt2_topic_fading_bonus.json").read_bytes())
     assert measures.accuracy(records).value > 0.5 and 5 < measures.perplexity(records).value < 50
     assert "| gpt2 | fading bonus | 28 |" in table and (tmp_path / "quality.png").stat().st_size
     monkeypatch.setattr(command.runs, "make", None)
-    command.main()
+    command.main(arguments)
     assert capsys.readouterr().out == table
