@@ -8,6 +8,8 @@ from itertools import pairwise
 from statistics import fmean, variance
 from typing import Any, NamedTuple
 
+from scipy.stats import binomtest
+
 from pplm.catalog.builtin import builtin_topics
 
 Records = Sequence[dict[str, Any]]
@@ -25,11 +27,8 @@ class Estimate(NamedTuple):
 
 
 def share(flags: Sequence[bool]) -> Estimate:
-    """Wilson's interval."""
-    count, rate = len(flags), fmean(flags)
-    centre, scale = rate + _Z**2 / (2 * count), 1 + _Z**2 / count
-    half = _Z * math.sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
-    return Estimate(rate, max((centre - half) / scale, 0), min((centre + half) / scale, 1))
+    """The share that are true, with Wilson's interval."""
+    return Estimate(fmean(flags), *binomtest(sum(flags), len(flags)).proportion_ci(method="wilson"))
 
 
 def accuracy(records: Records, verdicts: str = "verdicts") -> Estimate:
@@ -38,7 +37,7 @@ def accuracy(records: Records, verdicts: str = "verdicts") -> Estimate:
 
 
 def perplexity(records: Records, against: Records = (), loss: str = "loss") -> Estimate:
-    """With `against`, the ratio to theirs."""
+    """The exponential of the mean loss, with a normal interval. With `against`, its ratio to theirs."""
     own, other = [record[loss] for record in records], [record[loss] for record in against] or [0.0, 0.0]
     mean, half = fmean(own) - fmean(other), _Z * math.sqrt(variance(own) / len(own) + variance(other) / len(other))
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from scipy.stats import t as student_t
+
 from pplm.spec.sample import Sample
 
 
@@ -22,10 +24,10 @@ class _Mean:
         self.squares += change * (value - self.mean)
 
     def report(self, lowest: float, highest: float) -> dict[str, Any]:
-        """With Student's 95% interval, cut to the values that the score can take."""
+        """The mean and count, with Student's 95% interval, cut to the values that the score can take."""
         interval = None
         if (freedom := self.count - 1) > 0:
-            half = _student(freedom) * math.sqrt(self.squares / freedom / self.count)
+            half = float(student_t.ppf(0.975, freedom)) * math.sqrt(self.squares / freedom / self.count)
             interval = [max(self.mean - half, lowest), min(self.mean + half, highest)] if math.isfinite(half) else None
         return {"mean": self.mean if self.count else None, "interval": interval, "count": self.count}
 
@@ -56,9 +58,3 @@ def summarise(samples: Iterable[Sample]) -> dict[str, dict[str, Any]]:
         }
         summary[condition] = {"count": accepted.count, "accepted": accepted.mean, "scores": scores}
     return summary
-
-
-def _student(freedom: int) -> float:
-    """The 97.5th percentile of Student's t, by its series in 1 / freedom, which is within 1% from 2 on."""
-    series = 1.96 + 2.372 / freedom + 2.822 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4
-    return 12.706 if freedom == 1 else series

@@ -15,8 +15,8 @@ def test_each_condition_has_its_means_with_students_intervals():
     summary = summarise([*five, scored(0, "a", None, 0.5)])
     assert list(summary) == ["a", "b"]
     assert (summary["b"]["count"], summary["b"]["accepted"]) == (5, pytest.approx(0.8))
-    half = 2.776 * (2.5 / 5) ** 0.5
-    assert summary["b"]["scores"]["perplexity"]["interval"] == pytest.approx([12 - half, 12 + half], abs=0.002)
+    half = 2.7764451 * (2.5 / 5) ** 0.5
+    assert summary["b"]["scores"]["perplexity"]["interval"] == pytest.approx([12 - half, 12 + half], abs=1e-6)
     assert summary["b"]["scores"]["attributes.sky"]["interval"] == [0, 1]
     assert summary["a"]["scores"]["perplexity"] == {"mean": None, "interval": None, "count": 0}
     assert summary["a"]["scores"]["attributes.sky"] == {"mean": 0.5, "interval": None, "count": 1}
