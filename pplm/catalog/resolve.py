@@ -1,10 +1,12 @@
 """Finds the attribute models that a spec names, and checks all that can be known without loading the model."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from hashlib import sha256
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
@@ -18,7 +20,7 @@ from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import parse
 
 
-class Shelf(Protocol):
+class AttributeStore(Protocol):
     """The attribute models that users have stored."""
 
     def versions(self) -> Mapping[str, Sequence[int]]: ...
@@ -27,7 +29,7 @@ class Shelf(Protocol):
 
 
 class GivenAttributes:
-    """A shelf without a database, from bodies of `POST /v1/attributes`."""
+    """A store without a database, from bodies of `POST /v1/attributes`."""
 
     def __init__(self, attributes: Iterable[Mapping[str, Any]]) -> None:
         self._given: dict[str, list[Definition]] = {}
@@ -54,9 +56,37 @@ class Pinned:
     version: int | None
     label: str | None
 
+    def to_json(self) -> dict[str, Any]:
+        """As a job stores it. Bags and built-in heads are copied, as a later release may ship others by those names."""
+        pin: dict[str, Any] = {"name": self.name, "version": self.version, "label": self.label}
+        if isinstance(self.definition, BagDefinition):
+            pin["words"] = self.definition.words
+        elif self.version == BUILTIN_VERSION:
+            pin["head"] = b64encode(self.definition.to_bytes()).decode()
+        return pin
+
+    @classmethod
+    def from_json(cls, pin: Mapping[str, Any], store: AttributeStore) -> Self:
+        definition: Definition
+        if "words" in pin:
+            definition = BagDefinition(tuple(pin["words"]))
+        elif "head" in pin:
+            definition = HeadDefinition.from_bytes(b64decode(pin["head"]))
+        else:
+            definition = store.definition(pin["name"], pin["version"])
+        return cls(definition, pin["name"], pin["version"], pin["label"])
+
+    def provenance(self) -> dict[str, Any]:
+        """What a job's `resolved.attributes` says of it."""
+        model = {"model": self.definition.model} if isinstance(self.definition, HeadDefinition) else {}
+        return {"version": self.version, "sha256": sha256(self.definition.to_bytes()).hexdigest(), **model}
+
 
 def resolve(
-    spec: GenerateSpec, shelf: Shelf, allowed_models: Collection[str] | None, trained: Sequence[TrainedModel] = ()
+    spec: GenerateSpec,
+    store: AttributeStore,
+    allowed_models: Collection[str] | None,
+    trained: Sequence[TrainedModel] = (),
 ) -> dict[str, Pinned]:
     """Write the model's full name and each attribute's version into the spec, and return its attributes by key."""
     spec.model, spec.revision, own = chosen_model(spec.model, spec.revision, allowed_models, trained)
@@ -66,7 +96,7 @@ def resolve(
         if isinstance(facts, TrainedModel) or not facts.chat:
             _refuse_chat(spec)
     readers = [*(KNOWN_MODELS if allowed_models is None else allowed_models), *(each.identity for each in trained)]
-    finder = _Finder(shelf, own.identity if own else spec.model, readers)
+    finder = _Finder(store, own.identity if own else spec.model, readers)
     pinned: dict[str, Pinned] = {}
     for use in uses(spec):
         attribute, key, field = use.attribute, use.key, use.field
@@ -89,11 +119,11 @@ def check_room(spec: GenerateSpec, context_length: int) -> None:
 
 
 class _Finder:
-    def __init__(self, shelf: Shelf, model: str, readers: Sequence[str]) -> None:
+    def __init__(self, store: AttributeStore, model: str, readers: Sequence[str]) -> None:
         """readers: the models whose heads may score a finished text, in order of preference."""
-        self._shelf, self._model, self._readers = shelf, model, readers
+        self._store, self._model, self._readers = store, model, readers
         self._versions = {name: [BUILTIN_VERSION] for name in (*builtin_topics(), *builtin_heads())}
-        for name, stored in shelf.versions().items():
+        for name, stored in store.versions().items():
             self._versions.setdefault(name, []).extend(stored)
         self._definition = cache(self._load)
 
@@ -127,7 +157,7 @@ class _Finder:
 
     def _load(self, name: str, version: int, model: str) -> Any:
         if version != BUILTIN_VERSION:
-            return self._shelf.definition(name, version)
+            return self._store.definition(name, version)
         if name in builtin_topics():
             return builtin_topics()[name]
         return builtin_head(name, model) if model in builtin_heads()[name] else None

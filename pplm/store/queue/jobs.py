@@ -1,18 +1,14 @@
 """What users do to jobs: submit, read, cancel, resume and delete."""
 
 import json
-from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import Connection, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from pplm.catalog.builtin import BUILTIN_VERSION
-from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable
 from pplm.kinds.dataset import DatasetSpec
@@ -54,7 +50,10 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
 def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
     """For `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
     new, spec, attributes = accepted.new, accepted.new.spec, accepted.attributes
-    inputs = {"spec": spec.model_dump_json(), "attributes": {key: _pin(pinned) for key, pinned in attributes.items()}}
+    inputs = {
+        "spec": spec.model_dump_json(),
+        "attributes": {key: pinned.to_json() for key, pinned in attributes.items()},
+    }
     job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
     job |= {
         "request_digest": "",
@@ -64,7 +63,7 @@ def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     resolved: dict[str, Any] = {"seed": spec.seed} if hasattr(spec, "seed") else {}
     if hasattr(spec, "model"):
-        resolved |= {"model": spec.model, "attributes": {key: _provenance(each) for key, each in attributes.items()}}
+        resolved |= {"model": spec.model, "attributes": {key: each.provenance() for key, each in attributes.items()}}
     if isinstance(spec, GenerateSpec):
         resolved["task"] = spec.task
     job["resolved"] = resolved | dict(accepted.resolved)
@@ -126,10 +125,7 @@ def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str,
         job = find_job(connection, job_id)
         inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
     stored = StoredAttributes(database)
-    attributes = {
-        key: Pinned(_pinned_definition(pin, stored), pin["name"], pin["version"], pin["label"])
-        for key, pin in inputs.attributes.items()
-    }
+    attributes = {key: Pinned.from_json(pin, stored) for key, pin in inputs.attributes.items()}
     return GenerateSpec.model_validate(json.loads(inputs.spec)), attributes
 
 
@@ -166,29 +162,6 @@ def delete_job(database: Database, job_id: str) -> None:
             raise Conflict(f"The job is {job.status}. Cancel it first.", "job_active")
         refuse_if_needed(connection, job)
         connection.execute(delete(jobs).where(jobs.c.number == job.number))
-
-
-def _provenance(pinned: Pinned) -> dict[str, Any]:
-    model = {"model": pinned.definition.model} if isinstance(pinned.definition, HeadDefinition) else {}
-    return {"version": pinned.version, "sha256": sha256(pinned.definition.to_bytes()).hexdigest(), **model}
-
-
-def _pin(pinned: Pinned) -> dict[str, Any]:
-    """Bags and built-in heads are copied, because a later release may ship others under the same names."""
-    pin: dict[str, Any] = {"name": pinned.name, "version": pinned.version, "label": pinned.label}
-    if isinstance(pinned.definition, BagDefinition):
-        pin["words"] = pinned.definition.words
-    elif pinned.version == BUILTIN_VERSION:
-        pin["head"] = b64encode(pinned.definition.to_bytes()).decode()
-    return pin
-
-
-def _pinned_definition(pin: Mapping[str, Any], stored: StoredAttributes) -> Definition:
-    if "words" in pin:
-        return BagDefinition(tuple(pin["words"]))
-    if "head" in pin:
-        return HeadDefinition.from_bytes(b64decode(pin["head"]))
-    return stored.definition(pin["name"], pin["version"])
 
 
 def _current(connection: Connection, job_id: str) -> Job:
