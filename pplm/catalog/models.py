@@ -20,6 +20,7 @@ KNOWN_MODELS = {
     "distilbert/distilgpt2": ModelFacts(768, 1024),
     "HuggingFaceTB/SmolLM2-135M": ModelFacts(576, 8192),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ModelFacts(576, 8192, chat=True),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": ModelFacts(960, 8192, chat=True),
     "distilbert/distilbert-base-uncased": ModelFacts(768, 512, causal=False),
     "google-bert/bert-base-uncased": ModelFacts(768, 512, causal=False),
     "google-bert/bert-base-cased": ModelFacts(768, 512, causal=False),

@@ -5,12 +5,29 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
 from pplm.spec.sample import Scores
+
+
+def _checked_shares(splits: dict[str, float]) -> dict[str, float]:
+    for name in splits:
+        # It names a file in the Hugging Face folder, where "all" is reserved.
+        if not re.fullmatch("[a-z][a-z0-9_]{0,39}", name) or name == "all":
+            raise refuse("", f'{quoted(name)} cannot name a split. Use a-z, 0-9 and "_", as in "train".')
+    if abs((total := sum(splits.values())) - 1) > 0.011:
+        raise refuse("", f"add up to {total:g}. Make that 1.")
+    return {name: share for name, share in splits.items() if share}
+
+
+Shares = Annotated[
+    dict[str, Annotated[float, Field(ge=0, le=1)]],
+    Field(min_length=1, max_length=limits.SPLITS, description="Each one's share of the rows."),
+    AfterValidator(_checked_shares),
+]
 
 
 class Filters(Request):
@@ -47,9 +64,7 @@ class DatasetSpec(Request):
     per_label: int | None = Field(default=None, ge=1, le=limits.DATASET_SAMPLES, description="Across all splits.")
     top_up: bool = Field(default=False, description="Generate more until each label has `per_label` rows.")
     top_up_rounds: int = Field(default=5, ge=1, le=20, description="The most times to do so.")
-    splits: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
-        default={"train": 1.0}, min_length=1, max_length=limits.SPLITS, description="Each one's share of the rows."
-    )
+    splits: Shares = Field(default={"train": 1.0})
     split_by: Literal["prompt", "sample"] = Field(default="prompt", description="What stays together in one split.")
     seed: int = Field(default=0, ge=0, le=2**53 - 1)
 
@@ -58,13 +73,6 @@ class DatasetSpec(Request):
         refuse_repeats(self.jobs, "jobs[{}]")
         if self.top_up and self.per_label is None:
             raise refuse("per_label", 'is required with "top_up". Give the number of rows that each label needs.')
-        for name in self.splits:
-            # It names a file in the Hugging Face folder, where "all" is reserved.
-            if not re.fullmatch("[a-z][a-z0-9_]{0,39}", name) or name == "all":
-                raise refuse("splits", f'{quoted(name)} cannot name a split. Use a-z, 0-9 and "_", as in "train".')
-        if abs((total := sum(self.splits.values())) - 1) > 0.011:
-            raise refuse("splits", f"add up to {total:g}. Make that 1.")
-        self.splits = {name: share for name, share in self.splits.items() if share}
         return self
 
     def total(self) -> int:

@@ -89,10 +89,11 @@ def is_none(value: Any) -> bool:
     return value is None
 
 
-def _label_as_text(label: Any) -> Any:
-    return json.dumps(label) if isinstance(label, int) else label.strip() if isinstance(label, str) else label
+def scalar_as_text(value: Any) -> Any:
+    """A whole number or a boolean as JSON spells it, and a text without the space around it."""
+    return json.dumps(value) if isinstance(value, int) else value.strip() if isinstance(value, str) else value
 
 
 Metadata = Annotated[dict[str, Any], AfterValidator(_small)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Label = Annotated[Name, BeforeValidator(_label_as_text, json_schema_input_type=str | int | bool)]
+Label = Annotated[Name, BeforeValidator(scalar_as_text, json_schema_input_type=str | int | bool)]

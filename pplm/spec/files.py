@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from pplm.spec.fields import Name, Request, refuse
 
@@ -44,6 +44,9 @@ def refuse_unread(reference: Any) -> None:
     """The API puts a file's rows in the place of its reference before it checks a request."""
     if reference is not None:
         raise refuse("", "names an uploaded file, which only the API can read. Give its rows here, or use pplm.Client.")
+
+
+FileInPlace = Annotated[FileReference | None, BeforeValidator(refuse_unread)]
 
 
 def optional_in_schema(field: str) -> Callable[[dict[str, Any]], None]:
