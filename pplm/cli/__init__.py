@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import pplm
-from pplm.cli import job_commands
+from pplm.cli.jobs import commands as job_commands
 from pplm.cli.options import FILE, connect, start
 from pplm.errors import PplmError
 
@@ -103,16 +103,16 @@ def api(host: str, port: int) -> None:
 def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
     """Run one worker."""
     from pplm.cli.supervisor import stop_with_parent
-    from pplm_workers.runtime.machine import Seat
+    from pplm_workers.runtime.machine import WorkerSlot
 
     if supervised:
         stop_with_parent()
     settings = start(supervised or logging.INFO)
-    seat = Seat(settings)
+    slot = WorkerSlot(settings)
 
     from pplm_workers.runtime.process import run_worker
 
-    raise SystemExit(run_worker(settings, seat, heartbeat_file, waits_for_database=bool(supervised)))
+    raise SystemExit(run_worker(settings, slot, heartbeat_file, waits_for_database=bool(supervised)))
 
 
 @main.command()

@@ -85,7 +85,7 @@ def _csv(pages: Pages, schema: pa.Schema) -> Iterator[bytes]:
         yield lines([_cell(row.get(column)) for column in columns] for row in map(_flat, page))
 
 
-class Spout(io.RawIOBase):
+class StreamingBuffer(io.RawIOBase):
     """A file to write to that cannot be rewound, since what has been written is taken out and sent."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class Spout(io.RawIOBase):
 
 
 def _parquet(pages: Pages, schema: pa.Schema) -> Iterator[bytes]:
-    sink = Spout()
+    sink = StreamingBuffer()
     with pq.ParquetWriter(sink, schema) as writer:
         group = schema.empty_table()
         for page in pages:

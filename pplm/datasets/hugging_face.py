@@ -9,7 +9,7 @@ from zipfile import ZipFile, ZipInfo
 import pyarrow as pa
 
 import pplm
-from pplm.datasets.export import FORMATS, Pages, Spout
+from pplm.datasets.export import FORMATS, Pages, StreamingBuffer
 from pplm.kinds.dataset import Dataset
 
 _CARD = """---
@@ -60,7 +60,7 @@ Of {samples:,} samples, these were removed:
 
 
 def zipped(dataset: Dataset, splits: Iterable[str], read: Callable[[str], Pages], schema: pa.Schema) -> Iterator[bytes]:
-    sink, names = Spout(), list(splits)
+    sink, names = StreamingBuffer(), list(splits)
 
     def entry(name: str) -> ZipInfo:
         about = ZipInfo(name, dataset.created_at.timetuple()[:6])

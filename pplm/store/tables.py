@@ -74,8 +74,8 @@ jobs = Table(
     Column("resolved", JSON, nullable=False),
     Column("result", JSON(none_as_null=True)),
     Column("webhook", Text),
-    Column("setbacks", Integer, nullable=False, server_default="0"),  # since it last completed a step
-    Column("setback_at", Utc),
+    Column("setbacks", Integer, key="retries", nullable=False, server_default="0"),  # since it last completed a step
+    Column("setback_at", Utc, key="retried_at"),
     Column("curve", JSON(none_as_null=True)),  # of a generator's training
     Index("ix_jobs_status", "status", "number"),
     sqlite_autoincrement=True,

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import pplm
-from pplm.cli.job_files import read_job, uploaded
+from pplm.cli.jobs.files import read_job, uploaded
 from tests.support.forks import TOKEN, Deployment
 from tests.support.shared import ROOT, shared_text
 

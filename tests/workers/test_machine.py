@@ -8,7 +8,7 @@ import torch
 from pplm.backbones import devices, memory
 from pplm.settings import Settings
 from pplm_workers.runtime import process
-from pplm_workers.runtime.machine import Seat
+from pplm_workers.runtime.machine import WorkerSlot
 from tests.support.processes import Processes
 from tests.support.servers import wait_for
 
@@ -30,19 +30,19 @@ def test_workers_started_together_share_the_cores_and_a_dead_one_is_not_counted(
 
 def test_each_worker_takes_a_gpu_of_its_own_until_there_are_no_more(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    seats, taken = [], []
+    slots, taken = [], []
     for device in ("cuda:1", "auto", "cuda", "auto", "auto", "cpu"):
         settings = Settings(home=tmp_path, device=device, threads=torch.get_num_threads())
-        seats.append(Seat(settings))
-        taken.append(process.take_share(settings, seats[-1]).device)
+        slots.append(WorkerSlot(settings))
+        taken.append(process.claim_resources(settings, slots[-1]).device)
     assert taken == ["cuda:1", "cuda:0", "cuda:2", "cuda:0", "cuda:1", "cpu"]
-    assert seats[0].workers() == 6
+    assert slots[0].workers() == 6
 
 
 def test_a_worker_that_cannot_write_to_its_home_still_starts(tmp_path, caplog):
     (tmp_path / "file").touch()
-    seat = Seat(Settings(home=tmp_path / "file"))
-    assert (seat.workers(), seat.gpu(["cuda:0", "cuda:1"])) == (1, "cuda:0")
+    slot = WorkerSlot(Settings(home=tmp_path / "file"))
+    assert (slot.workers(), slot.gpu(["cuda:0", "cuda:1"])) == (1, "cuda:0")
     assert "PPLM_HOME is unusable" in caplog.text
 
 

@@ -1,14 +1,14 @@
 // Shows the page that the address names. A page is a function of a signal that says when it has been left.
 
 import { setToken } from "./api.js";
-import { datasetPage, datasetsPage } from "./datasets.js";
+import { datasetPage, datasetsPage } from "./pages/datasets.js";
 import { h, section } from "./dom.js";
-import { filesPage } from "./files.js";
+import { filesPage } from "./pages/files.js";
 import { field, form, input } from "./forms.js";
-import { generatePage } from "./generate.js";
-import { jobPage } from "./job.js";
-import { jobsPage } from "./jobs.js";
-import { modelsPage } from "./models.js";
+import { generatePage } from "./pages/generate.js";
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { modelsPage } from "./pages/models.js";
 
 const PAGES = new Map([
   ["jobs", [jobsPage, jobPage]],

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from pplm.errors import Unavailable
 from pplm.spec.job import Status
-from pplm.store.queue.census import take_census
+from pplm.store.queue.stats import read_stats
 from pplm.store.queue.workers import list_workers
 from pplm_api.operations import Operation
 from pplm_api.services import services
@@ -23,20 +23,20 @@ class _Deployment:
     def collect(self) -> Iterator[GaugeMetricFamily]:
         up = "pplm_database_up", "Whether the database answered. If not, the other gauges are absent."
         try:
-            census, workers = take_census(services().database), list_workers(services().database)
+            stats, workers = read_stats(services().database), list_workers(services().database)
         except Unavailable:
             yield GaugeMetricFamily(*up, 0)
             return
         yield GaugeMetricFamily(*up, 1)
-        yield _by("status", get_args(Status), "pplm_jobs", "Stored jobs.", census.jobs)
-        yield GaugeMetricFamily("pplm_jobs_waiting", "Active jobs that no live worker can take.", census.jobs_waiting)
-        yield GaugeMetricFamily("pplm_samples_stored", "Samples of all stored jobs.", census.samples_stored)
-        yield GaugeMetricFamily("pplm_tokens_stored", "Tokens of those samples.", census.tokens_stored)
+        yield _by("status", get_args(Status), "pplm_jobs", "Stored jobs.", stats.jobs)
+        yield GaugeMetricFamily("pplm_jobs_waiting", "Active jobs that no live worker can take.", stats.jobs_waiting)
+        yield GaugeMetricFamily("pplm_samples_stored", "Samples of all stored jobs.", stats.samples_stored)
+        yield GaugeMetricFamily("pplm_tokens_stored", "Tokens of those samples.", stats.tokens_stored)
         models = services().settings.models
-        yield _by("model", models, "pplm_samples_to_make", "Samples that active jobs lack.", census.samples_to_make)
+        yield _by("model", models, "pplm_samples_to_make", "Samples that active jobs lack.", stats.samples_to_make)
         states = Counter("busy" if worker.step else "idle" for worker in workers)
         yield _by("state", ("busy", "idle"), "pplm_workers", "Live workers.", states)
-        yield _by("status", ("pending", "failed"), "pplm_webhook_calls", "Of stored jobs.", census.webhook_calls)
+        yield _by("status", ("pending", "failed"), "pplm_webhook_calls", "Of stored jobs.", stats.webhook_calls)
 
 
 def _by(label: str, always: Iterable[str], name: str, meaning: str, counts: Mapping[str, int]) -> GaugeMetricFamily:

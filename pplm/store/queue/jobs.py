@@ -150,7 +150,7 @@ def resume_job(database: Database, job_id: str) -> Job:
             if each.status in ("failed", "cancelled"):
                 tried = (chunks.c.job_number == each.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
                 connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
-                afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "setbacks": 0}
+                afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "retries": 0}
                 update_job(connection, each, status="queued", **afresh)
         return _current(connection, job_id)
 

@@ -86,8 +86,8 @@ def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Con
         ending = update(chunks).where(lease.held()).values(state=state, **UNLEASED)
         if job is None or connection.execute(ending).rowcount != 1:
             raise LeaseLost
-        if state == "done" and job.setbacks:
-            update_job(connection, job, setbacks=0)
+        if state == "done" and job.retries:
+            update_job(connection, job, retries=0)
         yield connection, job
 
 

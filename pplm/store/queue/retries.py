@@ -1,4 +1,4 @@
-"""A step that raised an error or lost its worker is tried again, until it or its job has had too many such setbacks."""
+"""A step that raised an error or lost its worker is tried again, until it or its job has had too many retries."""
 
 import logging
 from datetime import timedelta
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def retry_or_fail(database: Database, lease: Lease, error: PplmError) -> None:
     with settling(database, lease, "pending") as (connection, job):
         chunk = connection.execute(select(chunks).where(chunk_of(job.number, lease.chunk))).one()
-        if _count_setback(connection, job, chunk, MAX_ERRORS):
+        if _count_retry(connection, job, chunk, MAX_ERRORS):
             fail_job(connection, job, error)
 
 
@@ -41,7 +41,7 @@ def _free_one_expired(database: Database, job_number: int) -> bool:
         if job is None or not (chunk := connection.execute(expired.limit(1).with_for_update(skip_locked=True)).first()):
             return False
         connection.execute(update(chunks).where(chunk_of(job_number, chunk.number)).values(state="pending", **UNLEASED))
-        if _count_setback(connection, job, chunk, MAX_EXPIRIES):
+        if _count_retry(connection, job, chunk, MAX_EXPIRIES):
             fail_job(connection, job, _kept_dying(chunk))
     log.warning("Freed the expired lease of worker %s", chunk.worker, extra={"job_id": job.id, "chunk": chunk.number})
     return True
@@ -55,12 +55,12 @@ def _kept_dying(chunk: Row[Any]) -> PplmError:
     )
 
 
-def _count_setback(connection: Connection, job: JobRow, chunk: Row[Any], most: int) -> bool:
+def _count_retry(connection: Connection, job: JobRow, chunk: Row[Any], most: int) -> bool:
     """Whether it is one too many. The step goes behind the job's others, after a delay that grows."""
-    time, attempts, in_a_row = now(connection), chunk.attempts + 1, job.setbacks
+    time, attempts, in_a_row = now(connection), chunk.attempts + 1, job.retries
     delayed = {"attempts": attempts, "not_before": time + timedelta(seconds=min(2 ** (attempts - 1) - 1, 60))}
     connection.execute(update(chunks).where(chunk_of(job.number, chunk.number)).values(**delayed))
     # Steps that were under way together count once, so that losing a whole fleet at a stroke fails no job.
-    if not (job.setback_at and chunk.claimed_at) or chunk.claimed_at >= job.setback_at:
-        update_job(connection, job, setbacks=(in_a_row := in_a_row + 1), setback_at=time)
+    if not (job.retried_at and chunk.claimed_at) or chunk.claimed_at >= job.retried_at:
+        update_job(connection, job, retries=(in_a_row := in_a_row + 1), retried_at=time)
     return bool(attempts >= most or in_a_row >= MAX_IN_A_ROW)

@@ -26,7 +26,7 @@ def start_top_up(database: Database, lease: Lease, top_ups: Sequence[Accepted], 
     with settling(database, lease, "pending") as (connection, job):
         rows = [insert_job(connection, *each) for each in values]
         add_sources(connection, job.number, [row.id for row in rows], top_up_round)
-        update_job(connection, job, total=job.total + sum(row.total for row in rows), setbacks=0)
+        update_job(connection, job, total=job.total + sum(row.total for row in rows), retries=0)
 
 
 def write_part(database: Database, lease: Lease, number: int, rows: Sequence[DatasetRow]) -> None:

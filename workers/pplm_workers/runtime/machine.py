@@ -12,14 +12,14 @@ from pplm.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Seat:
+class WorkerSlot:
     """Taken before torch is imported, so that workers which start together all count each other."""
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.home / "workers" / socket.gethostname()
         self._held: list[BaseFileLock] = []
         try:
-            with self._roll_call():
+            with self._folder_lock():
                 self._number = next(number for number in count() if self._take(f"worker-{number}"))
         except OSError as error:
             log.warning("This worker takes itself to be alone on the machine, as PPLM_HOME is unusable: %s", error)
@@ -28,7 +28,7 @@ class Seat:
         """Those alive now, this one included."""
         if not self._held:
             return 1
-        with self._roll_call():
+        with self._folder_lock():
             return sum(self._is_held(path.stem) for path in list(self._folder.glob("worker-*.lock")))
 
     def gpu(self, names: Sequence[str]) -> str:
@@ -37,7 +37,7 @@ class Seat:
             return names[0]
         return next((name for name in names if self._take(name)), names[self._number % len(names)])
 
-    def _roll_call(self) -> BaseFileLock:
+    def _folder_lock(self) -> BaseFileLock:
         """Looking at a lock holds it for a moment, so workers look one at a time."""
         self._folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self._folder / "roll-call.lock")

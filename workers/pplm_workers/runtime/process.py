@@ -19,7 +19,7 @@ from pplm.settings import Settings
 from pplm.store.database import Database
 from pplm.store.queue.workers import retire
 from pplm.store.schema import open_database
-from pplm_workers.runtime.machine import Seat
+from pplm_workers.runtime.machine import WorkerSlot
 from pplm_workers.runtime.sweeper import sweep
 from pplm_workers.runtime.watchdog import watch
 from pplm_workers.worker import Worker
@@ -27,21 +27,21 @@ from pplm_workers.worker import Worker
 log = logging.getLogger(__name__)
 
 
-def take_share(settings: Settings, seat: Seat) -> Settings:
+def claim_resources(settings: Settings, slot: WorkerSlot) -> Settings:
     """Fixes the threads for good, since their number changes the rounding. Returns settings that name the device."""
     device = choose_device(settings.device)
     if device.type == "cuda":
         gpus = available_devices() if settings.device in ("auto", "cuda") else [settings.device]
-        device = torch.device(seat.gpu(gpus))
-    torch.set_num_threads(settings.threads or max(1, usable_cores() // seat.workers()))
+        device = torch.device(slot.gpu(gpus))
+    torch.set_num_threads(settings.threads or max(1, usable_cores() // slot.workers()))
     return settings.model_copy(update={"device": str(device)})
 
 
 def run_worker(
-    settings: Settings, seat: Seat, heartbeat_file: Path | None = None, waits_for_database: bool = False
+    settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None = None, waits_for_database: bool = False
 ) -> int:
     """Runs until SIGTERM or SIGINT, and returns the exit status."""
-    settings = take_share(settings, seat)
+    settings = claim_resources(settings, slot)
     broker = Broker(settings)
     worker = Worker(settings, _database(settings, waits_for_database), broker)
     sweeper = Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True)

@@ -1,10 +1,10 @@
 // Building a dataset, reading its report and downloading it.
 
-import { download, get, items, launch } from "./api.js";
-import { count, figure, h, link, moment, note, section, table, warnings } from "./dom.js";
-import { action, errorLine, field, form, group, input, number, numberOf, select, tick, ticked } from "./forms.js";
+import { download, get, items, launch } from "../api.js";
+import { count, figure, h, link, moment, note, section, table, warnings } from "../dom.js";
+import { action, errorLine, field, form, group, input, number, numberOf, select, tick, ticked } from "../forms.js";
 import { jobName } from "./jobs.js";
-import { LEGEND, boxPlot } from "./plots.js";
+import { LEGEND, boxPlot } from "../plots.js";
 
 const FILTERS = { min_attribute_score: "Attribute score at least", max_perplexity: "Perplexity at most", min_words: "Words at least" };
 const DOWNLOADS = { jsonl: "jsonl", csv: "csv", parquet: "parquet", hf: "Hugging Face folder" };

@@ -1,12 +1,12 @@
 // One job: its progress, and its samples or its result.
 
-import { download, get, poll } from "./api.js";
-import { curves } from "./curves.js";
-import { count, figure, h, link, moment, note, section, show, table, warnings } from "./dom.js";
-import { action, errorLine } from "./forms.js";
+import { download, get, poll } from "../api.js";
+import { curves } from "../curves.js";
+import { count, figure, h, link, moment, note, section, show, table, warnings } from "../dom.js";
+import { action, errorLine } from "../forms.js";
 import { cancelOrResume, jobName, progress, status } from "./jobs.js";
-import { neighboursView } from "./neighbours.js";
-import { samplesView } from "./samples.js";
+import { neighboursView } from "../neighbours.js";
+import { samplesView } from "../samples.js";
 
 const VIEWS = { generate: samplesView, embed: neighboursView };
 

@@ -11,7 +11,7 @@ from pplm.store.tables import jobs, webhook_calls
 
 
 @dataclass(frozen=True)
-class Census:
+class QueueStats:
     jobs: dict[str, int]  # by status
     jobs_waiting: int  # that no live worker can take
     samples_stored: int
@@ -20,7 +20,7 @@ class Census:
     webhook_calls: dict[str, int]  # by status
 
 
-def take_census(database: Database) -> Census:
+def read_stats(database: Database) -> QueueStats:
     generates, is_active = jobs.c.kind == "generate", jobs.c.status.in_(ACTIVE)
     with database.read() as connection:
         live = workers.alive(connection)
@@ -35,4 +35,4 @@ def take_census(database: Database) -> Census:
             {key or "trained": int(count) for key, count in connection.execute(query)}
             for query in (*by_status, to_make.group_by(jobs.c.model))
         )
-    return Census(of_jobs, waiting, int(samples or 0), left, int(tokens or 0), of_calls)
+    return QueueStats(of_jobs, waiting, int(samples or 0), left, int(tokens or 0), of_calls)

@@ -7,8 +7,8 @@ from typing import Any
 from uuid import uuid4
 
 from pplm.cli.connection import Connection
-from pplm.cli.following import see_through
-from pplm.cli.job_files import uploaded
+from pplm.cli.jobs.files import uploaded
+from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.printing import console, print_result
 from pplm.client.paths import DATASET_FORMATS, SAMPLE_FORMATS, checked_output
 from pplm.errors import PplmError, invalid
@@ -39,7 +39,7 @@ def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Pat
         job = client.resume(job)
     announce(job)
     try:
-        job = see_through(client, job)
+        job = run_to_end(client, job)
     except KeyboardInterrupt:
         console.print(f"Interrupted{'; the server goes on' if settings.url else ''}. The same command carries on.")
         raise

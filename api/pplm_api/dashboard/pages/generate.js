@@ -1,10 +1,10 @@
 // Trying a prompt at several strengths, then launching the whole batch.
 
-import { get, isActive, items, launch, poll, post } from "./api.js";
-import { fileFields, modelSelect } from "./choosers.js";
-import { h, link, note, section, show, warnings } from "./dom.js";
-import { field, form, group, input, number, numberOf, select, tick, ticked } from "./forms.js";
-import { sampleView, wordPattern } from "./highlight.js";
+import { get, isActive, items, launch, poll, post } from "../api.js";
+import { fileFields, modelSelect } from "../choosers.js";
+import { h, link, note, section, show, warnings } from "../dom.js";
+import { field, form, group, input, number, numberOf, select, tick, ticked } from "../forms.js";
+import { sampleView, wordPattern } from "../highlight.js";
 import { progress } from "./jobs.js";
 
 const OWN = ":own words"; // no attribute's key starts with a colon

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pplm.cli.job_files import YAML_EXTENSIONS, read_job
+from pplm.cli.jobs.files import YAML_EXTENSIONS, read_job
 from pplm.errors import PplmError, invalid, quoted
 from pplm.kinds.dataset import Filters
 

@@ -16,7 +16,7 @@ from pplm.spec.job import ACTIVE, Job
 _ACTIVITIES = {"generate": "generating", "build_dataset": "building", "embed": "embedding"}  # or else training
 
 
-def see_through(client: Connection, job: Job) -> Job:
+def run_to_end(client: Connection, job: Job) -> Job:
     """For a job that this command has submitted. Raises unless it succeeds."""
     if client.settings.url:
         return _follow(client, job, lambda _: False)

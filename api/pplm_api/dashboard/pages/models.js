@@ -1,9 +1,9 @@
 // Training generators, and putting them to their tasks.
 
-import { items, launch, remove } from "./api.js";
-import { fileFields } from "./choosers.js";
-import { figure, h, link, moment, note, section, show, table } from "./dom.js";
-import { action, errorLine, field, form, input, number, numberOf, select } from "./forms.js";
+import { items, launch, remove } from "../api.js";
+import { fileFields } from "../choosers.js";
+import { figure, h, link, moment, note, section, show, table } from "../dom.js";
+import { action, errorLine, field, form, input, number, numberOf, select } from "../forms.js";
 
 const KINDS = { vae: "VAE", masked_lm: "Masked model" };
 const OBJECTIVES = [["", "to suit the file"], "seq2seq", "causal", "permutation"];

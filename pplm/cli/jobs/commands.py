@@ -28,9 +28,9 @@ def run(job_file: Path, output: Path | None, preview: int | None, as_json: bool)
     The job goes to PPLM_URL if that is set, and otherwise runs here. After an interruption, the same command
     carries on.
     """
-    from pplm.cli.job_files import read_job
-    from pplm.cli.preview import print_preview
-    from pplm.cli.run import run_job
+    from pplm.cli.jobs.files import read_job
+    from pplm.cli.jobs.preview import print_preview
+    from pplm.cli.jobs.run import run_job
 
     if preview is None:
         return run_job(connect(), read_job(job_file), job_file.parent, output, as_json)
@@ -45,7 +45,7 @@ def run(job_file: Path, output: Path | None, preview: int | None, as_json: bool)
 @json_flag
 def preview(job_file: Path, samples: int, as_json: bool) -> None:
     """Show a few of a job's samples, and the projected time of them all."""
-    from pplm.cli.preview import print_preview
+    from pplm.cli.jobs.preview import print_preview
 
     print_preview(connect(), job_file, samples, as_json)
 
@@ -56,7 +56,7 @@ def preview(job_file: Path, samples: int, as_json: bool) -> None:
 @json_flag
 def submit(job_file: Path, idempotency_key: str | None, as_json: bool) -> None:
     """Queue a job and print its id."""
-    from pplm.cli.job_files import read_job, uploaded
+    from pplm.cli.jobs.files import read_job, uploaded
 
     client = connect()
     job = client.submit(uploaded(client, read_job(job_file), job_file.parent), idempotency_key=idempotency_key)
@@ -71,13 +71,13 @@ def submit(job_file: Path, idempotency_key: str | None, as_json: bool) -> None:
 @json_flag
 def watch(job: str, as_json: bool) -> None:
     """Show a job's progress until it ends. Fails unless it succeeds."""
-    from pplm.cli import following
+    from pplm.cli.jobs import progress
     from pplm.cli.printing import print_result
 
     client = connect()
     found = client.get(job)
     try:
-        print_result(following.watch(client, found), as_json)
+        print_result(progress.watch(client, found), as_json)
     except PplmError as error:
         if as_json and error.code != "unavailable":
             click.echo(client.get(job).model_dump_json())
@@ -91,7 +91,7 @@ def watch(job: str, as_json: bool) -> None:
 @json_flag
 def list_(**options: Any) -> None:
     """List jobs, datasets or files, newest first, or the models that jobs may name."""
-    from pplm.cli.listing import print_list
+    from pplm.cli.jobs.listing import print_list
 
     print_list(connect(), **options)
 
@@ -146,7 +146,7 @@ def export(id: str, output: Path, split: str | None, partial: bool, as_json: boo
 @json_flag
 def upload(file: Path, as_json: bool) -> None:
     """Store a file of prompts, examples or words, and show how it is read."""
-    from pplm.cli.listing import print_upload
+    from pplm.cli.jobs.listing import print_upload
 
     print_upload(connect(), file, as_json)
 
@@ -162,8 +162,8 @@ def upload(file: Path, as_json: bool) -> None:
 @json_flag
 def train(file: Path, as_json: bool, **flags: Any) -> None:
     """Train an attribute. FILE holds labelled examples, or is a job file."""
-    from pplm.cli.run import run_job
-    from pplm.cli.specs import training_job
+    from pplm.cli.jobs.flags import training_job
+    from pplm.cli.jobs.run import run_job
 
     run_job(connect(), training_job(file, **flags), file.parent, None, as_json)
 
@@ -190,8 +190,8 @@ def train(file: Path, as_json: bool, **flags: Any) -> None:
 @json_flag
 def build(output: Path | None, as_json: bool, **flags: Any) -> None:
     """Build a dataset from the jobs with these ids. The first argument may be a job file."""
-    from pplm.cli.run import run_job
-    from pplm.cli.specs import dataset_job
+    from pplm.cli.jobs.flags import dataset_job
+    from pplm.cli.jobs.run import run_job
 
     job = dataset_job(**flags)
     if output:
@@ -204,7 +204,7 @@ def build(output: Path | None, as_json: bool, **flags: Any) -> None:
 @json_flag
 def evaluate(job: str, as_json: bool) -> None:
     """Print each condition's mean scores. JOB is the job's id."""
-    from pplm.cli.evaluate import print_evaluation
+    from pplm.cli.jobs.evaluate import print_evaluation
 
     print_evaluation(connect(), job, as_json)
 

@@ -1,8 +1,8 @@
 // The list of jobs and workers, and the parts of a job that other pages show too.
 
-import { get, isActive, items, poll, post } from "./api.js";
-import { count, duration, h, link, moment, note, section, show, table } from "./dom.js";
-import { action, errorLine, field, select } from "./forms.js";
+import { get, isActive, items, poll, post } from "../api.js";
+import { count, duration, h, link, moment, note, section, show, table } from "../dom.js";
+import { action, errorLine, field, select } from "../forms.js";
 
 const KINDS = {
   generate: "Generation",

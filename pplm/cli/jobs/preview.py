@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from pplm.cli.connection import Connection
-from pplm.cli.following import see_through
-from pplm.cli.job_files import read_job, uploaded
+from pplm.cli.jobs.files import read_job, uploaded
+from pplm.cli.jobs.progress import run_to_end
+from pplm.cli.jobs.run import announce
 from pplm.cli.printing import printable
-from pplm.cli.run import announce
 from pplm.spec.sample import Sample
 
 # A CPU's usual batch. It takes little longer than a few rows do, so timing those alone would project far too long.
@@ -21,7 +21,7 @@ _TIMED = 64
 
 def print_preview(client: Connection, job_file: Path, count: int, as_json: bool) -> None:
     announce(job := client.preview(uploaded(client, read_job(job_file), job_file.parent), max(count, _TIMED)))
-    job = see_through(client, job)
+    job = run_to_end(client, job)
     order = list((job.result or {})["conditions"])
     made = sorted(client.samples(job), key=lambda each: (order.index(each.condition), each.sample_index, each.index))
     shown = {

@@ -1,9 +1,9 @@
 // Uploading files, and making attributes of them.
 
-import { items, launch, post, remove, upload } from "./api.js";
-import { fileFields, modelSelect } from "./choosers.js";
-import { count, figure, h, moment, note, section, show, table, warnings } from "./dom.js";
-import { action, errorLine, field, form, input, select } from "./forms.js";
+import { items, launch, post, remove, upload } from "../api.js";
+import { fileFields, modelSelect } from "../choosers.js";
+import { count, figure, h, moment, note, section, show, table, warnings } from "../dom.js";
+import { action, errorLine, field, form, input, select } from "../forms.js";
 
 const ACCEPTED = ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson,.parquet";
 
