@@ -1,4 +1,4 @@
-# docs/deployment.md explains this file. It needs PPLM_API_TOKEN and POSTGRES_PASSWORD.
+# docs/how-to/deploy.md explains this file. It needs PPLM_API_TOKEN and POSTGRES_PASSWORD.
 
 x-pplm: &pplm
   build: .

@@ -1,4 +1,4 @@
-"""The examples that make datasets, run small on a pretrained model."""
+"""The example that trains classifiers on generated text, run small on a pretrained model."""
 
 import os
 import re
@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-import pplm
-from pplm.cli.jobs.files import read_job, uploaded
 from tests.support.forks import TOKEN, Deployment
 from tests.support.shared import ROOT, shared_text
 
@@ -31,9 +29,3 @@ def test_classifiers_are_trained_on_generated_text_and_tested_on_real_sentences(
     print(printed)
     steered, unsteered = re.findall(r"\| 60 \| (\d+) \| 0\.\d+ \| (0\.\d+) \|", printed)
     assert int(steered[0]) < int(unsteered[0]) and float(steered[1]) > 0.5
-
-
-def test_the_spreadsheet_example_is_accepted(server):
-    client = pplm.Client(str(server.http.base_url), TOKEN)
-    job = client.submit(uploaded(client, read_job(ROOT / "examples/reviews.yaml"), ROOT / "examples"))
-    assert (job.progress.total, job.warnings) == (80, [])

@@ -22,6 +22,6 @@ def test_whatever_is_new_is_recorded(current):
 
 
 def test_the_docs_name_every_route_setting_and_flag(current):
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     names = re.findall(r"^(?:route \w+|setting|command \w+(?= --)) (\S+)", "\n".join(current), re.MULTILINE)
     assert {name for name in names if name not in docs} == set()
