@@ -1,0 +1,79 @@
+"""The `--quick` option: about a minute of tests, on tiny models and SQLite, with no server or worker process.
+
+A new test is part of it unless it uses one of those or a model from the Hub, or is marked `slow`.
+"""
+
+from fnmatch import fnmatch
+
+import pytest
+
+SLOW_FOLDERS = {"benchmarks", "chaos", "dashboard", "end_to_end"}
+SLOW_FIXTURES = {"postgres", "redis", "program"}
+# Patterns of test ids. These need nothing special, but take seconds each.
+SLOW_TESTS = (
+    "api/test_generators.py::*",
+    "api/test_races.py::*",
+    "api/test_webhooks.py::*",
+    "engine/test_devices.py::*",
+    "generators/test_masked_lm.py::*",
+    "generators/test_vae.py::*",
+    "workers/test_revisions.py::*",
+    "*::test_a_heavier_attribute_gets_more*",
+    "*::test_a_rows_text_does_not_depend_on_its_batch*",
+    "*::test_a_run_resumed_after_every_step*",
+    "*::test_a_step_that_cannot_be_captured*",
+    "*::test_each_row_of_a_mixed_batch_equals*llama*",
+    "*::test_each_row_of_a_mixed_batch_equals*neox*",
+    "*::test_each_row_of_a_mixed_batch_equals*qwen*",
+    "*::test_exports_open_in_pandas*",
+    "*::test_no_character_is_split*",
+    "*::test_recorded_steps_never_wait*",
+    "*::test_the_api_serves_without_torch",
+    "*::test_toward_raises_an_attribute_score*",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the slow tests.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out by --quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--quick") and collection_path.parent.name == "tests" and collection_path.name in SLOW_FOLDERS:
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _is_slow(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return bool(
+        item.get_closest_marker("slow")
+        or SLOW_FIXTURES.intersection(item.fixturenames)
+        or parameters.get("database_url") == "postgresql"
+        or any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW_TESTS)
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _skip_processes_and_hub_models(request):
+    """Skips a quick test at the moment that it starts pplm's processes or asks the Hub, which no fixture shows."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--quick"):
+            from huggingface_hub import set_client_factory
+
+            def skip(*_, **__):
+                pytest.skip("too slow for --quick")
+
+            set_client_factory(skip)
+            patch.setattr("tests.support.forks.Deployment.__init__", skip)
+            patch.setattr("tests.support.processes.Processes.__init__", skip)
+        yield
