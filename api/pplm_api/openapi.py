@@ -1,11 +1,11 @@
 """The OpenAPI document, made from the routes' declarations and the spec's own models."""
 
 import re
-from collections import defaultdict
 from http import HTTPStatus
 from inspect import getdoc
 from typing import Any
 
+from apispec import APISpec
 from flask import Flask
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
@@ -19,7 +19,8 @@ _REFERENCE = "#/components/schemas/{model}"
 
 
 def document(app: Flask) -> dict[str, Any]:
-    paths: dict[str, dict[str, Any]] = defaultdict(dict)
+    api = APISpec("pplm", pplm.__version__, "3.1.0", info={"description": "Batches of controlled text, by PPLM."})
+    api.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     models: set[type[BaseModel]] = {Problem}
     for rule in app.url_map.iter_rules():
         view = app.view_functions[rule.endpoint]
@@ -28,28 +29,21 @@ def document(app: Flask) -> dict[str, Any]:
             (method,) = (rule.methods or set()) - {"HEAD", "OPTIONS"}
             tag, name = rule.endpoint.split(".")
             summary, _, description = (getdoc(view) or "").partition("\n\n")
-            paths[re.sub(r"<(\w+)>", r"{\1}", rule.rule)][method.lower()] = {
-                "operationId": name,
-                "tags": [tag],
-                "summary": summary,
-                "description": description,
-                **_describe(operation, sorted(rule.arguments), guarded=tag not in OPEN_BLUEPRINTS),
-            }
+            about = {"operationId": name, "tags": [tag], "summary": summary, "description": description}
+            about |= _describe(operation, sorted(rule.arguments), guarded=tag not in OPEN_BLUEPRINTS)
+            api.path(re.sub(r"<(\w+)>", r"{\1}", rule.rule), operations={method.lower(): about})
     ordered = sorted(models, key=lambda model: model.__name__)
     _, schemas = models_json_schema([(model, "validation") for model in ordered], ref_template=_REFERENCE)
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "pplm", "version": pplm.__version__, "description": "Batches of controlled text, by PPLM."},
-        "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-    }
+    for name, schema in schemas["$defs"].items():
+        api.components.schema(name, schema)
+    return api.to_dict()
 
 
 def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict[str, Any]:
     text = {"type": "string"}
     query = operation.query.model_json_schema() if operation.query else {"properties": {}}
     parameters = [
-        *({"name": name, "in": "path", "required": True, "schema": text} for name in arguments),
+        *({"name": name, "in": "path", "schema": text} for name in arguments),
         *(
             {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
             for name, schema in query["properties"].items()
@@ -74,7 +68,7 @@ def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict
         "security": [{"token": []}] if guarded else [],
         **({"requestBody": {"required": True, "content": _content(operation.body)}} if operation.body else {}),
         "responses": {
-            str(status): {"description": HTTPStatus(status).phrase, "content": content}
+            status: {"description": HTTPStatus(status).phrase, "content": content}
             for status, content in contents.items()
         },
     }
@@ -83,4 +77,4 @@ def _describe(operation: Operation, arguments: list[str], guarded: bool) -> dict
 def _content(model: type[BaseModel] | str, media_type: str = "application/json") -> dict[str, Any]:
     if isinstance(model, str):
         return {model: {"schema": {"type": "string", "format": "binary"}}}
-    return {media_type: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}
+    return {media_type: {"schema": model.__name__}}

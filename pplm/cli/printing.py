@@ -1,14 +1,18 @@
 """Results as text for a terminal. They go to standard output, and progress to standard error."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from io import StringIO
 from typing import Any
 
 import click
 from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
-from pplm.errors import quoted
-from pplm.spec.job import MAKE_SAMPLES, Job
+from pplm.kinds.registry import kind_of
+from pplm.spec.job import Job
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -25,57 +29,21 @@ def printable(text: str) -> str:
 
 
 def table(rows: Iterable[Sequence[Any]], left: int = 1, indent: str = "  ") -> str:
-    """The first `left` columns are aligned to the left."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        [cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)]
-        for row in cells
+    """Rows as aligned text, with the first `left` columns to the left and the others to the right."""
+    cells = [[Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row] for row in rows]
+    grid = Table.grid(
+        *(Column(justify="left" if at < left else "right") for at in range(len(cells[0]))), padding=(0, 2)
     )
-    return "\n".join(indent + "  ".join(line).rstrip() for line in lines)
+    for row in cells:
+        grid.add_row(*row)
+    # So wide that no cell is cut or wrapped, since ids are copied from it and scripts read it.
+    Console(file=(text := StringIO()), width=sys.maxsize, color_system=None).print(grid)
+    return "\n".join(indent + line.rstrip() for line in text.getvalue().splitlines())
 
 
 def print_result(job: Job, as_json: bool) -> None:
-    """Of a job that has succeeded."""
+    """Print what a job that has succeeded made."""
     if as_json:
         click.echo(job.model_dump_json())
-    elif job.kind not in MAKE_SAMPLES:
-        click.echo({"train_classifier": _classifier, "build_dataset": _dataset}.get(job.kind, _generator)(job))
-
-
-def _generator(job: Job) -> str:
-    result = job.result or {}
-    figures = f"perplexity {result['perplexity']:,.2f}"
-    if job.kind == "train_vae":
-        figures += (
-            f", reconstruction {result['reconstruction']:.1f} and KL {result['kl']:.1f} nats a text, "
-            f"{result['active_units']} of {result['latent_size']} units active"
-        )
-    return (
-        f"Stored the model {quoted(result['model'])}, version {result['version']}.\n"
-        f"On {result['held_out_examples']:,} held-out examples: {figures}."
-    )
-
-
-def _classifier(job: Job) -> str:
-    result = job.result or {}
-    rows = [[label, *row] for label, row in zip(result["labels"], result["confusion_matrix"], strict=True)]
-    return (
-        f"Stored {quoted(result['attribute'])}, version {result['version']}, for {job.resolved['model']}.\n"
-        f"On {result['examples']['held_out']:,} held-out examples: accuracy {result['accuracy']:.3f}, "
-        f"macro F1 {result['f1']:.3f}.\n\n{table([['true / predicted', *result['labels']], *rows])}"
-    )
-
-
-def _dataset(job: Job) -> str:
-    result = job.result or {}
-    report = result["report"]
-    rows = [
-        [label, about["samples"], about["rows"], *about["splits"].values()] for label, about in report["labels"].items()
-    ]
-    removed = ", ".join(f"{step} {count:,}" for step, count in report["removed"].items() if count)
-    topped_up = f", {report['top_up']['samples']:,} of them from top-ups" if report["top_up"]["samples"] else ""
-    return (
-        f"Dataset {result['dataset']}: {report['rows']:,} rows from {report['samples']:,} samples{topped_up}.\n"
-        f"Removed: {removed or 'none'}.\n\n{table([['label', 'samples', 'rows', *report['splits']], *rows])}"
-    )
+    elif parts := [part if isinstance(part, str) else table(part) for part in kind_of(job.kind).summary(job)]:
+        click.echo("\n\n".join(parts))

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import IO, Any, TypeVar
 
 import httpx
+from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from pplm.errors import DiskFull, FieldError, InvalidInput, PplmError, Unavailable
 
@@ -55,19 +57,23 @@ class Calls:
         raise error
 
     def _retrying(self, call: Callable[[], Result], may_repeat: bool) -> Result:
-        deadline = None
-        while True:
-            try:
-                return call()
-            except (httpx.TransportError, Unavailable) as error:
-                self._was_reached |= isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError)
-                deadline = deadline or time.monotonic() + RETRY_SECONDS
-                if not (may_repeat and self._was_reached and time.monotonic() < deadline):
-                    where = self.http.base_url.copy_with(userinfo=b"")
-                    raise Unavailable(
-                        f"{where} does not serve: {error}. Start the server, or check PPLM_URL."
-                    ) from error
-                time.sleep(_PAUSE_SECONDS)
+        # From the first failure, since a download may break long after it began.
+        deadline = cache(lambda: time.monotonic() + RETRY_SECONDS)
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: may_repeat and self._is_transient(error)),
+            wait=wait_fixed(_PAUSE_SECONDS),
+            stop=lambda _: time.monotonic() >= deadline(),
+            reraise=True,
+        )
+        try:
+            return retrying(call)
+        except (httpx.TransportError, Unavailable) as error:
+            where = self.http.base_url.copy_with(userinfo=b"")
+            raise Unavailable(f"{where} does not serve: {error}. Start the server, or check PPLM_URL.") from error
+
+    def _is_transient(self, error: BaseException) -> bool:
+        self._was_reached |= isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError)
+        return self._was_reached and isinstance(error, httpx.TransportError | Unavailable)
 
 
 def _given(params: dict[str, Any]) -> dict[str, Any]:

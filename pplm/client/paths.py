@@ -10,8 +10,8 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from pplm.errors import invalid, quoted
+from pplm.kinds.registry import kind_of
 from pplm.spec import limits
-from pplm.spec.files import FILE_FIELDS
 
 # By the extension of the output. One with none is a folder.
 SAMPLE_FORMATS = {".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
@@ -30,16 +30,21 @@ def read_bounded(path: Path, most: int = limits.BODY_BYTES) -> bytes:
 
 
 def with_uploads(job: Mapping[str, Any], upload: Callable[[Path], str], folder: Path) -> dict[str, Any]:
-    """The job with the id of its file in place of a path, which may be the whole reference, its `path` or its `id`."""
-    key, spec = FILE_FIELDS.get(str(job.get("kind") or "generate"), ("",))[0], job.get("spec")
-    if not (key and isinstance(spec, Mapping) and spec.get(key)):
+    """The job with the id of each file in place of its path. A path is looked for in `folder` first."""
+    if not isinstance(spec := job.get("spec"), Mapping):
         return dict(job)
-    reference = dict(spec[key]) if isinstance(spec[key], Mapping) else {"id": spec[key]}
+    named = (each.name for each in kind_of(job.get("kind")).files if spec.get(each.name))
+    return {**job, "spec": {**spec, **{key: _uploaded(spec[key], upload, folder) for key in named}}}
+
+
+def _uploaded(named: Any, upload: Callable[[Path], str], folder: Path) -> dict[str, Any]:
+    """A reference to an uploaded file. The path may be the whole of `named`, its `path` or its `id`."""
+    reference = dict(named) if isinstance(named, Mapping) else {"id": named}
     given = reference.pop("path") if "path" in reference and "id" not in reference else reference.get("id")
     if isinstance(given, os.PathLike) or (isinstance(given, str) and not re.fullmatch("[0-9a-f]{32}", given)):
         path = Path(given).expanduser()
         given = upload(path if path.exists() and not (folder / path).exists() else folder / path)
-    return {**job, "spec": {**spec, key: {**reference, "id": given}}}
+    return {**reference, "id": given}
 
 
 def checked_output(path: Path, extensions: Collection[str], field: str) -> str:

@@ -8,8 +8,8 @@ from random import Random
 
 from pplm.datasets.duplicates import exact_repeats, near_repeats
 from pplm.datasets.sentences import whole_sentences
-from pplm.datasets.sources import Source, labels_of
-from pplm.kinds.dataset import DatasetRow, DatasetSpec
+from pplm.kinds.dataset import DatasetRow, DatasetSpec, labels_of
+from pplm.kinds.sources import Source
 from pplm.spec.sample import Sample
 from pplm.spec.selection import Selection
 

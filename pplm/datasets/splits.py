@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
 from pplm.datasets.pool import Candidate
-from pplm.datasets.sources import too_few_to_split
 from pplm.errors import quoted
-from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.dataset import DatasetSpec, too_few_to_split
 
 Splits = Mapping[str, Sequence[Candidate]]
 _TOLERANCE = 0.05

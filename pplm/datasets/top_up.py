@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from pplm.datasets.pool import Pool
-from pplm.datasets.sources import Source
+from pplm.kinds.sources import Source
 from pplm.spec import limits
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.narrowing import narrowed

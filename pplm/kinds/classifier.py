@@ -1,23 +1,26 @@
-"""The spec of a `train_classifier` job."""
+"""The `train_classifier` job, which makes a head to steer by."""
 
 import re
 import secrets
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from pplm.errors import quoted, suggest
+from pplm.kinds.base import Deployment, Kind, Needs, Table, confusion_table, model_needs, pin_model
 from pplm.spec import limits
 from pplm.spec.attributes import AttributeName
 from pplm.spec.fields import Label, Name, Request, refuse, refuse_blank
-from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
+from pplm.spec.files import FileField, FileInPlace, optional_in_schema
 from pplm.spec.generate import DEFAULT_MODEL, Revision
+from pplm.spec.job import Job, Submitted
 
 
 def identity(text: str) -> str:
-    """Texts that differ only in case, spacing or punctuation are the same text."""
+    """A key that texts share if they differ only in case, spacing or punctuation."""
     plain = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(re.findall(r"\w+", plain) or plain.split())
 
@@ -35,9 +38,7 @@ class ClassifierSpec(Request):
     name: AttributeName
     model: Name = DEFAULT_MODEL
     revision: Revision = None
-    file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
-        default=None, exclude=True, description="In place of `examples`."
-    )
+    file: FileInPlace = Field(default=None, exclude=True, description="In place of `examples`.")
     examples: list[Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
     class_weights: Literal["balanced", "none"] | dict[str, Annotated[float, Field(ge=0.001, le=1000)]] = Field(
         default="balanced", description="`balanced` makes every label count the same. In an object, the default is 1."
@@ -82,3 +83,28 @@ class ClassifierSpec(Request):
 
     def total(self) -> int:
         return len(self.examples)
+
+
+class NewClassifierJob(Submitted):
+    kind: Literal["train_classifier"]
+    spec: ClassifierSpec
+
+
+class TrainClassifier(Kind[ClassifierSpec]):
+    body = NewClassifierJob
+    files = (FileField("file", "examples", "labelled"),)
+    unit = "examples"
+    activity = "training"
+
+    def admit(self, spec: ClassifierSpec, deployment: Deployment) -> Needs:
+        trained = pin_model(spec, deployment)
+        return model_needs(spec.model, trained.version if trained else None, {}, {"seed": spec.seed})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        result = job.result or {}
+        yield (
+            f"Stored {quoted(result['attribute'])}, version {result['version']}, for {job.resolved['model']}.\n"
+            f"On {result['examples']['held_out']:,} held-out examples: accuracy {result['accuracy']:.3f}, "
+            f"macro F1 {result['f1']:.3f}."
+        )
+        yield confusion_table(result)

@@ -1,15 +1,20 @@
-"""The spec of a `build_dataset` job, and the dataset that it makes."""
+"""The `build_dataset` job, and the dataset that it makes."""
 
 import math
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from pplm.errors import quoted
+from pplm.errors import Conflict, InvalidInput, NotFound, invalid, quoted, suggest
+from pplm.kinds.base import Deployment, Kind, Needs, Table
+from pplm.kinds.sources import Source
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
+from pplm.spec.job import Job, Submitted
+from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Scores
 
 
@@ -76,7 +81,7 @@ class DatasetSpec(Request):
         return self
 
     def total(self) -> int:
-        """Of its own work. The store adds its jobs' samples."""
+        """The size of its own work. The store adds its jobs' samples."""
         return 0
 
     def label_of(self, condition: str) -> str | None:
@@ -111,6 +116,86 @@ class DatasetSummary(BaseModel):
 
 class Dataset(DatasetSummary):
     spec: dict[str, Any]
-    sources: dict[str, dict[str, Any]] = Field(description="The `resolved` of each job that it read, by id.")
+    sources: dict[str, Resolved] = Field(description="The `resolved` of each job that it read, by id.")
     report: dict[str, Any]
     warnings: list[str]
+
+
+class NewDatasetJob(Submitted):
+    kind: Literal["build_dataset"]
+    spec: DatasetSpec
+
+
+class BuildDataset(Kind[DatasetSpec]):
+    body = NewDatasetJob
+    activity = "building"
+    output = "dataset"
+    reads_jobs = True
+
+    def admit(self, spec: DatasetSpec, deployment: Deployment) -> Needs:
+        jobs = [_source_job(deployment, job_id, f"spec.jobs[{at}]") for at, job_id in enumerate(spec.jobs)]
+        if (total := sum(job.progress.total for job in jobs)) > limits.DATASET_SAMPLES:
+            most = f"{limits.DATASET_SAMPLES:,}"
+            raise invalid("spec.jobs", f"make {total:,} samples, and a build reads at most {most}. Name fewer.")
+        _check_sources(spec, [Source(job_id, deployment.generate_spec(job_id)) for job_id in spec.jobs])
+        return Needs(jobs=spec.jobs, resolved={"seed": spec.seed})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        result = job.result or {}
+        return dataset_summary(result["dataset"], result["report"])
+
+
+def dataset_summary(dataset_id: str, report: Mapping[str, Any]) -> Iterator[str | Table]:
+    removed = ", ".join(f"{step} {count:,}" for step, count in report["removed"].items() if count)
+    topped_up = f", {report['top_up']['samples']:,} of them from top-ups" if report["top_up"]["samples"] else ""
+    yield (
+        f"Dataset {dataset_id}: {report['rows']:,} rows from {report['samples']:,} samples{topped_up}.\n"
+        f"Removed: {removed or 'none'}."
+    )
+    rows = (
+        [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
+    )
+    yield [["label", "samples", "rows", *report["splits"]], *rows]
+
+
+def _source_job(deployment: Deployment, job_id: str, field: str) -> Job:
+    try:
+        job = deployment.job(job_id)
+    except NotFound as error:
+        raise invalid(field, str(error)) from None
+    if job.kind != "generate":
+        raise invalid(field, f'is a {job.kind} job, and a build reads only those of kind "generate". Remove it.')
+    if job.status in ("failed", "cancelled"):
+        raise Conflict(f"{field}: the status of job {job_id} is {job.status}. Resume it first.", "job_not_succeeded")
+    return job
+
+
+def labels_of(spec: DatasetSpec, sources: Sequence[Source]) -> list[str]:
+    labels = (spec.label_of(condition) for source in sources for condition in source.prompts_by_condition)
+    return list(dict.fromkeys(filter(None, labels)))
+
+
+def _check_sources(spec: DatasetSpec, sources: Sequence[Source]) -> None:
+    conditions = {condition.name: None for source in sources for condition in source.spec.conditions}
+    for name in spec.label_map:
+        if name not in conditions:
+            raise invalid(
+                "spec.label_map", f"{quoted(name)} is no condition of these jobs. {suggest(name, conditions)}"
+            )
+    if not (labels := labels_of(spec, sources)):
+        raise invalid("spec.label_map", "leaves out every condition. Give one a label.")
+    if (rows := len(labels) * (spec.per_label or 0)) > limits.DATASET_SAMPLES:
+        raise invalid(
+            "spec.per_label", f"makes {rows:,} rows, and a dataset holds {limits.DATASET_SAMPLES:,}. Lower it."
+        )
+    if 0 < rows < len(spec.splits):
+        raise too_few_to_split(spec, rows, "rows")
+    if spec.split_by == "prompt" and (groups := len({key for each in sources for key in each.groups})) < len(
+        spec.splits
+    ):
+        raise too_few_to_split(spec, groups, "prompts")
+
+
+def too_few_to_split(spec: DatasetSpec, count: int, unit: str) -> InvalidInput:
+    fix = 'Add more, or set "split_by": "sample".' if unit == "prompts" else "Add more, or ask for fewer splits."
+    return invalid("spec.splits", f"{len(spec.splits)} splits need as many different {unit}, not {count}. {fix}")

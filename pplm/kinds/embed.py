@@ -1,12 +1,17 @@
-"""The spec of an `embed` job."""
+"""The `embed` job, which places texts in a trained VAE's latent space."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from pplm.catalog.trained import check_labels
+from pplm.errors import invalid, quoted, suggest
+from pplm.kinds.base import Deployment, Kind, Needs, model_needs, pin_model
+from pplm.kinds.generate import PROMPTS_FILE
 from pplm.spec import limits
 from pplm.spec.fields import Name, refuse
 from pplm.spec.generate import PromptsSpec
+from pplm.spec.job import Submitted
 from pplm.spec.tasks import check_prompts
 
 
@@ -27,3 +32,27 @@ class EmbedSpec(PromptsSpec):
 
     def total(self) -> int:
         return len(self.prompts)
+
+
+class NewEmbedJob(Submitted):
+    kind: Literal["embed"]
+    spec: EmbedSpec
+
+
+class Embed(Kind[EmbedSpec]):
+    body = NewEmbedJob
+    files = (PROMPTS_FILE,)
+    activity = "embedding"
+    output = "embeddings"
+    stores_samples = True
+
+    def admit(self, spec: EmbedSpec, deployment: Deployment) -> Needs:
+        model = pin_model(spec, deployment)
+        if not (model and "rewrite" in model.tasks):
+            able = dict.fromkeys(each.name for each in deployment.trained if "rewrite" in each.tasks)
+            fix = suggest(spec.model, able) if able else 'Make one with a job of kind "train_vae".'
+            raise invalid(
+                "spec.model", f"{quoted(spec.model)} is not a VAE trained on texts, so it cannot embed. {fix}"
+            )
+        check_labels(spec.model, model, spec.prompts)
+        return model_needs(spec.model, model.version, {}, {})

@@ -1,17 +1,22 @@
-"""The specs of the jobs that train a generator: `train_vae` and `train_masked_lm`."""
+"""The jobs that train a generator: `train_vae` and `train_masked_lm`."""
 
 import math
 import secrets
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from pplm.catalog.models import checked_base, checked_model, full_name
+from pplm.errors import invalid, quoted
+from pplm.kinds.base import Deployment, Kind, Needs, Table
 from pplm.kinds.classifier import identity
 from pplm.spec import limits
 from pplm.spec.attributes import AttributeName
 from pplm.spec.fields import Label, Name, Request, is_none, refuse, refuse_blank
-from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
+from pplm.spec.files import FileField, FileInPlace, optional_in_schema
 from pplm.spec.generate import Revision
+from pplm.spec.job import Job, Submitted
 
 DEFAULT_BASE = "distilbert/distilbert-base-uncased"
 Objective = Literal["seq2seq", "causal", "permutation"]
@@ -44,14 +49,12 @@ _Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_sch
 
 
 class TrainingSpec(Request):
-    """Where 0 is the default, validating puts in a value that suits the examples."""
+    """What both trainings take. Where 0 is the default, validating puts in a value that suits the examples."""
 
     model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
 
     name: AttributeName = Field(description="Jobs give it as their `model`. A name used again makes a new version.")
-    file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
-        default=None, exclude=True, description="In place of `examples`."
-    )
+    file: FileInPlace = Field(default=None, exclude=True, description="In place of `examples`.")
     examples: list[_Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
     steps: int = Field(default_factory=int, ge=1, le=limits.STEPS, description="By default, to suit the examples.")
     batch_size: int = Field(default_factory=int, ge=1, le=4096, description="Examples in a step.")
@@ -92,11 +95,11 @@ class TrainingSpec(Request):
 
     @staticmethod
     def group(example: TrainingExample) -> str:
-        """Examples of one group are held out together."""
+        """A key that examples share if they are to be held out together."""
         return identity(example.source or example.output)
 
     def _complete(self, batch_size: int, learning_rate: float, epochs: int, steps: tuple[int, int]) -> Self:
-        """steps: the fewest and the most that make so many epochs by default."""
+        """Fill in the defaults. steps: the fewest and the most that make so many epochs."""
         self.batch_size = self.batch_size or batch_size
         self.learning_rate = self.learning_rate or learning_rate
         wanted = math.ceil(epochs * len(self.examples) / self.batch_size)
@@ -158,3 +161,63 @@ class VaeSpec(TrainingSpec):
         if self.decoder:
             return self._complete(32, 1e-4, 5, (100, 5000))
         return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
+
+
+class NewMaskedLmJob(Submitted):
+    kind: Literal["train_masked_lm"]
+    spec: MaskedLmSpec
+
+
+class NewVaeJob(Submitted):
+    kind: Literal["train_vae"]
+    spec: VaeSpec
+
+
+class TrainMaskedLm(Kind[MaskedLmSpec]):
+    body = NewMaskedLmJob
+    files = (FileField("file", "examples", "texts_or_pairs"),)
+    unit = "steps"
+    activity = "training"
+
+    def admit(self, spec: MaskedLmSpec, deployment: Deployment) -> Needs:
+        _refuse_taken_name(spec, deployment)
+        spec.base = checked_base(spec.base, deployment.models, "spec.base")
+        return Needs(spec.base, resolved={"seed": spec.seed, "base": spec.base})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        yield f"{_stored_model(job)}."
+
+
+class TrainVae(Kind[VaeSpec]):
+    body = NewVaeJob
+    files = (FileField("file", "examples", "labelled_or_pairs"),)
+    unit = "steps"
+    activity = "training"
+
+    def admit(self, spec: VaeSpec, deployment: Deployment) -> Needs:
+        _refuse_taken_name(spec, deployment)
+        if not (spec.encoder and spec.decoder):
+            return Needs(resolved={"seed": spec.seed})
+        spec.encoder = checked_base(spec.encoder, deployment.models, "spec.encoder")
+        spec.decoder = checked_model(spec.decoder, deployment.models, "spec.decoder")
+        return Needs(spec.decoder, resolved={"seed": spec.seed, "encoder": spec.encoder, "decoder": spec.decoder})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        result = job.result or {}
+        yield (
+            f"{_stored_model(job)}, reconstruction {result['reconstruction']:.1f} and KL {result['kl']:.1f} nats a "
+            f"text, {result['active_units']} of {result['latent_size']} units active."
+        )
+
+
+def _refuse_taken_name(spec: TrainingSpec, deployment: Deployment) -> None:
+    if full_name(spec.name) != spec.name or spec.name in deployment.models:
+        raise invalid("spec.name", f"{quoted(spec.name)} already names a pretrained model. Choose another.")
+
+
+def _stored_model(job: Job) -> str:
+    result = job.result or {}
+    return (
+        f"Stored the model {quoted(result['model'])}, version {result['version']}.\n"
+        f"On {result['held_out_examples']:,} held-out examples: perplexity {result['perplexity']:,.2f}"
+    )

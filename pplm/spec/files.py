@@ -1,18 +1,26 @@
 """An uploaded file as a request names it, and as it is reported."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
 from pplm.spec.fields import Name, Request, refuse
 
-# The field of a spec that names a file, and the one that the file stands in for, by kind of job.
-FILE_FIELDS = {
-    **dict.fromkeys(("generate", "embed"), ("prompts_file", "prompts")),
-    **dict.fromkeys(("train_classifier", "train_vae", "train_masked_lm"), ("file", "examples")),
-}
+# What a file's rows are: prompts; texts with labels; or, to train a generator on, texts or pairs, with labels or not.
+Layout = Literal["prompts", "labelled", "labelled_or_pairs", "texts_or_pairs"]
+
+
+@dataclass(frozen=True)
+class FileField:
+    """A field of a spec that names a file, whose rows stand in for a list."""
+
+    name: str
+    replaces: str
+    layout: Layout
+    recorded_as: str = "file"  # its key in `resolved`
 
 
 class FileReference(Request):
@@ -41,7 +49,7 @@ class File(FileSummary):
 
 
 def refuse_unread(reference: Any) -> None:
-    """The API puts a file's rows in the place of its reference before it checks a request."""
+    """Refuse a reference that is still there. The API puts a file's rows in its place before it checks a request."""
     if reference is not None:
         raise refuse("", "names an uploaded file, which only the API can read. Give its rows here, or use pplm.Client.")
 
@@ -50,5 +58,5 @@ FileInPlace = Annotated[FileReference | None, BeforeValidator(refuse_unread)]
 
 
 def optional_in_schema(field: str) -> Callable[[dict[str, Any]], None]:
-    """For a field that a file may stand in for."""
+    """A schema's change that makes `field` optional, since a file may stand in for it."""
     return lambda schema: schema["required"].remove(field)

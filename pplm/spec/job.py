@@ -5,15 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from pplm.errors import invalid, quoted, suggest
-from pplm.kinds.classifier import ClassifierSpec
-from pplm.kinds.dataset import DatasetSpec
-from pplm.kinds.embed import EmbedSpec
-from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec import limits
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.parsing import validate
+from pplm.spec.resolved import Resolved
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running")
@@ -26,7 +21,9 @@ _EXAMPLE: JsonValue = {
 }
 
 
-class _Submitted(Request):
+class Submitted(Request):
+    """The body of `POST /v1/jobs`. Each kind of job narrows `kind` and `spec`."""
+
     name: Name | None = None
     metadata: Metadata = Field(default_factory=dict)
     priority: int = Field(default=0, ge=-1000, le=1000, description="Higher runs first.")
@@ -35,66 +32,15 @@ class _Submitted(Request):
         max_length=limits.URL_CHARACTERS,
         description="A URL to call when the job ends. Its host must be in the server's PPLM_WEBHOOK_HOSTS.",
     )
+    kind: str
+    spec: Any
 
 
-class NewJob(_Submitted):
+class NewJob(Submitted):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     kind: Literal["generate"] = "generate"
     spec: GenerateSpec
-
-
-class NewClassifierJob(_Submitted):
-    kind: Literal["train_classifier"]
-    spec: ClassifierSpec
-
-
-class NewDatasetJob(_Submitted):
-    kind: Literal["build_dataset"]
-    spec: DatasetSpec
-
-
-class NewVaeJob(_Submitted):
-    kind: Literal["train_vae"]
-    spec: VaeSpec
-
-
-class NewMaskedLmJob(_Submitted):
-    kind: Literal["train_masked_lm"]
-    spec: MaskedLmSpec
-
-
-class NewEmbedJob(_Submitted):
-    kind: Literal["embed"]
-    spec: EmbedSpec
-
-
-AnyNewJob = NewJob | NewClassifierJob | NewDatasetJob | NewVaeJob | NewMaskedLmJob | NewEmbedJob
-KINDS: dict[str, type[AnyNewJob]] = {
-    "generate": NewJob,
-    "train_classifier": NewClassifierJob,
-    "build_dataset": NewDatasetJob,
-    "train_vae": NewVaeJob,
-    "train_masked_lm": NewMaskedLmJob,
-    "embed": NewEmbedJob,
-}
-UNITS = {"train_classifier": "examples", "train_vae": "steps", "train_masked_lm": "steps"}  # else samples
-MAKE_SAMPLES = ("generate", "embed")
-_TRAINING = '"train_classifier", "train_vae" or "train_masked_lm"'
-_TELLTALES = {"examples": _TRAINING, "file": _TRAINING, "jobs": '"build_dataset"'}
-
-
-def parse_job(body: Any) -> AnyNewJob:
-    """For a body that has passed `check_plain`."""
-    kind, spec = (body.get("kind"), body.get("spec")) if isinstance(body, dict) else (None, None)
-    for field, meant in _TELLTALES.items() if kind is None and isinstance(spec, dict) else ():
-        if field in (spec or ()) and "conditions" not in (spec or ()):
-            raise invalid("kind", f'is "generate" by default, which takes no {field}. Add "kind": {meant}.')
-    if kind is not None and str(kind) not in KINDS:
-        raise invalid("kind", f"{quoted(str(kind))} is no kind of job. {suggest(str(kind), KINDS)}")
-    model: Any = KINDS[kind or "generate"]
-    new: AnyNewJob = validate(model, body)
-    return new
 
 
 class Progress(BaseModel):
@@ -136,7 +82,7 @@ class Job(BaseModel):
     cancel_requested_at: datetime | None
     error: Failure | None
     warnings: list[str] = Field(description="Whatever was not done as asked.")
-    resolved: dict[str, Any] = Field(description="Provenance: what is needed to repeat the job.")
+    resolved: Resolved
     result: dict[str, Any] | None
     curve: list[dict[str, int | float]] | None = Field(default=None, description="Of a generator's training so far.")
     webhook: str | None = None

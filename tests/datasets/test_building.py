@@ -11,10 +11,10 @@ from pplm.datasets.building import build
 from pplm.datasets.duplicates import near_repeats
 from pplm.datasets.pool import Pool
 from pplm.datasets.sentences import whole_sentences
-from pplm.datasets.sources import Source
 from pplm.datasets.top_up import plan_top_up
 from pplm.errors import PplmError
 from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.sources import Source
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.sample import Scores
 from tests.support.stack import fake_sample

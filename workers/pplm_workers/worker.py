@@ -9,6 +9,7 @@ from functools import partial
 from threading import Event
 
 import torch
+from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wait_fixed
 
 import pplm
 from pplm import logs
@@ -16,7 +17,6 @@ from pplm.backbones.devices import device_name, is_usable
 from pplm.broker import Broker
 from pplm.engine.loading import LoadedBackbones
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
-from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.settings import Settings
 from pplm.spec.worker import WorkerProfile
 from pplm.store.database import Database
@@ -25,11 +25,7 @@ from pplm.store.queue.leases import Claimant, Lease, LeaseLost
 from pplm.store.results.blobs import clear_discarded
 from pplm.store.results.models import read_model
 from pplm_workers.handlers.base import Commit
-from pplm_workers.handlers.build_dataset import DatasetHandler
-from pplm_workers.handlers.embed import EmbedHandler
-from pplm_workers.handlers.generate import GenerateHandler
-from pplm_workers.handlers.train_classifier import ClassifierHandler
-from pplm_workers.handlers.train_generator import GeneratorHandler
+from pplm_workers.handlers.registry import HANDLERS
 from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
 
 log = logging.getLogger(__name__)
@@ -55,17 +51,7 @@ class Worker:
         self.busy = False
         self.is_broken = False  # its device is, so it takes no more work
         self.heartbeat: Heartbeat | None = None  # of the step in hand
-        self._trainers = {
-            "train_vae": GeneratorHandler(database, self.backbones.device, VaeSpec),
-            "train_masked_lm": GeneratorHandler(database, self.backbones.device, MaskedLmSpec),
-        }
-        self._handlers = {
-            **self._trainers,
-            "embed": EmbedHandler(database, self.backbones),
-            "generate": GenerateHandler(database, self.backbones, settings.cuda_graphs),
-            "train_classifier": ClassifierHandler(database, self.backbones),
-            "build_dataset": DatasetHandler(database),
-        }
+        self._handlers = {kind: handler(database, self.backbones, settings) for kind, handler in HANDLERS.items()}
 
     def work(self) -> None:
         """The one Celery task."""
@@ -90,20 +76,20 @@ class Worker:
             self.broker.wake(model)
 
     def _run(self, lease: Lease) -> None:
-        for kind, trainer in self._trainers.items():
+        for kind, handler in self._handlers.items():
             if kind != lease.kind:
-                trainer.let_go()
+                handler.release()
         step, start = f"The {lease.phase} step", time.monotonic()
         with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as self.heartbeat:
             try:
                 commit = getattr(self._handlers[lease.kind], lease.phase)(lease, self.heartbeat.check)
-                self._insist(commit, self.heartbeat)
+                self._commit(commit, self.heartbeat)
                 log.info("%s is done, in %.1f s", step, time.monotonic() - start)
             except (LeaseLost, NotFound):
                 log.info("%s is dropped: the job has ended, or another worker has the step", step)
             except (Stopping, Unavailable):
                 log.info("%s is handed back", step)
-                self._insist(lambda: leases.hand_back(self.database, lease), self.heartbeat)
+                self._commit(lambda: leases.hand_back(self.database, lease), self.heartbeat)
             except PplmError as error:
                 log.info("%s failed: %s", step, error)
                 leases.fail(self.database, lease, error)
@@ -118,11 +104,16 @@ class Worker:
         finally:
             self.is_broken = not is_usable(self.backbones.device)
 
-    def _insist(self, commit: Commit, heartbeat: Heartbeat) -> None:
-        """Waits out a database that is away, so that finished work is not done again. The token keeps this safe."""
-        while True:
+    def _commit(self, commit: Commit, heartbeat: Heartbeat) -> None:
+        """Run a transaction, waiting out a database that is away so that finished work is not done again.
+
+        The lease's token keeps that safe.
+        """
+
+        def attempt() -> None:
+            heartbeat.checks += 1  # waiting is no stall
             try:
-                return commit()
+                commit()
             except Unavailable as error:
                 log.warning("%s", error)
                 if isinstance(error, DiskFull):
@@ -130,6 +121,7 @@ class Worker:
                     with suppress(Unavailable):
                         leases.fail(self.database, heartbeat.lease, DiskFull(f"{error} Then resume the job."))
                         raise LeaseLost from error
-                heartbeat.checks += 1  # waiting is no stall
-                if self.stopping.wait(1):
-                    raise
+                raise
+
+        stop = stop_when_event_set(self.stopping)
+        Retrying(retry=retry_if_exception_type(Unavailable), wait=wait_fixed(1), stop=stop, reraise=True)(attempt)

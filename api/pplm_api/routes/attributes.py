@@ -10,13 +10,14 @@ from pydantic import BaseModel, Field
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_heads, builtin_topics
 from pplm.catalog.definitions import BagDefinition, define
 from pplm.errors import NotFound, quoted, suggest
+from pplm.ingest.references import word_file_read
 from pplm.spec.attributes import NewAttribute
 from pplm.spec.generate import DEFAULT_MODEL
 from pplm.spec.parsing import check_plain, validate
 from pplm.store.results.attributes import StoredAttributes
+from pplm.store.results.files import get_content
 from pplm_api.operations import Operation, json_body, reply
 from pplm_api.services import services
-from pplm_api.uploads import word_file_read
 
 blueprint = Blueprint("attributes", __name__, url_prefix="/v1/attributes")
 
@@ -65,7 +66,7 @@ def create_attribute() -> Response:
     A name used again makes a new version. Jobs keep the one that they were submitted with.
     """
     check_plain(body := json_body())
-    with word_file_read(body) as read:
+    with word_file_read(body, partial(get_content, services().database)) as read:
         new = validate(NewAttribute, body)
     version = StoredAttributes(services().database).add(new.name, define(new, services().settings.models))
     stored = _detail(new.name, version).model_copy(update={"warnings": read.warnings})

@@ -2,19 +2,18 @@
 
 import json
 import logging
+from functools import reduce
 from hashlib import sha256
+from operator import or_
+from typing import Any
 
 from flask import Blueprint, Response, jsonify, request, url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from pplm.errors import invalid
-from pplm.kinds.classifier import ClassifierSpec
-from pplm.kinds.dataset import DatasetSpec
-from pplm.kinds.embed import EmbedSpec
-from pplm.kinds.training import MaskedLmSpec, VaeSpec
+from pplm.kinds.registry import KINDS, spec_type
 from pplm.spec import limits
-from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import AnyNewJob, Job, NewJob, Status
+from pplm.spec.job import Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
 from pplm.store.queue import jobs
 from pplm_api.admission import admit
@@ -26,11 +25,15 @@ _KEY = "Idempotency-Key"
 log = logging.getLogger(__name__)
 
 
-class Submission(RootModel[AnyNewJob]):
+_AnyBody: Any = reduce(or_, (kind.body for kind in KINDS.values()))
+_AnySpec: Any = reduce(or_, map(spec_type, KINDS.values()))
+
+
+class Submission(RootModel[_AnyBody]):
     model_config = ConfigDict(json_schema_extra=NewJob.model_config["json_schema_extra"])
 
 
-class Spec(RootModel[GenerateSpec | ClassifierSpec | DatasetSpec | VaeSpec | MaskedLmSpec | EmbedSpec]):
+class Spec(RootModel[_AnySpec]):
     pass
 
 
@@ -125,6 +128,6 @@ def delete_job(id: str) -> Response:
 
 
 def _wake_for(job: Job) -> None:
-    """A job that needs none of PPLM_MODELS is for any worker."""
-    served, needed = services().settings.models, map(job.resolved.get, ("model", "base", "decoder"))
-    services().broker.wake(next((model for model in needed if model in served), served[0]))
+    """Ask a worker to look for the job. One that needs none of PPLM_MODELS is for any worker."""
+    served, needed = services().settings.models, jobs.needed_model(services().database, job.id)
+    services().broker.wake(needed if needed and needed in served else served[0])

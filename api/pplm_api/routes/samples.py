@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from pplm.datasets.export import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, with_scores
 from pplm.errors import Conflict
+from pplm.kinds.registry import kind_of
 from pplm.spec import limits
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample
@@ -61,5 +62,6 @@ def export_samples(id: str) -> Response:
         )
     form = FORMATS[query.format]
     pages = samples.read_in_order(database, id, job.progress.done)
-    schema = EMBEDDING_SCHEMA if job.kind == "embed" else with_scores(SAMPLE_COLUMNS, job.resolved["attributes"])
+    embeds = kind_of(job.kind).output == "embeddings"
+    schema = EMBEDDING_SCHEMA if embeds else with_scores(SAMPLE_COLUMNS, job.resolved.get("attributes", ()))
     return download(form.write(pages, schema), form.media_type, f"{job.id}.{query.format}")

@@ -124,6 +124,8 @@ def export(id: str, output: Path, split: str | None, partial: bool, as_json: boo
     """Write a job's samples or a dataset's rows. ID is a job's or a dataset's."""
     import json
 
+    from pplm.kinds.registry import kind_of
+
     client, job = connect(), None
     try:
         job = client.get(id)
@@ -132,7 +134,7 @@ def export(id: str, output: Path, split: str | None, partial: bool, as_json: boo
             raise
         if not any(dataset.id == id for dataset in client.datasets()):
             raise PplmError(f"There is no job or dataset {id}. `pplm list` shows them.", error.code) from None
-    if job is None or job.kind == "build_dataset":
+    if job is None or kind_of(job.kind).output == "dataset":
         client.export_dataset(job or id, output, split=split)
     elif split:
         raise invalid("--split", "is for a dataset, and this is a job. `pplm build` makes a dataset of it.")

@@ -9,15 +9,17 @@ from pplm.cli.connection import Connection
 from pplm.cli.printing import print_result, printable, table
 from pplm.datasets.summary import summarise
 from pplm.errors import invalid
+from pplm.kinds.registry import kind_of
 
 _OWN_SCORES = "These are the job's own scores, from the models that steered it, not an independent judge's."
 
 
 def print_evaluation(client: Connection, job_id: str, as_json: bool) -> None:
     job = client.get(job_id)
-    if job.kind == "embed":
+    output = kind_of(job.kind).output
+    if output == "embeddings":
         raise invalid("JOB", "an embed job has no scores. `pplm export` writes its embeddings.")
-    if job.kind != "generate":
+    if output != "samples":
         if job.result is None:
             raise invalid("JOB", f"this {job.kind} job's status is {job.status}, so it has no metrics yet.")
         if as_json:

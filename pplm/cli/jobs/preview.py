@@ -13,14 +13,13 @@ from pplm.cli.jobs.files import read_job, uploaded
 from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.jobs.run import announce
 from pplm.cli.printing import printable
+from pplm.kinds.registry import kind_of
 from pplm.spec.sample import Sample
-
-# A CPU's usual batch. It takes little longer than a few rows do, so timing those alone would project far too long.
-_TIMED = 64
 
 
 def print_preview(client: Connection, job_file: Path, count: int, as_json: bool) -> None:
-    announce(job := client.preview(uploaded(client, read_job(job_file), job_file.parent), max(count, _TIMED)))
+    asked = uploaded(client, read_job(job_file), job_file.parent)
+    announce(job := client.preview(asked, max(count, kind_of(asked.get("kind")).fewest_to_time)))
     job = run_to_end(client, job)
     order = list((job.result or {})["conditions"])
     made = sorted(client.samples(job), key=lambda each: (order.index(each.condition), each.sample_index, each.index))

@@ -11,9 +11,8 @@ from pplm.cli.connection import Connection, call_webhooks
 from pplm.cli.printing import console
 from pplm.cli.supervisor import Supervisor
 from pplm.errors import PplmError
+from pplm.kinds.registry import kind_of
 from pplm.spec.job import ACTIVE, Job
-
-_ACTIVITIES = {"generate": "generating", "build_dataset": "building", "embed": "embedding"}  # or else training
 
 
 def run_to_end(client: Connection, job: Job) -> Job:
@@ -85,12 +84,9 @@ def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool])
 def _stage(job: Job) -> str:
     if job.status not in ACTIVE:
         return job.status
-    if job.kind == "build_dataset" and job.progress.done < job.progress.total:
+    kind = kind_of(job.kind)
+    if kind.reads_jobs and job.progress.done < job.progress.total:
         return "generating"
     if job.status == "queued":
         return "waiting for a worker"
-    return (
-        "loading the model"
-        if "model" in job.resolved and "device" not in job.resolved
-        else _ACTIVITIES.get(job.kind, "training")
-    )
+    return "loading the model" if "model" in job.resolved and "device" not in job.resolved else kind.activity

@@ -1,6 +1,7 @@
 """`pplm run`, `train` and `build`: submit, show progress, write the file."""
 
 import json
+from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,24 @@ from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.printing import console, print_result
 from pplm.client.paths import DATASET_FORMATS, SAMPLE_FORMATS, checked_output
 from pplm.errors import PplmError, invalid
-from pplm.spec.job import KINDS, MAKE_SAMPLES, Job
+from pplm.kinds.base import Output
+from pplm.kinds.registry import KINDS, kind_of
+from pplm.spec.job import Job
 
-_OUTPUTS = {
-    **dict.fromkeys(KINDS, (".json", ".jsonl")),  # a training job's metrics
-    **dict.fromkeys(MAKE_SAMPLES, SAMPLE_FORMATS),
-    "build_dataset": DATASET_FORMATS,
+_EXTENSIONS: dict[Output, Collection[str]] = {
+    "samples": SAMPLE_FORMATS,
+    "embeddings": SAMPLE_FORMATS,
+    "dataset": DATASET_FORMATS,
+    "metrics": (".json", ".jsonl"),
 }
 
 
 def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Path | None, as_json: bool) -> None:
-    settings, kind = client.settings, str(asked.get("kind") or "generate")
-    if output is None and kind in MAKE_SAMPLES:
+    settings, kind = client.settings, kind_of(asked.get("kind"))
+    if output is None and kind.output in ("samples", "embeddings"):
         raise invalid("--output", "is required. Name the file for the samples, such as -o samples.jsonl.")
-    if output and kind in _OUTPUTS:
-        checked_output(output, _OUTPUTS[kind], "--output")
+    if output and kind in KINDS.values():  # else the server says what is wrong with the kind
+        checked_output(output, _EXTENSIONS[kind.output], "--output")
     asked = uploaded(client, asked, folder)
     # An unfinished run leaves its idempotency key behind, so that the same command finds the same job.
     identity = json.dumps([settings.url, output and str(output.resolve()), asked], sort_keys=True)
@@ -56,20 +60,24 @@ def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Pat
 
 def announce(job: Job) -> None:
     model = (
-        f" {'from' if job.kind in MAKE_SAMPLES else 'for'} {job.resolved['model']}" if "model" in job.resolved else ""
+        f" {'from' if kind_of(job.kind).stores_samples else 'for'} {job.resolved['model']}"
+        if "model" in job.resolved
+        else ""
     )
     console.print(f"Job {job.id}: {job.progress.total:,} {job.progress.unit}{model}")
 
 
 def _write(client: Connection, job: Job, output: Path) -> None:
-    if job.kind == "generate":
+    made = kind_of(job.kind).output
+    if made == "samples":
         client.export(job, output)
-        speed, seed = job.resolved["tokens_per_second"], job.resolved["seed"]
-        console.print(f"Wrote {job.progress.done:,} samples to {output} ({speed:,.0f} tokens/s, seed {seed})")
-    elif job.kind == "embed":
+        speed, seed = job.resolved.get("tokens_per_second"), job.resolved.get("seed")
+        facts = "" if speed is None else f" ({speed:,.0f} tokens/s, seed {seed})"
+        console.print(f"Wrote {job.progress.done:,} samples to {output}{facts}")
+    elif made == "embeddings":
         client.export(job, output)
         console.print(f"Wrote {job.progress.done:,} embeddings to {output}")
-    elif job.kind == "build_dataset":
+    elif made == "dataset":
         client.export_dataset(job, output)
         console.print(f"Wrote the dataset to {output}")
     else:

@@ -1,8 +1,8 @@
 """What users do to jobs: submit, read, cancel, resume and delete."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -11,9 +11,9 @@ from sqlalchemy.exc import IntegrityError
 
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable
-from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.base import Needs
 from pplm.spec.generate import GenerateSpec
-from pplm.spec.job import ACTIVE, AnyNewJob, Job, Status
+from pplm.spec.job import ACTIVE, Job, Status, Submitted
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
@@ -25,13 +25,10 @@ from pplm.store.tables import chunks, job_inputs, jobs
 
 @dataclass(frozen=True)
 class Accepted:
-    """A job whose spec has been resolved, with what was learnt on the way."""
+    """A job that has been admitted, with what its kind says that it needs."""
 
-    new: AnyNewJob
-    served_model: str | None = None  # the one that a worker must have in PPLM_MODELS
-    attributes: Mapping[str, Pinned] = field(default_factory=dict)
-    resolved: Mapping[str, Any] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
+    new: Submitted
+    needs: Needs
 
 
 def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
@@ -48,30 +45,17 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
 
 
 def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
-    new, spec, attributes = accepted.new, accepted.new.spec, accepted.attributes
-    inputs = {
-        "spec": spec.model_dump_json(),
-        "attributes": {key: pinned.to_json() for key, pinned in attributes.items()},
-    }
+    """The rows for `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
+    new, needs = accepted.new, accepted.needs
+    attributes = {key: pinned.to_json() for key, pinned in needs.attributes.items()}
     job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
-    job |= {
-        "request_digest": "",
-        "warnings": list(accepted.warnings),
-        "total": spec.total(),
-        "model": accepted.served_model,
-    }
-    resolved: dict[str, Any] = {"seed": spec.seed} if hasattr(spec, "seed") else {}
-    if hasattr(spec, "model"):
-        resolved |= {"model": spec.model, "attributes": {key: each.provenance() for key, each in attributes.items()}}
-    if isinstance(spec, GenerateSpec):
-        resolved["task"] = spec.task
-    job["resolved"] = resolved | dict(accepted.resolved)
-    return job, inputs
+    job |= {"request_digest": "", "total": new.spec.total()}
+    job |= {"model": needs.model, "resolved": needs.resolved, "warnings": list(needs.warnings)}
+    return job, {"spec": new.spec.model_dump_json(), "attributes": attributes}
 
 
 def insert_job(connection: Connection, job: Mapping[str, Any], inputs: Mapping[str, Any]) -> JobRow:
-    """With its Prepare step."""
+    """Store a job with its Prepare step."""
     fresh = {"id": uuid4().hex, "status": "queued", "done": 0, "tokens": 0, "work_seconds": 0}
     row = connection.execute(insert(jobs).values(**job, **fresh, created_at=now(connection)).returning(jobs)).one()
     connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
@@ -80,12 +64,11 @@ def insert_job(connection: Connection, job: Mapping[str, Any], inputs: Mapping[s
 
 
 def create_job(database: Database, accepted: Accepted, request_digest: str, idempotency_key: str | None) -> Job:
-    (job, inputs), spec = job_values(accepted), accepted.new.spec
+    (job, inputs), ids = job_values(accepted), accepted.needs.jobs
     job |= {"idempotency_key": idempotency_key, "request_digest": request_digest}
     try:
         with database.write() as connection:
             # Locked, so that none is deleted before the build that needs it can be seen.
-            ids = spec.jobs if isinstance(spec, DatasetSpec) else []
             job["total"] += sum(find_job(connection, each, lock=True).total for each in sorted(ids))
             row = insert_job(connection, job, inputs)
             if ids:
@@ -102,6 +85,13 @@ def get_job(database: Database, job_id: str) -> Job:
         return _current(connection, job_id)
 
 
+def needed_model(database: Database, job_id: str) -> str | None:
+    """The model that a worker must serve to take the job, or None if any worker will do."""
+    with database.read() as connection:
+        model: str | None = connection.scalar(select(jobs.c.model).where(jobs.c.id == job_id))
+    return model
+
+
 def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], str | None]:
     """A page of jobs, newest first, and the cursor of the next page if there is one."""
     query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
@@ -111,7 +101,7 @@ def list_jobs(database: Database, status: Status | None, limit: int, after: int 
 
 
 def get_spec(database: Database, job_id: str) -> dict[str, Any]:
-    """With what Prepare pinned, so that submitting it again repeats the job."""
+    """The spec with what Prepare pinned, so that submitting it again repeats the job."""
     with database.read() as connection:
         job = find_job(connection, job_id)
         text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()

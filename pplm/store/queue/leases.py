@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Select, exists, func, select, 
 
 from pplm.errors import PplmError
 from pplm.spec.job import ACTIVE
+from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
 from pplm.store.queue.sources import awaits_a_source
 from pplm.store.queue.transitions import UNLEASED, JobRow, Phase, chunk_of, fail_job, update_job
@@ -37,7 +38,7 @@ class Lease:
     job_id: str
     job_number: int
     kind: str
-    resolved: dict[str, Any]
+    resolved: Resolved
     chunk: int
     phase: Phase
     ranges: list[tuple[int, int]]

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select
 
 from pplm.catalog.definitions import HeadDefinition
+from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
 from pplm.store import tables
 from pplm.store.database import Database, now
@@ -21,7 +22,7 @@ from pplm.store.tables import checkpoints, chunks
 def complete_prepare(
     database: Database,
     lease: Lease,
-    pinned: Mapping[str, Any],
+    pinned: Resolved,
     plan: Sequence[Any],
     warnings: Sequence[str],
     blob: Blob | None = None,

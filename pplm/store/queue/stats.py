@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
+from pplm.kinds.registry import KINDS
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
 from pplm.store.queue import workers
@@ -21,7 +22,8 @@ class QueueStats:
 
 
 def read_stats(database: Database) -> QueueStats:
-    generates, is_active = jobs.c.kind == "generate", jobs.c.status.in_(ACTIVE)
+    generates = jobs.c.kind.in_([name for name, kind in KINDS.items() if kind.decodes])
+    is_active = jobs.c.status.in_(ACTIVE)
     with database.read() as connection:
         live = workers.alive(connection)
         needs = jobs.c.model, jobs.c.device_type

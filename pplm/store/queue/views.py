@@ -6,7 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from pplm.spec.job import ACTIVE, UNITS, Job, Progress
+from pplm.kinds.registry import kind_of
+from pplm.spec.job import ACTIVE, Job, Progress
+from pplm.spec.resolved import Resolved
 from pplm.store.database import now
 from pplm.store.queue import webhooks, workers
 from pplm.store.queue.sources import source_jobs
@@ -17,16 +19,16 @@ def job_views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
     time, live = now(connection), workers.alive(connection)
 
     def view(job: JobRow) -> Job:
-        is_active = job.status in ACTIVE
+        is_active, kind = job.status in ACTIVE, kind_of(job.kind)
         # Nearly all of a build's time goes to the jobs that it waits for, so their progress is its own.
-        sources = source_jobs(connection, job.number) if is_active and job.kind == "build_dataset" else []
+        sources = source_jobs(connection, job.number) if is_active and kind.reads_jobs else []
         awaited = [each for each in sources if each.status in ACTIVE]
         blocked = _blocked(awaited or [job], live) if is_active else None
         derived = {
             "progress": Progress(
                 done=sum(each.done for each in sources or [job]),
                 total=sum(each.total for each in sources or [job]),
-                unit=UNITS.get(job.kind, "samples"),
+                unit=kind.unit,
                 eta_seconds=None if blocked else _seconds_left(awaited or [job], time),
             ),
             "waiting": f"It waits for job {awaited[0].id}. {blocked or ''}".strip() if awaited else blocked,
@@ -47,10 +49,10 @@ def _seconds_left(jobs: Sequence[JobRow], time: datetime) -> float | None:
     return round(max((last - time).total_seconds(), 0), 1) if last else None
 
 
-def _speed(job: JobRow) -> dict[str, float]:
-    if job.kind != "generate" or not job.work_seconds:
+def _speed(job: JobRow) -> Resolved:
+    if not (kind_of(job.kind).decodes and job.work_seconds):
         return {}
-    speed = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)}
-    if whole := job.resolved.get("preview_of"):
+    speed: Resolved = {"tokens_per_second": round(job.tokens / job.work_seconds, 1)}
+    if job.done and (whole := job.resolved.get("preview_of")):
         speed["projected_seconds"] = round(whole * job.work_seconds / job.done, 1)
     return speed

@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import RowMapping, func, select
 
 from pplm.errors import Conflict
+from pplm.kinds.registry import kind_of
 from pplm.spec import limits
-from pplm.spec.job import ACTIVE, MAKE_SAMPLES
+from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
 from pplm.store.queue.transitions import find_job
@@ -26,7 +27,7 @@ def _sample(row: RowMapping) -> Sample:
 
 
 def refuse_without_samples(kind: str) -> None:
-    if kind not in MAKE_SAMPLES:
+    if not kind_of(kind).stores_samples:
         raise Conflict(f"A {kind} job makes no samples. Read the job's result instead.", "no_samples")
 
 

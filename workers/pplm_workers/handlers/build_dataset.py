@@ -7,23 +7,20 @@ from typing import Any
 from pplm.catalog.resolve import Pinned
 from pplm.datasets.building import build
 from pplm.datasets.pool import Pool
-from pplm.datasets.sources import Source
 from pplm.datasets.top_up import TopUp, plan_top_up
 from pplm.errors import NotFound, PplmError
 from pplm.kinds.dataset import DatasetSpec
+from pplm.kinds.generate import generation_needs
+from pplm.kinds.sources import Source
 from pplm.spec.job import ACTIVE, Job, NewJob
-from pplm.store.database import Database
 from pplm.store.queue import jobs, leases
 from pplm.store.queue.leases import Lease
 from pplm.store.queue.sources import list_sources
 from pplm.store.results import datasets, samples
-from pplm_workers.handlers.base import Commit
+from pplm_workers.handlers.base import Commit, Handler
 
 
-class DatasetHandler:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class DatasetHandler(Handler):
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
         spec = DatasetSpec.model_validate(jobs.get_spec(self._database, lease.job_id))
         rounds = {row.source_id: row.round for row in list_sources(self._database, lease.job_number)}
@@ -91,6 +88,5 @@ class DatasetHandler:
         for source, spec in top_up.jobs:
             resolved = made[source.id].resolved
             spec.revision, new = resolved["model_revision"], NewJob.model_construct(spec=spec, **about)
-            trained = {"model_version": resolved["model_version"]} if "model_version" in resolved else {}
-            accepted.append(jobs.Accepted(new, None if trained else spec.model, pins[source.id], trained))
+            accepted.append(jobs.Accepted(new, generation_needs(spec, resolved.get("model_version"), pins[source.id])))
         return partial(datasets.start_top_up, self._database, lease, accepted, number)

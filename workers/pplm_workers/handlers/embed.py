@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import lru_cache, partial
 from typing import cast
 
@@ -14,36 +13,36 @@ from pplm.engine.embedding import PROMPTS_A_CHUNK, embed, with_neighbours
 from pplm.engine.loading import LoadedBackbones
 from pplm.generators.vae.backbone import LatentBackbone
 from pplm.kinds.embed import EmbedSpec
+from pplm.settings import Settings
 from pplm.store.database import Database
-from pplm.store.queue import jobs, phases
+from pplm.store.queue import phases
 from pplm.store.queue.leases import Lease
 from pplm.store.results import blobs
 from pplm.store.results.blobs import Blob
-from pplm_workers.handlers.base import JOBS_KEPT, Commit, environment
+from pplm_workers.handlers.base import Commit, Handler, provenance
 
 
-class EmbedHandler:
-    def __init__(self, database: Database, backbones: LoadedBackbones) -> None:
-        self._database, self._backbones = database, backbones
-        self._spec = lru_cache(JOBS_KEPT)(lambda job_id: EmbedSpec.model_validate(jobs.get_spec(database, job_id)))
+class EmbedHandler(Handler):
+    def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
+        super().__init__(database, backbones, settings)
         self._embeddings = lru_cache(2)(self._read)
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec = self._spec(lease.job_id)
+        spec: EmbedSpec = self._spec(lease)
         backbone = cast(LatentBackbone, self._backbones.get(spec.model, spec.revision))
         content = safetensors.torch.save({"embeddings": embed(backbone, spec, check)})
-        pinned = {**asdict(backbone.provenance), **environment(backbone.device)}
+        pinned = provenance(backbone)
         plan = list(cut([(0, len(spec.prompts))], PROMPTS_A_CHUNK))
         blob = blobs.write_blob(self._database, lease, content, check)
         return partial(phases.complete_prepare, self._database, lease, pinned, plan, [], blob)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
         start, embeddings = time.perf_counter(), self._embeddings(blobs.blob_of_job(self._database, lease))
-        samples = with_neighbours(self._spec(lease.job_id), embeddings, lease.ranges)
+        samples = with_neighbours(self._spec(lease), embeddings, lease.ranges)
         return partial(phases.complete_chunk, self._database, lease, samples, time.perf_counter() - start)
 
     def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        return partial(phases.complete_job, self._database, lease, {"samples": self._spec(lease.job_id).total()})
+        return partial(phases.complete_job, self._database, lease, {"samples": self._spec(lease).total()})
 
     def _read(self, blob: Blob) -> Tensor:
         return safetensors.torch.load(blobs.read_blob(self._database, blob))["embeddings"]

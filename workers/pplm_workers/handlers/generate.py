@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import lru_cache, partial
 from typing import Any
 
@@ -10,16 +9,27 @@ from pplm.backbones.base import Backbone
 from pplm.engine.generation import Generation
 from pplm.engine.loading import LoadedBackbones
 from pplm.engine.selection import Shortfall
+from pplm.settings import Settings
+from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
 from pplm.store.queue import jobs, phases
 from pplm.store.queue.leases import Lease
 from pplm.store.results import samples
-from pplm_workers.handlers.base import JOBS_KEPT, Commit, environment, pinned_backbone
+from pplm_workers.handlers.base import (
+    JOBS_KEPT,
+    Commit,
+    Handler,
+    drift_warnings,
+    environment,
+    pinned_backbone,
+    provenance,
+)
 
 
-class GenerateHandler:
-    def __init__(self, database: Database, backbones: LoadedBackbones, cuda_graphs: bool) -> None:
-        self._database, self._backbones, self._cuda_graphs = database, backbones, cuda_graphs
+class GenerateHandler(Handler):
+    def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
+        super().__init__(database, backbones, settings)
+        self._cuda_graphs = settings.cuda_graphs
         self._inputs = lru_cache(JOBS_KEPT)(partial(jobs.get_inputs, database))
         # Kept from chunk to chunk, with the word tables of its attributes.
         self._generation = lru_cache(JOBS_KEPT)(self._new_generation)
@@ -28,15 +38,15 @@ class GenerateHandler:
     def _new_generation(self, job_id: str, backbone: Backbone[Any]) -> Generation:
         return Generation(backbone, *self._inputs(job_id), self._cuda_graphs, self._backbones.get)
 
-    def _environment(self, backbone: Backbone[Any]) -> dict[str, Any]:
-        on_cuda = {"cuda_graphs": self._cuda_graphs} if backbone.device.type == "cuda" else {}
+    def _environment(self, backbone: Backbone[Any]) -> Resolved:
+        on_cuda: Resolved = {"cuda_graphs": self._cuda_graphs} if backbone.device.type == "cuda" else {}
         return environment(backbone.device) | on_cuda
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
         spec, _ = self._inputs(lease.job_id)
         backbone = self._backbones.get(spec.model, spec.revision)
         plan = self._generation(lease.job_id, backbone).plan(check)
-        pinned = {**asdict(backbone.provenance), **self._environment(backbone), "batch_size": plan.batch_size}
+        pinned: Resolved = {**provenance(backbone), **self._environment(backbone), "batch_size": plan.batch_size}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
@@ -46,11 +56,7 @@ class GenerateHandler:
             start = time.perf_counter()
             made = self._generation(lease.job_id, backbone).run(lease.ranges, pinned["batch_size"], check)
             seconds = time.perf_counter() - start
-        warnings = [
-            f"Some samples were made with {name} {value}, not {pinned[name]}, so a repeat may differ."
-            for name, value in self._environment(backbone).items()
-            if value != pinned.get(name, value)
-        ]
+        warnings = drift_warnings(pinned, self._environment(backbone))
         if pinned["model_revision"] is None:
             revision = backbone.provenance.model_revision
             warnings.append(f"The job began with no record of its model's files. Some samples are from {revision}.")

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import safetensors.torch
@@ -11,32 +11,25 @@ import torch
 
 from pplm.backbones.base import Backbone
 from pplm.catalog.trained import identity
-from pplm.engine.loading import LoadedBackbones
 from pplm.kinds.classifier import ClassifierSpec, Example
-from pplm.store.database import Database
-from pplm.store.queue import jobs, phases
+from pplm.store.queue import phases
 from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.queue.leases import Lease
 from pplm.training.classifier import fit_head
 from pplm.training.features import VIEWS, pooled_views, slices
-from pplm_workers.handlers.base import JOBS_KEPT, Commit, environment, pinned_backbone
+from pplm_workers.handlers.base import Commit, Handler, pinned_backbone, provenance
 
 
-class ClassifierHandler:
-    def __init__(self, database: Database, backbones: LoadedBackbones) -> None:
-        self._database, self._backbones = database, backbones
-        self._spec = lru_cache(JOBS_KEPT)(lambda job_id: ClassifierSpec.model_validate(jobs.get_spec(database, job_id)))
-
+class ClassifierHandler(Handler):
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec = self._spec(lease.job_id)
+        spec: ClassifierSpec = self._spec(lease)
         backbone = self._backbones.get(spec.model, spec.revision)
         parts = slices(backbone, _contexts(backbone, spec.examples, check))
         plan = [[(at, at + 1) for at in part] for part in parts]
-        pinned = {**asdict(backbone.provenance), **environment(backbone.device)}
-        return partial(phases.complete_prepare, self._database, lease, pinned, plan, [])
+        return partial(phases.complete_prepare, self._database, lease, provenance(backbone), plan, [])
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        examples, own = self._spec(lease.job_id).examples, [at for each in lease.ranges for at in range(*each)]
+        examples, own = self._spec(lease).examples, [at for each in lease.ranges for at in range(*each)]
         with pinned_backbone(self._backbones, lease) as backbone:
             start = time.perf_counter()
             views = pooled_views(backbone, _contexts(backbone, (examples[at] for at in own), check), check)
@@ -45,7 +38,7 @@ class ClassifierHandler:
         return partial(phases.complete_checkpoint, self._database, lease, content, len(own), seconds)
 
     def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec = self._spec(lease.job_id)
+        spec: ClassifierSpec = self._spec(lease)
         with pinned_backbone(self._backbones, lease) as backbone:
             views = torch.zeros(len(spec.examples), len(VIEWS), backbone.hidden_size)
             for part in map(safetensors.torch.load, read_checkpoints(self._database, lease.job_number)):

@@ -3,18 +3,17 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import torch
-
+from pplm.engine.loading import LoadedBackbones
 from pplm.generators.trainer import Run, working_dtype
-from pplm.kinds.training import TrainingSpec
+from pplm.settings import Settings
+from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
-from pplm.store.queue import jobs, phases, training
+from pplm.store.queue import phases, training
 from pplm.store.queue.leases import Lease
 from pplm.store.results import blobs
 from pplm.store.results.blobs import Blob
-from pplm_workers.handlers.base import Commit, environment
+from pplm_workers.handlers.base import Commit, Handler, environment
 
 # A slice lasts so long, and as long again for each so many bytes of weights, since those take time to write.
 SLICE_SECONDS = 20.0
@@ -22,18 +21,20 @@ _SLICE_BYTES = 40 * 2**20
 _PROGRESS_SECONDS = 2.0
 
 
-class GeneratorHandler:
-    def __init__(self, database: Database, device: torch.device, spec_type: type[TrainingSpec]) -> None:
-        self._database, self._device, self._spec_type = database, device, spec_type
+class GeneratorHandler(Handler):
+    def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
+        super().__init__(database, backbones, settings)
+        self._device = backbones.device
         self._last: dict[Blob, Run] = {}  # the run whose checkpoint it wrote last, which it then need not read
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         self._last.clear()
+        self._parsed.cache_clear()
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
         run = Run.begin(self._spec(lease), self._device)
         dtype = str(working_dtype(self._device)).removeprefix("torch.")
-        pinned = {**run.network.about["origin"], "device": self._device.type, "dtype": dtype}
+        pinned: Resolved = run.network.about["origin"] | {"device": self._device.type, "dtype": dtype}
         pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, check)
         return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.course.warnings, checkpoint)
 
@@ -56,13 +57,10 @@ class GeneratorHandler:
         outcome = run.spec.name, weights, run.network.facts(), metrics, warnings
         return partial(training.complete_generator, self._database, lease, *outcome)
 
-    def _spec(self, lease: Lease) -> Any:
-        return self._spec_type.model_validate(jobs.get_spec(self._database, lease.job_id))
-
     def _resumed(self, lease: Lease, check: Callable[[], None]) -> Run:
         blob = blobs.blob_of_job(self._database, lease)
         run = self._last.get(blob)
-        self.let_go()  # a step that does not complete leaves the run ahead of its checkpoint
+        self._last.clear()  # a step that does not complete leaves the run ahead of its checkpoint
         return run or Run.resume(self._spec(lease), self._device, blobs.read_blob(self._database, blob, check))
 
     def _store(self, lease: Lease, run: Run, check: Callable[[], None]) -> Blob:

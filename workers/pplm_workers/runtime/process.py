@@ -1,7 +1,6 @@
 """A worker process: Celery's wiring around one Worker."""
 
 import logging
-import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from celery import signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
+from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from pplm.backbones.devices import available_devices, choose_device, usable_cores
 from pplm.broker import TASK, Broker
@@ -85,11 +85,9 @@ def run_worker(
 
 
 def _database(settings: Settings, waits: bool) -> Database:
-    while True:
-        try:
-            return open_database(settings)
-        except Unavailable as error:
-            if not waits or error.code not in ("database_unavailable", "disk_full"):
-                raise
+    def is_worth_waiting(error: BaseException) -> bool:
+        if is_away := waits and isinstance(error, Unavailable) and error.code in ("database_unavailable", "disk_full"):
             log.warning("%s", error)
-            time.sleep(1)
+        return is_away
+
+    return Retrying(retry=retry_if_exception(is_worth_waiting), wait=wait_fixed(1))(open_database, settings)

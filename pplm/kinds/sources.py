@@ -1,14 +1,10 @@
-"""The jobs that a dataset is built from, and what can be checked from their specs alone."""
+"""A job that a dataset is built from, and what follows from its spec alone."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from pplm.catalog.uses import Pulls, condition_pulls
-from pplm.errors import InvalidInput, invalid, quoted, suggest
-from pplm.kinds.dataset import DatasetSpec
-from pplm.spec import limits
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.narrowing import prompts_by_condition
 from pplm.spec.prompts import placeholders
@@ -23,7 +19,7 @@ class Source:
 
     @property
     def may_vary(self) -> bool:
-        """With the seed. A trained model may draw a latent or a length before its first token."""
+        """Whether another seed gives other texts. A trained model may draw a latent or a length first."""
         decoding = self.spec.decoding
         draws_tokens = not (decoding.greedy or decoding.top_k == 1 or decoding.num_beams > 1)
         return draws_tokens or (self.is_trained and self.spec.task in ("continue", "respond"))
@@ -58,34 +54,3 @@ class Source:
             json.dumps(parts if any(parts) else each.id)
             for parts, each in zip(wordings, self.spec.prompts, strict=True)
         ]
-
-
-def labels_of(spec: DatasetSpec, sources: Sequence[Source]) -> list[str]:
-    labels = (spec.label_of(condition) for source in sources for condition in source.prompts_by_condition)
-    return list(dict.fromkeys(filter(None, labels)))
-
-
-def check_sources(spec: DatasetSpec, sources: Sequence[Source]) -> None:
-    conditions = {condition.name: None for source in sources for condition in source.spec.conditions}
-    for name in spec.label_map:
-        if name not in conditions:
-            raise invalid(
-                "spec.label_map", f"{quoted(name)} is no condition of these jobs. {suggest(name, conditions)}"
-            )
-    if not (labels := labels_of(spec, sources)):
-        raise invalid("spec.label_map", "leaves out every condition. Give one a label.")
-    if (rows := len(labels) * (spec.per_label or 0)) > limits.DATASET_SAMPLES:
-        raise invalid(
-            "spec.per_label", f"makes {rows:,} rows, and a dataset holds {limits.DATASET_SAMPLES:,}. Lower it."
-        )
-    if 0 < rows < len(spec.splits):
-        raise too_few_to_split(spec, rows, "rows")
-    if spec.split_by == "prompt" and (groups := len({key for each in sources for key in each.groups})) < len(
-        spec.splits
-    ):
-        raise too_few_to_split(spec, groups, "prompts")
-
-
-def too_few_to_split(spec: DatasetSpec, count: int, unit: str) -> InvalidInput:
-    fix = 'Add more, or set "split_by": "sample".' if unit == "prompts" else "Add more, or ask for fewer splits."
-    return invalid("spec.splits", f"{len(spec.splits)} splits need as many different {unit}, not {count}. {fix}")

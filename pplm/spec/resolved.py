@@ -1,0 +1,50 @@
+"""A job's provenance: what was chosen for it at submission and in its Prepare step."""
+
+from typing import Any
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
+
+
+@with_config(ConfigDict(extra="allow"))
+class ResolvedFile(TypedDict):
+    """An uploaded file as a job read it."""
+
+    id: str
+    filename: str
+    sheet: str | None
+    columns: dict[str, str]
+
+
+@with_config(ConfigDict(extra="allow"))
+class Resolved(TypedDict, total=False):
+    """What is needed to repeat a job. It has the keys that apply to its kind and to how far it has come."""
+
+    # From submission.
+    seed: int
+    model: str
+    model_version: int  # of a trained model
+    attributes: dict[str, dict[str, Any]]  # by key: `version`, `sha256`, and a head's `model`
+    task: str
+    base: str  # this and the next two are the pretrained models that a training starts from
+    encoder: str
+    decoder: str
+    file: ResolvedFile
+    test_file: ResolvedFile
+    preview_of: int  # the whole job's samples
+
+    # From Prepare.
+    model_revision: str | None
+    encoder_revision: str | None
+    decoder_revision: str | None
+    device: str
+    device_name: str
+    dtype: str
+    threads: int
+    versions: dict[str, str]  # of the libraries
+    cuda_graphs: bool
+    batch_size: int
+
+    # Worked out when the job is read.
+    tokens_per_second: float
+    projected_seconds: float  # of the whole job, for a preview
