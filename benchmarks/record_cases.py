@@ -1,4 +1,4 @@
-"""Records the one-row loop's output on DistilGPT2 as tests/engine/own_cases.json."""
+"""Records the output of `pplm.steering.reference` on DistilGPT2 as tests/steering/own_cases.json."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.one_row import OneRow, OneRowHead
 from pplm.spec.steering import Steering
+from pplm.steering.reference import Discriminator, ReferencePplm
 
 MODEL = "distilbert/distilgpt2"
 LENGTH = 8
@@ -36,9 +36,9 @@ def main() -> None:
         if seed is not None:
             random = np.random.RandomState(seed)
             weight, bias = random.normal(0, 0.3, (2, 768)), random.normal(0, 0.1, 2)
-            head = OneRowHead(torch.tensor(weight).float(), torch.tensor(bias).float(), 1)
-        tokens, fused = OneRow(model, settings, singles, head).decode(context, LENGTH)
-        unsteered, _ = OneRow(model, Steering(method="original", num_iterations=0)).decode(context, LENGTH)
+            head = Discriminator(torch.tensor(weight).float(), torch.tensor(bias).float(), 1)
+        tokens, fused = ReferencePplm(model, settings, singles, head).decode(context, LENGTH)
+        unsteered, _ = ReferencePplm(model, Steering(method="original", num_iterations=0)).decode(context, LENGTH)
         cases.append(
             {
                 "name": name,
@@ -55,7 +55,9 @@ def main() -> None:
             }
         )
     lines = ",\n".join(map(json.dumps, cases))
-    Path("tests/engine/own_cases.json").write_text(f'{{"source": "benchmarks.record_cases", "cases": [\n{lines}\n]}}\n')
+    Path("tests/steering/own_cases.json").write_text(
+        f'{{"source": "benchmarks.record_cases", "cases": [\n{lines}\n]}}\n'
+    )
 
 
 if __name__ == "__main__":

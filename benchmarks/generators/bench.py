@@ -65,7 +65,7 @@ class Bench:
                 "minutes": round((time.perf_counter() - start) / 60, 1),
                 "threads": torch.get_num_threads(),
             }
-            about |= {"warnings": run.course.warnings + warnings, "curve": run.curve}
+            about |= {"warnings": run.objective.warnings + warnings, "curve": run.curve}
             record.write_text(json.dumps(result | about))
         trained: Record = json.loads(record.read_bytes())
         return trained

@@ -1,16 +1,10 @@
 """Cheap ways to steer that `adaptive` has to beat. Each stands in for it within the same decoder."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from pplm.attributes.head import Head
-from pplm.backbones.base import Backbone, Cache
-from pplm.engine.pace import Pace
-from pplm.engine.perturbation import Method, PlainPass
-from pplm.engine.rows import Row
+from pplm.steering.base import Group, Method, PlainPass
 
 EARLY, LATE, GOAL_WORDS = 6.0, 2.0, 2
 TELLING = (0.7, 2.0)
@@ -23,8 +17,11 @@ class FadingBonus(Method):
     get it as a penalty. `strength` scales it.
     """
 
-    def __init__(self, backbone: Backbone[Any], rows: Sequence[Row], cache: Cache, places: Tensor, pace: Pace) -> None:
-        super().__init__(backbone, rows, cache, places, pace)
+    per_sequence = ("table", "strength", "used")
+
+    def __init__(self, group: Group) -> None:
+        super().__init__(group)
+        backbone, rows = group.backbone, group.sequences
         self.table = torch.zeros(len(rows), backbone.vocabulary_size, device=backbone.device)
         self.strength = self.table.new_tensor([row.steering.strength for row in rows])
         self.used = torch.zeros_like(self.strength)
@@ -35,7 +32,7 @@ class FadingBonus(Method):
                 size = ((effect.abs() - TELLING[0]) / (TELLING[1] - TELLING[0])).clamp(0, 1)
                 self.table[member, backbone.vocabulary.tokens] = size * effect.sign()
             else:
-                self.table[member, term.model.single_tokens] = 1
+                self.table[member, term.model.target_tokens()] = 1
 
     def observe(self, plain: PlainPass, is_new: bool) -> None:
         if is_new:
@@ -43,6 +40,6 @@ class FadingBonus(Method):
             self.used += telling[:, 0]
             self.table.scatter_add_(1, plain.tokens[:, None], -telling)
 
-    def steer(self, plain: PlainPass, log_q: Tensor) -> Tensor:
+    def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         bonus = torch.where(self.used < GOAL_WORDS, EARLY, LATE) * self.strength
-        return (log_q + bonus[:, None] * self.table) / self.temperature
+        return logits + bonus[:, None] * self.table

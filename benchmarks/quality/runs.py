@@ -11,11 +11,12 @@ from benchmarks.quality.baselines import FadingBonus
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.tasks import TICKETS, TOPICS, Target, Task
 from pplm.catalog.resolve import GivenAttributes, resolve
-from pplm.engine import adaptive, decoder
 from pplm.engine.loading import LoadedBackbones
 from pplm.kinds.classifier import ClassifierSpec
 from pplm.library import loaded_backbones, run_spec
 from pplm.spec.generate import GenerateSpec
+from pplm.steering.adaptive import config
+from pplm.steering.methods import METHODS
 from pplm.training.classifier import train
 
 GPT2, SMOL, INSTRUCT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -99,7 +100,7 @@ def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
         "selection": {"best_of": run.best_of},
     }
     checked = GenerateSpec.model_validate(spec)
-    pinned = resolve(checked, _ticket_shelf(device) if run.task == "tickets" else GivenAttributes(()), None)
+    pinned = resolve(checked, _ticket_store(device) if run.task == "tickets" else GivenAttributes(()), None)
     with _method(run):
         samples = run_spec(checked, pinned, loaded_backbones(device, "auto").get)
     return [
@@ -146,8 +147,8 @@ def _verdicts(name: str, texts: list[str], judges: Judges) -> list[str]:
 
 def _method(run: Run) -> AbstractContextManager[Any]:
     if run.method == "fading bonus":
-        return patch.dict(decoder.METHODS, adaptive=FadingBonus)
-    return patch.object(adaptive, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
+        return patch.dict(METHODS, adaptive=FadingBonus)
+    return patch.object(config, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
 
 
 def _template(run: Run, target: Target) -> str | None:
@@ -173,8 +174,8 @@ def _ticket_examples() -> list[dict[str, str]]:
 
 
 @cache
-def _ticket_shelf(device: str) -> GivenAttributes:
+def _ticket_store(device: str) -> GivenAttributes:
     spec = {"name": "ticket", "model": INSTRUCT, "examples": _ticket_examples(), "seed": SEED}
-    shelf = GivenAttributes(())
-    shelf.add("ticket", train(LoadedBackbones(device).get(INSTRUCT), ClassifierSpec.model_validate(spec)).head)
-    return shelf
+    store = GivenAttributes(())
+    store.add("ticket", train(LoadedBackbones(device).get(INSTRUCT), ClassifierSpec.model_validate(spec)).head)
+    return store

@@ -5,7 +5,7 @@ With --prose first, the texts are sentences of made-up words, of which a twentie
 
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from string import ascii_lowercase
@@ -14,12 +14,13 @@ from unittest.mock import patch
 
 import torch
 
-from pplm.backbones.asks import Ask, Context
 from pplm.backbones.base import Provenance
+from pplm.backbones.requests import Context, PromptRequest
 from pplm.cli import main
 from pplm.engine.generation import Generation
-from pplm.engine.rows import Row, Text
+from pplm.engine.outputs import SequenceOutput
 from pplm.spec.sample import Scores
+from pplm.steering.sequence import Sequence
 
 TOKENS = 40
 
@@ -31,24 +32,24 @@ class FakeBackbone:
     def __init__(self, name: str, *_: Any) -> None:
         self.provenance = Provenance(name, "0" * 40, "cpu", "fake", "float32")
 
-    def frame(self, ask: Ask) -> Context:
-        return Context([0, *ask.texts[0].encode()])
+    def build_context(self, request: PromptRequest) -> Context:
+        return Context([0, *request.texts[0].encode()])
 
-    def given(self, *_: Any) -> None:
+    def conditioning(self, *_: Any) -> None:
         return None
 
 
-def _text(seed: int) -> Text:
+def _text(seed: int) -> SequenceOutput:
     draw = random.Random(seed)
     tokens = [draw.randrange(FakeBackbone.vocabulary_size) for _ in range(TOKENS)]
     scores = Scores(perplexity=draw.uniform(5, 50), distinct=draw.random(), attributes={})
-    return Text("".join(f" {token:x}" for token in tokens), tokens, "length", scores, 0)
+    return SequenceOutput("".join(f" {token:x}" for token in tokens), tokens, "length", scores, 0)
 
 
 _TEXTS = [_text(seed) for seed in range(1000)]
 
 
-def _decode(_: Generation, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
+def _decode(_: Generation, between_tokens: Callable[[], None], rows: list[Sequence]) -> list[SequenceOutput]:
     between_tokens()
     return random.choices(_TEXTS, k=len(rows))
 
@@ -58,7 +59,9 @@ _WORDS = ["".join(_DRAW.choices(ascii_lowercase, k=_DRAW.randint(2, 7))) for _ i
 _ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
-def _decode_prose(generation: Generation, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
+def _decode_prose(
+    generation: Generation, between_tokens: Callable[[], None], rows: list[Sequence]
+) -> list[SequenceOutput]:
     made: list[str] = []
     for _ in rows:
         words, chance = _DRAW.choices(_WORDS, cum_weights=_ZIPF, k=32), _DRAW.random()

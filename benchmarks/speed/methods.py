@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.one_row import OneRow
 from benchmarks.speed.bench import TOPIC, Bench, Contender, Target, Work, print_table
 from benchmarks.speed.products import matrix_products
 from pplm.backbones.devices import choose_dtype
 from pplm.catalog.builtin import builtin_heads, builtin_topics
 from pplm.spec.steering import Steering
+from pplm.steering.reference import ReferencePplm
 
 LOOP_ROWS = 2
 LOOP, GENERATE, PRODUCTS = "One-row loop", "Batched `generate`, unsteered", "Matrix products of `original`"
@@ -58,7 +58,7 @@ def _contenders(bench: Bench) -> dict[str, Contender]:
     tokenizer: Any = AutoTokenizer.from_pretrained(bench.model, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     spellings = bench.backbone.encode([f" {word}" for word in builtin_topics()[TOPIC["name"]].words])
-    loop = OneRow(model, steering, [[ids[0] for ids in spellings if len(ids) == 1]])
+    loop = ReferencePplm(model, steering, [[ids[0] for ids in spellings if len(ids) == 1]])
 
     def one_row(tokens: int) -> Work:
         contexts = map(bench.backbone.context, bench.prompts[:LOOP_ROWS])

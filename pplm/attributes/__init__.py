@@ -1,1 +1,4 @@
-"""Attribute models: a loss over the next-token distribution, and a score for a finished text."""
+"""The kinds of attribute, one file each. `base` says what a kind must do.
+
+The API reads this package, so it loads no torch on import: a model works through its tensors' own methods.
+"""

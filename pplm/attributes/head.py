@@ -1,58 +1,167 @@
-"""A linear classifier on the mean hidden state, with one of its labels as the target."""
+"""A head: a linear classifier on the mean hidden state, with one of its labels as the target."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy, linear, softplus
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pplm.attributes.per_row import PerRow
-from pplm.catalog.definitions import HeadDefinition
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from pplm.attributes.base import AttributeModel, Definition, JobContext, Texts
+from pplm.catalog.models import KNOWN_MODELS, checked_model
+from pplm.errors import invalid, quoted
+from pplm.spec import limits
+from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pplm.backbones.base import Backbone
+    from pplm.catalog.uses import Use
+    from pplm.spec.generate import GenerateSpec
+    from pplm.spec.steering import Steering
+    from pplm.steering.adaptive.guide import Guide
+
+_TOKENS_A_PASS = 2048
+_Numbers = Annotated[list[Annotated[float, Field(ge=-1e9, le=1e9)]], Field(fail_fast=True)]
+_WeightRow = Annotated[_Numbers, Field(min_length=1, max_length=limits.HEAD_WIDTH)]
 
 
-class Head:
-    """Every method takes mean hidden states, [rows, hidden], and gives a number for each row."""
+class HeadFields(Request):
+    model: Name = Field(description="The model whose mean hidden state the head reads.")
+    labels: list[Name] = Field(min_length=2, max_length=limits.LABELS)
+    weight: list[_WeightRow] = Field(max_length=limits.LABELS, description="A row per label.")
+    bias: _Numbers = Field(description="A number per label.")
 
-    def __init__(self, definition: HeadDefinition, label: str, device: torch.device) -> None:
-        self.weight = torch.tensor(definition.weight, device=device)
-        self.bias = torch.tensor(definition.bias, device=device)
-        self._label = definition.labels.index(label)
-        self.is_label = torch.arange(len(definition.labels), device=device) == self._label
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        refuse_repeats(self.labels, "labels[{}]")
+        for name, count in (("weight", len(self.weight)), ("bias", len(self.bias))):
+            if count != len(self.labels):
+                raise refuse(name, f"has {count} entries for {len(self.labels)} labels. Give one for each label.")
+        for position, row in enumerate(self.weight):
+            if len(row) != len(self.weight[0]):
+                raise refuse(f"weight[{position}]", f"has {len(row)} numbers. Give {len(self.weight[0])}, as in row 0.")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class HeadDefinition(Definition):
+    kind, noun, Fields = "head", "a head", HeadFields
+    is_inline, methods = False, ("adaptive", "original")
+
+    model: str = field()
+    labels: tuple[str, ...] = field()
+    weight: NDArray[np.float32]  # [labels, hidden]
+    bias: NDArray[np.float32]  # [labels]
+    # For a head trained on few examples: the direction that raises each label's words. [labels, hidden].
+    cues: NDArray[np.float32] | None = None
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any], allowed_models: Collection[str] | None = None) -> Self:
+        model, weight = checked_model(fields["model"], allowed_models, "model"), np.array(fields["weight"], np.float32)
+        if model in KNOWN_MODELS and weight.shape[1] != (width := KNOWN_MODELS[model].hidden_size):
+            raise invalid("weight", f"has rows of {weight.shape[1]} numbers. Give {width}, the hidden size of {model}.")
+        return cls(model, tuple(fields["labels"]), weight, np.array(fields["bias"], np.float32))
+
+    def shown(self) -> dict[str, Any]:
+        return {}
+
+    def to_bytes(self) -> bytes:
+        about = json.dumps({"model": self.model, "labels": self.labels}).encode()
+        tensors = {"weight": self.weight, "bias": self.bias, "about": np.frombuffer(about, "u1")}
+        return safetensors.numpy.save(tensors if self.cues is None else {**tensors, "cues": self.cues})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        tensors = safetensors.numpy.load(data)
+        about = json.loads(tensors["about"].tobytes())
+        return cls(about["model"], tuple(about["labels"]), tensors["weight"], tensors["bias"], tensors.get("cues"))
+
+    def check(self, use: Use, spec: GenerateSpec) -> None:
+        if use.steers and spec.conditions[use.condition].steering.horizon_length == 0:
+            name = quoted(str(use.attribute.name))
+            raise invalid(
+                use.field, f"the head {name} steers by looking ahead. Set steering.horizon_length to 1 or more."
+            )
+
+    def load(self, job: JobContext) -> Head:
+        reader = partial(job.backbone_of, self.model)
+        if self.weight.shape[1] != (width := reader().hidden_size):
+            raise invalid(
+                "spec.conditions",
+                f"the head {quoted(job.key)} has rows of {self.weight.shape[1]} numbers, but the hidden size of "
+                f"{self.model} is {width}. Store a head made for that model.",
+            )
+        # Only a stock model's states while it samples are those of the text alone, with no latent, source or order.
+        reads_again = self.model != job.spec.model or job.spec.decoding.num_beams > 1
+        return Head(job.backbone, self, str(job.label), reader if reads_again else None)
+
+
+class Head(AttributeModel):
+    """The paper's discriminator (section 4.3)."""
+
+    looks_ahead = True
+
+    def __init__(
+        self,
+        backbone: Backbone[Any],
+        definition: HeadDefinition,
+        label: str,
+        reader: Callable[[], Backbone[Any]] | None = None,
+    ) -> None:
+        """reader: gives the model that reads each finished text, if the decoder's own hidden states will not do."""
+        super().__init__(backbone)
+        self.weight, self.bias = self.tensor(definition.weight), self.tensor(definition.bias)
+        self._label, self._model, self._reader = definition.labels.index(label), definition.model, reader
+        self.needs_mean_states = reader is None
+        self.is_label = self.tensor([each == label for each in definition.labels])
         # What sets the label apart from the others in a hidden state. [hidden].
         self.direction = self.weight[self._label] - self.weight[~self.is_label].mean(0)
-        self.cue = None if definition.cues is None else torch.tensor(definition.cues[self._label], device=device)
+        self.cue = None if definition.cues is None else self.tensor(definition.cues[self._label])
 
-    def margin(self, pooled: Tensor) -> Tensor:
+    def margin(self, mean_states: Tensor) -> Tensor:
         """The label's log-odds. Unlike cross-entropy, its gradient does not fade as the head grows sure."""
-        logits = linear(pooled, self.weight, self.bias)
-        return logits[:, self._label] - logits.masked_fill(self.is_label, -torch.inf).logsumexp(-1)
+        logits = self._logits(mean_states)
+        return logits[:, self._label] - logits.masked_fill(self.is_label, -math.inf).logsumexp(-1)
 
-    def cross_entropy(self, pooled: Tensor, pull: Tensor) -> Tensor:
+    def loss(self, mean_states: Tensor, pull: Tensor) -> Tensor:
         """|pull| × −log p(label) where pull is positive, and |pull| × −log(1 − p(label)) where it is negative."""
-        labels = torch.full_like(pull, self._label, dtype=torch.long)
-        toward = cross_entropy(linear(pooled, self.weight, self.bias), labels, reduction="none")
-        return pull.abs() * torch.where(pull > 0, toward, softplus(self.margin(pooled)))
+        toward = -self._logits(mean_states).log_softmax(-1)[:, self._label]
+        away = self.margin(mean_states).logaddexp(pull.new_zeros(()))
+        return pull.abs() * toward.where(pull > 0, away)
 
-    def score(self, pooled: Tensor) -> Tensor:
-        return self.margin(pooled).sigmoid()
+    def score(self, texts: Texts) -> list[float]:
+        if self._reader and self._model not in texts.memo:
+            texts.memo[self._model] = _mean_states(self._reader(), texts)
+        return self.margin(texts.memo[self._model] if self._reader else texts.mean_states).sigmoid().tolist()
+
+    def guide(self, toward: bool) -> type[Guide]:
+        from pplm.steering.adaptive.head_guide import HeadGuide
+
+        return HeadGuide
+
+    def extra_positions(self, steering: Steering | None) -> int:
+        return steering.horizon_length - 1 if steering else 0
+
+    def _logits(self, mean_states: Tensor) -> Tensor:
+        return self.bias.addmm(mean_states, self.weight.T)
 
 
-class RowHeads(PerRow):
-    """A head for each row. All of them read every row in one product, and masks pick out each row's own labels."""
-
-    def __init__(self, heads: Sequence[Head]) -> None:
-        distinct = list(dict.fromkeys(heads))
-        self._layer = torch.cat([head.weight for head in distinct]), torch.cat([head.bias for head in distinct])
-        owners = torch.cat([torch.full_like(head.bias, at) for at, head in enumerate(distinct)])
-        own = owners == owners.new_tensor([distinct.index(head) for head in heads])[:, None]
-        is_label = torch.cat([head.is_label for head in distinct])
-        self._is_label, self._is_rival = own & is_label, own & ~is_label
-
-    def margin(self, pooled: Tensor) -> Tensor:
-        logits = linear(pooled, *self._layer)
-        return (logits * self._is_label).sum(-1) - logits.masked_fill(~self._is_rival, -torch.inf).logsumexp(-1)
-
-    def margin_gradient(self, pooled: Tensor) -> Tensor:
-        """[rows, hidden]."""
-        rivals = linear(pooled, *self._layer).masked_fill(~self._is_rival, -torch.inf).softmax(-1)
-        return (self._is_label.float() - rivals) @ self._layer[0]
+def _mean_states(reader: Backbone[Any], texts: Texts) -> Tensor:
+    """Each whole text's mean hidden state. Of one that is too long for the reader, the start is read."""
+    wholes = (each.opening + completion for each, completion in zip(texts.sequences, texts.completions, strict=True))
+    contexts = [reader.context(whole)[: reader.context_length] for whole in wholes]
+    size = max(1, _TOKENS_A_PASS // max(map(len, contexts)))
+    sums = texts.mean_states.new_zeros(len(contexts), reader.hidden_size)
+    for first in range(0, len(contexts), size):
+        texts.check()
+        sums[first : first + size] = reader.read(contexts[first : first + size]).sum(1)
+    return sums / sums.new_tensor(list(map(len, contexts)))[:, None]

@@ -7,12 +7,12 @@ from typing import Protocol, Self, TypeVar
 import torch
 from torch import Tensor
 
-from pplm.backbones.asks import Ask, Context
+from pplm.backbones.requests import Context, PromptRequest
 from pplm.backbones.vocabulary import Vocabulary
 
 
 class Cache(Protocol):
-    midway: Tensor  # [rows, ...], the last step's token as it entered the upper half of the layers
+    mid_hidden: Tensor  # [rows, ...], the last step's token as it entered the upper half of the layers
     width: int  # changes whenever the shapes within a step do
 
     def select(self, rows: Tensor) -> Self:
@@ -21,11 +21,14 @@ class Cache(Protocol):
     def keep(self, rows: Sequence[int]) -> None:
         """Hold only these rows, in this order. Those that keep their place are not copied."""
 
+    def joined(self, other: Self) -> Self:
+        """A cache of these rows and then the other's, each at its own length."""
+
     def reorder(self, rows: Tensor) -> None:
         """Give each row the new tokens of the one named for it, which has the same context. For beams."""
 
     def expect(self, tokens: int) -> None:
-        """Until the next call, it will hold no more new tokens than this, so attention need read no further."""
+        """Bound what attention reads: until the next call, no row will hold more new tokens than this."""
 
     def positions(self) -> Tensor:
         """Each slot's position in its row, negative for padding. [rows, slots]."""
@@ -85,10 +88,10 @@ class Backbone(Protocol[CacheT]):
     def context(self, prompt: str) -> list[int]:
         """What opens any text, then the prompt's tokens."""
 
-    def frame(self, ask: Ask) -> Context:
-        """Takes no pass through the network. Raises Refused."""
+    def build_context(self, request: PromptRequest) -> Context:
+        """The tokens that a prompt becomes, with no pass through the network. Raises Refused."""
 
-    def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor | None:
+    def conditioning(self, requests: Sequence[PromptRequest], contexts: Sequence[Context]) -> Tensor | None:
         """What `start` needs of each row beside its tokens, such as a latent. [rows, ...]."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
@@ -99,12 +102,12 @@ class Backbone(Protocol[CacheT]):
         """Every token's hidden state, padded on the left with zeros. [rows, longest, hidden]."""
 
     def start(
-        self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None
+        self, contexts: Sequence[Sequence[int]], new_tokens: int, conditioning: Tensor | None = None
     ) -> tuple[CacheT, Tensor]:
         """A cache of each context but its last token, and the sum of those tokens' hidden states."""
 
     def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:
-        """A copy of these rows that serves only probes with a `midway`, and so need not hold the lower layers."""
+        """A copy of these rows that serves only probes with a `mid_hidden`, and so need not hold the lower layers."""
 
     def prime(self, cache: CacheT, rows: Tensor, primers: Sequence[Sequence[int]]) -> CacheT:
         """A copy of these rows, each with a primer for new tokens to attend to. It takes up none of the context."""
@@ -117,8 +120,8 @@ class Backbone(Protocol[CacheT]):
     def output_vectors(self, tokens: Tensor) -> Tensor:
         """The gradient of each token's logit with respect to the hidden state. [..., hidden]."""
 
-    def probe(self, cache: CacheT, tokens: Tensor, midway: Tensor | None = None) -> Probe:
-        """Given the plain pass's `midway` for these tokens, the gradient reaches only the upper half."""
+    def probe(self, cache: CacheT, tokens: Tensor, mid_hidden: Tensor | None = None) -> Probe:
+        """Given the plain pass's `mid_hidden` for these tokens, the gradient reaches only the upper half."""
 
     def look_ahead(self, cache: CacheT, probs: Tensor, steps: int) -> Tensor:
         """Hidden states from feeding the expected embedding `steps` times, differentiable in `probs`.

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from pplm.backbones import masks
-from pplm.backbones.asks import Ask, Context
 from pplm.backbones.base import Provenance
 from pplm.backbones.devices import device_name
 from pplm.backbones.kv import attention
 from pplm.backbones.kv.cache import KVCache
 from pplm.backbones.kv.halves import split_layers
 from pplm.backbones.kv.probe import KVProbe, Trace
-from pplm.backbones.kv.shared_prompts import SharedPrompts, seating
+from pplm.backbones.kv.shared_prompts import SharedPrefix, SharedPrompts, group_rows
+from pplm.backbones.kv.trie import Trie, TriePrefill
 from pplm.backbones.linear import freeze_layers, frozen_linear
+from pplm.backbones.requests import Context, PromptRequest
 from pplm.backbones.soft_embedding import SoftEmbedding
 from pplm.backbones.vocabulary import Vocabulary
 
@@ -27,6 +28,9 @@ _WORDS_A_BATCH = 256
 PREFILL_TOKENS = 4096  # in one pass, unless a single context is longer
 # Sharing prompts takes more operations, so it has to save reading at least this many slots.
 SLOTS_WORTH_SHARING = 1024
+TOKENS_WORTH_A_TRIE = 128
+# Attention within a piece of a trie costs its length squared, and a CPU's products gain nothing from longer ones.
+_CPU_TRIE_TOKENS = 384
 
 
 class _Prefilled(NamedTuple):
@@ -36,12 +40,13 @@ class _Prefilled(NamedTuple):
 
 
 class CachedBackbone(ABC):
-    """Takes a stock model over: its attention and linear layers are replaced."""
+    """A backbone made of a stock model, whose attention and linear layers it replaces."""
 
     context_length: int
     eos_ids: Sequence[int]
     _start_id: int
     _spare_slots = 0  # that a step uses beyond its token's
+    _is_causal = False  # whether a token's keys and values depend on the tokens before it, and on nothing else
 
     def __init__(self, model: Any, weight: Tensor, bias: Tensor | None, name: str, revision: str | None) -> None:
         """weight and bias: of the output layer. A subclass calls `_take_over` once it can run."""
@@ -65,20 +70,22 @@ class CachedBackbone(ABC):
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     @abstractmethod
-    def frame(self, ask: Ask) -> Context: ...
+    def build_context(self, request: PromptRequest) -> Context: ...
 
     @abstractmethod
     def _spellings(self) -> list[str]:
         """Each token's text within a sentence."""
 
     @abstractmethod
-    def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
+    def _network(
+        self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
+    ) -> Tensor:
         """One pass. positions: each input's place among its row's, [rows, tokens]."""
 
     def context(self, prompt: str) -> list[int]:
         return [self._start_id, *self.encode([prompt])[0]]
 
-    def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor | None:
+    def conditioning(self, requests: Sequence[PromptRequest], contexts: Sequence[Context]) -> Tensor | None:
         return None
 
     @torch.no_grad()
@@ -90,53 +97,99 @@ class CachedBackbone(ABC):
         self.cache_bytes_per_token = sum(stored[0, :, 0].nbytes for stored in cache.keys + cache.values)
         split_layers(self._model.base_model, self.layers)
         self._lower_layers = self.layers // 2
-        if not self._resumes_midway():
+        if not self._resumes_at_middle():
             self._lower_layers = 0
 
-    def _resumes_midway(self) -> bool:
-        """Not if the model's layers hand on more than a hidden state."""
+    def _resumes_at_middle(self) -> bool:
+        """Whether a pass can skip the lower layers. It cannot if they hand on more than a hidden state."""
         context = self.context(CHECKED_TEXT)
         cache, _ = self.start([context], 1)
         upper, last = self.upper_half(cache, cache.padding.new_zeros(1)), cache.padding.new_tensor(context[-1:])
         try:
             expected = self.step(cache, last)
-            return torch.allclose(self.probe(upper, last, cache.midway).hidden, expected, rtol=0.02, atol=0.02)
+            return torch.allclose(self.probe(upper, last, cache.mid_hidden).hidden, expected, rtol=0.02, atol=0.02)
         except (AttributeError, LookupError, RuntimeError, ValueError):
             return False
 
     def read(self, contexts: Sequence[Sequence[int]]) -> Tensor:
-        return self._prefill(contexts).hidden
+        if not (trie := self._trie(contexts)):
+            return self._prefill(contexts).hidden
+        nodes = trie.nodes(0, self.device)
+        return self._prefill_trie(trie)[0][nodes] * (nodes >= 0)[..., None]
 
     def start(
-        self, contexts: Sequence[Sequence[int]], new_tokens: int, given: Tensor | None = None
+        self, contexts: Sequence[Sequence[int]], new_tokens: int, conditioning: Tensor | None = None
     ) -> tuple[KVCache, Tensor]:
         # The last tokens are left to `step`.
-        openings, own = [tuple(each[:-1]) for each in contexts], self._given_to_context(given)
+        openings, own = [tuple(each[:-1]) for each in contexts], self._context_conditioning(conditioning)
         prompts = list(range(len(contexts)))
         if own is None:
             distinct = {opening: at for at, opening in enumerate(dict.fromkeys(openings))}
             openings, prompts = list(distinct), [distinct[opening] for opening in openings]
-        sums, keys, values = self._prefill_in_pieces(openings, own)
-        width, seats = keys[0].shape[2], seating(prompts)
-        padding = torch.tensor([width + 1 - len(context) for context in contexts], device=self.device)
+        if trie := self._trie(openings):
+            sums, keys, values, prefix = self._prefill_shared(trie, len(contexts))
+        else:
+            (sums, keys, values), prefix = self._prefill_in_pieces(openings, own), None
+        width, grouping, common = keys[0].shape[2], group_rows(prompts), prefix.keys[0].shape[1] if prefix else 0
+        padding = torch.tensor([common + width + 1 - len(context) for context in contexts], device=self.device)
         rows, shared, opening = padding.new_tensor(prompts), None, width
-        if (len(contexts) - len(seats.prompts)) * width >= SLOTS_WORTH_SHARING:
-            copies, opening = padding.new_tensor(seats.prompts), 0
+        if (len(contexts) - len(grouping.prompts)) * width >= SLOTS_WORTH_SHARING:
+            copies, opening = padding.new_tensor(grouping.prompts), 0
             tables = [stored[copies] for stored in keys], [stored[copies] for stored in values]
-            shared = SharedPrompts(*tables, seats.size, rows.new_tensor(seats.groups), rows.new_tensor(seats.seats))
+            places = rows.new_tensor(grouping.groups), rows.new_tensor(grouping.offsets)
+            shared = SharedPrompts(*tables, grouping.size, *places)
         slots = 1 + new_tokens + self._spare_slots
         for layers in (keys, values):
             for layer, stored in enumerate(layers):
                 layers[layer] = pad(stored[:, :, :opening][rows], (0, 0, 0, slots)).contiguous()
-        midway = torch.zeros(
-            len(rows), self._model.config.get_text_config().hidden_size, dtype=self._dtype, device=self.device
+        hidden_size = self._model.config.get_text_config().hidden_size
+        cache = KVCache(
+            keys,
+            values,
+            padding,
+            primed=torch.zeros_like(padding),
+            mid_hidden=torch.zeros(len(rows), hidden_size, dtype=self._dtype, device=self.device),
+            length=torch.full_like(padding, width),
+            opening=opening,
+            width=opening + slots,
+            prompts=shared,
+            prefix=prefix,
+            conditioning=conditioning,
+            spare=self._spare_slots,
         )
-        counts = torch.zeros_like(padding), midway, padding.new_tensor([width]), opening, opening + slots
-        return KVCache(keys, values, padding, *counts, shared, given=given, spare=self._spare_slots), sums[rows]
+        return cache, sums[rows]
 
-    def _given_to_context(self, given: Tensor | None) -> Tensor | None:
-        """None if only the context's last token and the new ones depend on it, so that rows can share the rest."""
-        return given
+    def _trie(self, contexts: Sequence[Sequence[int]]) -> Trie | None:
+        """The contexts' trie, if reading that saves enough."""
+        if not self._is_causal or len(contexts) < 2:
+            return None
+        trie = Trie(contexts)
+        return trie if trie.saved() >= TOKENS_WORTH_A_TRIE else None
+
+    def _prefill_trie(self, trie: Trie) -> tuple[Tensor, TriePrefill]:
+        """Each node's hidden state, and the pass that holds its keys and values."""
+        prefill = TriePrefill(trie, self.device)
+        tokens, positions = torch.tensor([[trie.tokens], [trie.positions]], device=self.device)
+        size = min(PREFILL_TOKENS, _CPU_TRIE_TOKENS) if tokens.is_cpu else PREFILL_TOKENS
+        pieces = [self._run(self._embed(tokens[:, at]), positions[:, at], prefill, None) for at in prefill.pieces(size)]
+        return torch.cat(pieces, 1)[0], prefill
+
+    def _prefill_shared(self, trie: Trie, rows: int) -> tuple[Tensor, list[Tensor], list[Tensor], SharedPrefix | None]:
+        """What `_prefill_in_pieces` gives, with the beginning of all contexts set apart if that saves enough."""
+        (hidden, prefill), common = self._prefill_trie(trie), trie.common()
+        common *= (rows - 1) * common >= SLOTS_WORTH_SHARING
+        nodes, whole = trie.nodes(common, self.device), trie.nodes(0, self.device)
+        sums = embedding_bag(whole.clamp(min=0), hidden, mode="sum", per_sample_weights=(whole >= 0).float())
+        tables = prefill.keys, prefill.values
+        prefix = SharedPrefix(*([stored[0, :, :common].clone() for stored in layers] for layers in tables))
+        for layers in tables:
+            for layer, stored in enumerate(layers):
+                layers[layer] = stored[0][:, nodes].transpose(0, 1).contiguous()
+        return sums, *tables, prefix if common else None
+
+    def _context_conditioning(self, conditioning: Tensor | None) -> Tensor | None:
+        """The conditioning of the prefill. None if only later tokens depend on it, so that rows can share theirs."""
+        return conditioning
 
     def upper_half(self, cache: KVCache, rows: Tensor) -> KVCache:
         return cache.select(rows, self._lower_layers)
@@ -151,7 +204,7 @@ class CachedBackbone(ABC):
         return primed
 
     def _prefill_in_pieces(
-        self, contexts: Sequence[Sequence[int]], given: Tensor | None
+        self, contexts: Sequence[Sequence[int]], conditioning: Tensor | None
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The sum of each context's hidden states, and each layer's keys and values."""
         width = max(1, *map(len, contexts))
@@ -160,7 +213,7 @@ class CachedBackbone(ABC):
         tables: list[Tensor] = []
         for first in range(0, len(contexts), size):
             hidden, keys, values = self._prefill(
-                contexts[first : first + size], 0, None if given is None else given[first : first + size]
+                contexts[first : first + size], 0, None if conditioning is None else conditioning[first : first + size]
             )
             sums.append(hidden.sum(1))
             tables = tables or [
@@ -171,31 +224,31 @@ class CachedBackbone(ABC):
         return torch.cat(sums), tables[: len(tables) // 2], tables[len(tables) // 2 :]
 
     def _prefill(
-        self, contexts: Sequence[Sequence[int]], shift: Tensor | int = 0, given: Tensor | None = None
+        self, contexts: Sequence[Sequence[int]], shift: Tensor | int = 0, conditioning: Tensor | None = None
     ) -> _Prefilled:
-        """`shift` moves every position but the first."""
+        """One pass over whole contexts. `shift` moves every position but the first."""
         width = max(1, *map(len, contexts))
         padded = [[self._start_id] * (width - len(context)) + list(context) for context in contexts]
         padding = torch.tensor([width - len(context) for context in contexts], device=self.device)
         positions = torch.arange(width, device=self.device) - padding[:, None]
         tokens, present = torch.tensor(padded, device=self.device), positions >= 0
-        hidden, prefill = self._read_whole(tokens, present, positions + shift * (positions > 0), given)
+        hidden, prefill = self._read_whole(tokens, present, positions + shift * (positions > 0), conditioning)
         keys, values = ([stored[:, :, :width] for stored in layers] for layers in (prefill.keys, prefill.values))
         return _Prefilled(hidden.masked_fill(~present[..., None], 0), keys, values)
 
     def _read_whole(
-        self, tokens: Tensor, present: Tensor, positions: Tensor, given: Tensor | None
+        self, tokens: Tensor, present: Tensor, positions: Tensor, conditioning: Tensor | None
     ) -> tuple[Tensor, attention.Prefill]:
-        """All [rows, slots], padded on the left. The pass's keys and values may go on past those slots."""
+        """Hidden states and the pass, whose keys may go on past the slots. All [rows, slots], padded on the left."""
         prefill = attention.Prefill(masks.triangular(present))
-        return self._run(self._embed(tokens), positions, prefill, given), prefill
+        return self._run(self._embed(tokens), positions, prefill, conditioning), prefill
 
     def step(self, cache: KVCache, tokens: Tensor) -> Tensor:
         step = attention.Step(cache)
         hidden = self._continue(self._embed(tokens[:, None]), step)
         cache.length.add_(1)
         if self._lower_layers:
-            cache.midway.copy_(step.midway[:, 0])
+            cache.mid_hidden.copy_(step.mid_hidden[:, 0])
         return hidden[:, 0]
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -216,10 +269,10 @@ class CachedBackbone(ABC):
         )
 
     @torch.enable_grad()
-    def probe(self, cache: KVCache, tokens: Tensor, midway: Tensor | None = None) -> KVProbe:
-        trace = Trace(cache, 0 if midway is None else self.layers // 2 - cache.first_layer)
-        if midway is not None and cache.first_layer:
-            trace.midway, trace.resumes = midway[:, None], True
+    def probe(self, cache: KVCache, tokens: Tensor, mid_hidden: Tensor | None = None) -> KVProbe:
+        trace = Trace(cache, 0 if mid_hidden is None else self.layers // 2 - cache.first_layer)
+        if mid_hidden is not None and cache.first_layer:
+            trace.mid_hidden, trace.resumes = mid_hidden[:, None], True
         return KVProbe(self._continue(self._embed(tokens[:, None]), trace)[:, 0], trace)
 
     @torch.enable_grad()
@@ -237,12 +290,15 @@ class CachedBackbone(ABC):
         return embeddings
 
     def _continue(self, embeddings: Tensor, read: attention.CachedPass) -> Tensor:
-        return self._run(embeddings, self._next_places(read.cache, embeddings.shape[1]), read, read.cache.given)
+        return self._run(embeddings, self._next_places(read.cache, embeddings.shape[1]), read, read.cache.conditioning)
 
     def _next_places(self, cache: KVCache, count: int) -> Tensor:
-        return cache.length + torch.arange(count, device=self.device) - (cache.padding + cache.primed)[:, None]
+        first = cache.prefix_length + cache.length - cache.padding - cache.primed
+        return first[:, None] + torch.arange(count, device=self.device)
 
-    def _run(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
+    def _run(
+        self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
+    ) -> Tensor:
         self.passes += 1
         # Only padding and tokens that no text keeps fall outside the model's positions.
-        return self._network(embeddings, positions.clamp(0, self.context_length - 1), attend, given).float()
+        return self._network(embeddings, positions.clamp(0, self.context_length - 1), attend, conditioning).float()

@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.asks import Ask, Context
 from pplm.backbones.cached import CHECKED_TEXT, CachedBackbone
 from pplm.backbones.chat import chat_tokens
 from pplm.backbones.kv import attention
 from pplm.backbones.pretrained import context_length, unsupported_model
+from pplm.backbones.requests import Context, PromptRequest
 
 
 class CausalBackbone(CachedBackbone):
+    _is_causal = True
+
     def __init__(self, model: Any, tokenizer: Any, name: str, revision: str | None = None) -> None:
         head = model.get_output_embeddings()
         super().__init__(model, head.weight, head.bias, name, revision)
@@ -27,7 +29,7 @@ class CausalBackbone(CachedBackbone):
 
     @torch.no_grad()
     def _take_over_checked(self) -> None:
-        """With our layers swapped in, the logits must still be the model's own."""
+        """Swap our layers in, and refuse the model unless its logits are still its own."""
         unsupported = unsupported_model(self.provenance.model, type(self._model).__name__)
         if not self._model.is_backend_compatible() or self._start_id is None:
             raise unsupported
@@ -42,10 +44,10 @@ class CausalBackbone(CachedBackbone):
         if not (expected.exp() * (expected - actual).abs()).sum() < (2e-3 if self._dtype == torch.float32 else 0.5):
             raise unsupported
 
-    def frame(self, ask: Ask) -> Context:
-        if ask.messages is None:
-            return Context(self.context(ask.texts[0]))
-        return Context(chat_tokens(self._tokenizer, ask.messages), is_reply=True)
+    def build_context(self, request: PromptRequest) -> Context:
+        if request.messages is None:
+            return Context(self.context(request.texts[0]))
+        return Context(chat_tokens(self._tokenizer, request.messages), is_reply=True)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # A user's "<|endoftext|>" is text, not the token.
@@ -62,7 +64,9 @@ class CausalBackbone(CachedBackbone):
         opening = len(self.decode(first))
         return [text[opening:] for text in self._tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)]
 
-    def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
+    def _network(
+        self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
+    ) -> Tensor:
         output = self._model.base_model(
             inputs_embeds=embeddings, position_ids=positions, use_cache=False, pplm_pass=attend
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from pplm.backbones.asks import Refused
+from pplm.backbones.requests import Refused
 
 # No user's text holds a NUL.
 _MARK = "\0"

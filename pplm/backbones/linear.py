@@ -1,6 +1,5 @@
 """Linear layers for frozen weights, on the fastest kernel at hand."""
 
-import os
 import platform
 from typing import Any
 
@@ -9,8 +8,11 @@ from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from pplm.backbones.operators import pack_weight, packed_linear
+
 # oneDNN picks its layout for a number of rows. It is fixed, so that rounding does not depend on earlier jobs.
 _PACKED_FOR_ROWS = 64
+CAN_PACK = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
 
 
 class _PackedLinear(nn.Module):
@@ -18,19 +20,19 @@ class _PackedLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.packed = _pack(weight)
+        self.packed = pack_weight(weight, _PACKED_FOR_ROWS)
         self.offset = None if bias is None else bias.detach()
         self._transposed: Tensor | None = None
 
     def transposed(self) -> Tensor:
-        """Packed at the first backward pass, so that unsteered work holds the weights once."""
+        """The weight's transpose, packed at the first backward pass, so that unsteered work holds the weights once."""
         if self._transposed is None:
-            self._transposed = _pack(self.packed.to_dense().T)
+            self._transposed = pack_weight(self.packed.to_dense().T, _PACKED_FOR_ROWS)
         return self._transposed
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.requires_grad:
-            return _product(inputs, self.packed, self.offset)
+            return packed_linear(inputs, self.packed, self.offset)
         outputs: Tensor = _PackedProduct.apply(inputs, self)  # type: ignore[no-untyped-call]
         return outputs
 
@@ -39,30 +41,16 @@ class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, layer: _PackedLinear) -> Tensor:
         ctx.layer = layer
-        return _product(inputs, layer.packed, layer.offset)
+        return packed_linear(inputs, layer.packed, layer.offset)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return _product(gradients[0], ctx.layer.transposed(), None), None
-
-
-def _pack(weight: Tensor) -> Tensor:
-    # oneDNN and torch each keep a kernel for every number of rows met. At 1,024 of them, a long job's heap swells.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "64")
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _PACKED_FOR_ROWS)
-    return packed
-
-
-def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
-    return outputs
+        return packed_linear(gradients[0], ctx.layer.transposed(), None), None
 
 
 def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> nn.Module:
     """x ↦ x·weightᵀ + bias, differentiable in x."""
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if x86 and weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    if CAN_PACK and weight.is_cpu and weight.dtype == torch.float32:
         return _PackedLinear(weight, bias)
     layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
     layer.weight = nn.Parameter(weight, requires_grad=False)

@@ -5,6 +5,7 @@ import os
 import platform
 
 import torch
+from transformers.utils.logging import disable_progress_bar
 
 from pplm.backbones.devices import container_limit
 
@@ -14,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def total_memory(device: torch.device) -> int:
-    """In bytes. Not what is free now, so that a batch's size never depends on the load."""
+    """The device's memory in bytes. Not what is free now, so that a batch's size never depends on the load."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
     return int(min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), container_limit("memory.max")))
@@ -24,8 +25,16 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(text in str(error) for text in _SHORTAGES)
 
 
-def keep_freed_memory() -> None:
-    """glibc hands tensors of vocabulary size back to the system, and faulting them in again takes a fifth of a step."""
+def tune_process() -> None:
+    """Set the allocator and oneDNN's caches for long runs, and turn progress bars off. Call it before a model loads.
+
+    It changes the whole process for good, so it is for our own workers, commands and benchmarks, and never the library.
+    """
+    disable_progress_bar()
+    # oneDNN and torch each keep a kernel for every number of rows met. At 1,024 of them, a long job's heap swells.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
+    # glibc hands tensors of vocabulary size back to the system, and faulting them in again takes a fifth of a step.
     if platform.libc_ver()[0] == "glibc":
         for option, megabytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
             ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

@@ -59,7 +59,7 @@ def load_masked(name: str, revision: str | None = None) -> Pretrained:
 
 
 def _load(auto: Any, name: str, revision: str | None, dtype: torch.dtype, check: Callable[[Any], None]) -> Pretrained:
-    transformers_logging.disable_progress_bar()
+    host_hook = transformers_logging.set_tqdm_hook(lambda _, given, named: transformers_logging.EmptyTqdm(*given))
     try:
         source: dict[str, Any] = {"trust_remote_code": False}
         if Path(name).is_dir():
@@ -83,3 +83,5 @@ def _load(auto: Any, name: str, revision: str | None, dtype: torch.dtype, check:
             f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",
             "model_unavailable",
         ) from error
+    finally:
+        transformers_logging.set_tqdm_hook(host_hook)

@@ -5,7 +5,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from pplm.catalog.definitions import BagDefinition, HeadDefinition
+from pplm.attributes.bag import BagDefinition
+from pplm.attributes.head import HeadDefinition
 
 # Stored attributes count from 1, so a built-in added later can never take the place of one that a user stored.
 BUILTIN_VERSION = 0

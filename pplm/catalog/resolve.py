@@ -1,6 +1,5 @@
 """Finds the attribute models that a spec names, and checks all that can be known without loading the model."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,14 +7,14 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, Protocol, Self
 
+from pplm.attributes.base import Definition
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics
-from pplm.catalog.definitions import BagDefinition, Definition, HeadDefinition, define
 from pplm.catalog.models import KNOWN_MODELS
 from pplm.catalog.trained import TrainedModel, check_task, chosen_model
 from pplm.catalog.uses import Use, uses
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
-from pplm.spec.attributes import Attribute, NewAttribute
+from pplm.spec.attributes import Attribute, NewAttribute, kinds
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import parse
 
@@ -29,13 +28,13 @@ class AttributeStore(Protocol):
 
 
 class GivenAttributes:
-    """A store without a database, from bodies of `POST /v1/attributes`."""
+    """Attributes with no database, from bodies of `POST /v1/attributes`."""
 
     def __init__(self, attributes: Iterable[Mapping[str, Any]]) -> None:
         self._given: dict[str, list[Definition]] = {}
         for attribute in attributes:
             new = parse(NewAttribute, dict(attribute))
-            self.add(new.name, define(new, None))
+            self.add(new.name, new.definition())
 
     def add(self, name: str, definition: Definition) -> None:
         self._given.setdefault(name, []).append(definition)
@@ -49,7 +48,7 @@ class GivenAttributes:
 
 @dataclass(frozen=True)
 class Pinned:
-    """An attribute model as a job holds it. An inline bag has no version."""
+    """An attribute model as a job holds it. An inline one has no version."""
 
     definition: Definition
     name: str | None
@@ -57,28 +56,18 @@ class Pinned:
     label: str | None
 
     def to_json(self) -> dict[str, Any]:
-        """As a job stores it. Bags and built-in heads are copied, as a later release may ship others by those names."""
-        pin: dict[str, Any] = {"name": self.name, "version": self.version, "label": self.label}
-        if isinstance(self.definition, BagDefinition):
-            pin["words"] = self.definition.words
-        elif self.version == BUILTIN_VERSION:
-            pin["head"] = b64encode(self.definition.to_bytes()).decode()
-        return pin
+        """As a job stores it, with a copy of any definition that is not in the database."""
+        is_stored = self.version not in (None, BUILTIN_VERSION)
+        return {"name": self.name, "version": self.version, "label": self.label, **self.definition.to_pin(is_stored)}
 
     @classmethod
     def from_json(cls, pin: Mapping[str, Any], store: AttributeStore) -> Self:
-        definition: Definition
-        if "words" in pin:
-            definition = BagDefinition(tuple(pin["words"]))
-        elif "head" in pin:
-            definition = HeadDefinition.from_bytes(b64decode(pin["head"]))
-        else:
-            definition = store.definition(pin["name"], pin["version"])
-        return cls(definition, pin["name"], pin["version"], pin["label"])
+        copy = next(filter(None, (kind.from_pin(pin) for kind in kinds().values())), None)
+        return cls(copy or store.definition(pin["name"], pin["version"]), pin["name"], pin["version"], pin["label"])
 
     def provenance(self) -> dict[str, Any]:
         """What a job's `resolved.attributes` says of it."""
-        model = {"model": self.definition.model} if isinstance(self.definition, HeadDefinition) else {}
+        model = {"model": self.definition.model} if self.definition.model else {}
         return {"version": self.version, "sha256": sha256(self.definition.to_bytes()).hexdigest(), **model}
 
 
@@ -105,8 +94,8 @@ def resolve(
         found = finder.pin(attribute, field, use.steers)
         attribute.version = found.version
         if pinned.setdefault(key, found) != found:
-            raise invalid(field, f"{quoted(key)} is another word list or version earlier in this job. Rename one.")
-        _check_use(use, found.definition, spec)
+            raise invalid(field, f"{quoted(key)} is another definition or version earlier in this job. Rename one.")
+        _check_use(use, found.definition, spec, own is not None)
     return pinned
 
 
@@ -129,8 +118,8 @@ class _Finder:
 
     def pin(self, attribute: Attribute, field: str, steers: bool) -> Pinned:
         """The version asked for, or else the newest that suits the model. If none does, any may still rank."""
-        if attribute.words is not None:
-            return Pinned(BagDefinition(tuple(attribute.words)), attribute.name, None, None)
+        if inline := attribute.definition():
+            return Pinned(inline, attribute.name, None, None)
         name = str(attribute.name)
         if name not in self._versions:
             hint = suggest(name, self._versions)
@@ -142,7 +131,7 @@ class _Finder:
         for model in [self._model] if steers else [self._model, *self._readers]:
             for version in wanted:
                 definition = self._definition(name, version, model if version == BUILTIN_VERSION else "")
-                if definition and getattr(definition, "model", model) == model:
+                if definition and definition.model in (None, model):
                     return Pinned(definition, name, version, attribute.label)
         models = dict.fromkeys(model for version in wanted for model in self._models(name, version))
         raise invalid(
@@ -173,13 +162,17 @@ def _refuse_chat(spec: GenerateSpec) -> None:
         raise invalid(field, f"{spec.model} has no chat template. Use plain text, or a model such as {chat}.")
 
 
-def _check_use(use: Use, definition: Definition, spec: GenerateSpec) -> None:
-    name, label, field = quoted(str(use.attribute.name)), use.attribute.label, use.field
-    if not isinstance(definition, HeadDefinition):
-        if label is not None:
-            raise invalid(f"{field}.label", f"{name} is a bag of words, which has no labels. Remove it.")
-    elif label not in definition.labels:
+def _check_use(use: Use, definition: Definition, spec: GenerateSpec, is_trained: bool) -> None:
+    name, label, field = quoted(use.attribute.name or use.key), use.attribute.label, use.field
+    if label is not None and not definition.labels:
+        raise invalid(f"{field}.label", f"{name} is {definition.noun}, which has no labels. Remove it.")
+    if definition.labels and label not in definition.labels:
         cause = f"{name} needs a label" if label is None else f"{quoted(label)} is not a label of {name}"
         raise invalid(f"{field}.label", f"{cause}. {suggest(label or '', definition.labels)}")
-    elif use.steers and spec.conditions[use.condition].steering.horizon_length == 0:
-        raise invalid(field, f"the head {name} steers by looking ahead. Set steering.horizon_length to 1 or more.")
+    if is_trained and not definition.takes_trained_models:
+        cause = f"{name} is {definition.noun}, which a trained generator such as {spec.model} cannot read"
+        raise invalid(field, f"{cause}. Use a pretrained model, or another kind of attribute.")
+    if use.steers and (method := spec.conditions[use.condition].steering.method) not in definition.methods:
+        cause = f"{name} is {definition.noun}, which the method {quoted(method)} cannot steer by"
+        raise invalid(field, f"{cause}. Use {' or '.join(map(quoted, definition.methods))}.")
+    definition.check(use, spec)

@@ -1,6 +1,6 @@
 """Where a spec names attributes, and the key that each one's score goes under."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from pplm.spec.attributes import Attribute
@@ -19,13 +19,13 @@ class Use:
 
 
 def uses(spec: GenerateSpec) -> Iterator[Use]:
-    unnamed: dict[tuple[str, ...], str] = {}
+    unnamed: dict[Hashable, str] = {}
     for steers in (True, False):
         path, short_path = ("attributes", "") if steers else ("selection.rank_by", ".rank_by")
         for at, condition in enumerate(spec.conditions):
             for position, attribute in enumerate(condition.attributes if steers else condition.selection.rank_by or ()):
                 if attribute.name is None:
-                    key = unnamed.setdefault(tuple(attribute.words or ()), f"{condition.name}{short_path}[{position}]")
+                    key = unnamed.setdefault(attribute.definition(), f"{condition.name}{short_path}[{position}]")
                 else:
                     key = attribute.name if attribute.label is None else f"{attribute.name}:{attribute.label}"
                 yield Use(at, f"spec.conditions[{at}].{path}[{position}]", key, attribute, steers)

@@ -43,15 +43,17 @@ def print_samples(
     spec = parse(NewJob, {"spec": asked}).spec
     has_database = settings.database_url or (settings.home / EMBEDDED_FILE).exists()
     database = open_database(settings) if has_database else None
-    shelf, trained = (StoredAttributes(database), list_models(database)) if database else (GivenAttributes(()), [])
-    pinned = resolve(spec, shelf, None, trained)
+    store, trained = (StoredAttributes(database), list_models(database)) if database else (GivenAttributes(()), [])
+    pinned = resolve(spec, store, None, trained)
 
     # After the checks, since torch takes seconds to import.
     import torch
 
+    from pplm.backbones.memory import tune_process
     from pplm.engine.loading import LoadedBackbones
     from pplm.library import run_spec
 
+    tune_process()
     if settings.threads:
         torch.set_num_threads(settings.threads)
     warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)

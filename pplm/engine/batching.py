@@ -1,13 +1,14 @@
 """How many rows to decode together, and which."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pplm.backbones.base import Backbone
 from pplm.backbones.memory import is_out_of_memory, total_memory
-from pplm.engine.rows import Row, Text
+from pplm.engine.outputs import SequenceOutput
 from pplm.errors import PplmError
+from pplm.steering.sequence import Sequence
 
 Ranges = list[tuple[int, int]]  # of sample indexes, each [start, stop)
 
@@ -24,14 +25,14 @@ def usual_rows(backbone: Backbone[Any]) -> int:
 
 
 def rows_that_fit(backbone: Backbone[Any], tokens: int) -> int:
-    """From the device's total memory, the model and the longest text, so that a retry runs the same rows."""
+    """The largest batch of texts this long. It goes by total and not free memory, so that a retry gets the same."""
     room = (total_memory(backbone.device) - 3 * backbone.weight_bytes) * _MEMORY_SHARE[backbone.device.type]
     # The plain cache, the perturbed one, and a copy of the plain one for a head's look-ahead.
     row = 3 * tokens * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
     return max(1, int(room // row))
 
 
-def cut(ranges: Sequence[tuple[int, int]], most: int) -> Iterator[Ranges]:
+def cut(ranges: Ranges, most: int) -> Iterator[Ranges]:
     """The ranges, in order, as the fewest chunks of at most `most` samples, all about the same size."""
     total = sum(stop - start for start, stop in ranges)
     most *= math.ceil(total / most / MAX_CHUNKS)
@@ -53,12 +54,12 @@ def cut(ranges: Sequence[tuple[int, int]], most: int) -> Iterator[Ranges]:
 class Batches:
     """Decodes one chunk's rows. Out of memory halves the batch until the chunk ends; the next one starts afresh."""
 
-    def __init__(self, decode: Callable[[Sequence[Row]], list[Text]], size: int) -> None:
+    def __init__(self, decode: Callable[[list[Sequence]], list[SequenceOutput]], size: int) -> None:
         self._decode, self._size = decode, size
         self.warnings: list[str] = []
 
-    def decode(self, rows: Sequence[Row]) -> list[Text]:
-        texts: list[Text] = []
+    def decode(self, rows: list[Sequence]) -> list[SequenceOutput]:
+        texts: list[SequenceOutput] = []
         while batch := rows[len(texts) : len(texts) + self._size]:
             try:
                 texts += self._decode(batch)

@@ -1,27 +1,30 @@
-"""Beam search for one batch. Each row has `num_beams` neighbouring rows of the cache."""
+"""Beam search for one batch. Each sequence has `num_beams` neighbouring rows of the cache."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pplm.attributes.bag import Bag
-from pplm.attributes.head import Head
-from pplm.attributes.per_row import PerRow
+from pplm.attributes.base import AttributeModel, Texts
 from pplm.backbones.base import Backbone
-from pplm.engine.completion import Completion
-from pplm.engine.ledger import overflowed
-from pplm.engine.rows import Row, Text, column, prompt_history, stacked_given
-from pplm.engine.sampling import Sampler, likeliest
+from pplm.engine.batch import stacked_conditioning
+from pplm.engine.detokenizer import Detokenizer
+from pplm.engine.outputs import SequenceOutput, overflowed
+from pplm.engine.sampling import Sampler, prompt_history
 from pplm.engine.scoring import score
-from pplm.engine.subset import survivors
+from pplm.steering.sequence import Sequence
+from pplm.steering.softmax import likeliest
+from pplm.steering.state import PerSequence, column
+from pplm.steering.subset import survivors
 
 
-class _Searches(PerRow):
+class _Searches(PerSequence):
     """The rows still being searched. Texts are [rows, beams, slots], with the latest token last."""
 
-    def __init__(self, batch: Sequence[Row], beams: int, steps: int, device: torch.device) -> None:
+    per_sequence = ("numbers", "limits", "history", "log_probs", "totals", "ended", "best")
+
+    def __init__(self, batch: list[Sequence], beams: int, steps: int, device: torch.device) -> None:
         self.numbers = torch.arange(len(batch), device=device)
         self.limits = column((row.decoding.max_new_tokens for row in batch), device)
         self.history = prompt_history(batch, steps, device)[:, None].repeat(1, beams, 1)
@@ -33,23 +36,23 @@ class _Searches(PerRow):
 
 
 class BeamSearch:
-    """A text's score is its log-probability over its length to the power `length_penalty`; an end token counts."""
+    """Finds the text with the best log-probability over its length to the power `length_penalty`; an end counts."""
 
     @torch.no_grad()
-    def __init__(self, backbone: Backbone[Any], batch: Sequence[Row], scored: Mapping[str, Bag | Head]) -> None:
-        """scored: bags alone, since beams keep no hidden states."""
+    def __init__(self, backbone: Backbone[Any], batch: list[Sequence], scored: Mapping[str, AttributeModel]) -> None:
+        """scored: none may need mean states, since beams keep no hidden states."""
         self.backbone, self.batch, self.scored, settings = backbone, batch, scored, batch[0].decoding
         self.beams, self.penalty = settings.num_beams, settings.length_penalty
         self.steps = max(row.decoding.max_new_tokens for row in batch)
         self.ends = torch.tensor(backbone.eos_ids if settings.stop_at_eos else [], device=backbone.device).long()
         rows = [row for row in batch for _ in range(self.beams)]
         self.sampler = Sampler(rows, backbone.vocabulary_size, backbone.eos_ids, backbone.device)
-        self.cache, _ = backbone.start([row.context for row in rows], self.steps, stacked_given(rows))
+        self.cache, _ = backbone.start([row.context for row in rows], self.steps, stacked_conditioning(rows))
         self.live = _Searches(batch, self.beams, self.steps, backbone.device)
         self.found: dict[int, tuple[list[int], list[float]]] = {}  # each row's best tokens, and their log-probabilities
 
     @torch.no_grad()
-    def run(self, between_tokens: Callable[[], None] = lambda: None) -> list[Text]:
+    def run(self, between_tokens: Callable[[], None] = lambda: None) -> list[SequenceOutput]:
         live = self.live
         tokens = column((row.context[-1] for row in self.batch), live.numbers.device).repeat_interleave(self.beams)
         for step in range(self.steps):
@@ -66,7 +69,7 @@ class BeamSearch:
                 for part in (self.sampler, self.cache):
                     part.keep([row * self.beams + beam for row in staying for beam in range(self.beams)])
             tokens = live.history[..., -1].flatten()
-        return self._texts()
+        return self._texts(between_tokens)
 
     def _advance(self, log_q: Tensor, step: int) -> None:
         live, rows = self.live, len(self.live.numbers)
@@ -97,16 +100,18 @@ class BeamSearch:
         self.found.update(zip(live.numbers[better].tolist(), texts, strict=True))
         live.best = live.best.maximum(scores)
 
-    def _texts(self) -> list[Text]:
+    def _texts(self, check: Callable[[], None]) -> list[SequenceOutput]:
         if len(self.found) < len(self.batch):
             raise overflowed()
-        completions = [Completion(self.backbone, row) for row in self.batch]
+        completions = [Detokenizer(self.backbone, row) for row in self.batch]
         for number, completion in enumerate(completions):
             for token in self.found[number][0]:
                 completion.add(token)
         log_probs = [self.found[number][1][: len(each.tokens)] for number, each in enumerate(completions)]
-        scores = score([each.text for each in completions], log_probs, torch.empty(0), self.scored)
+        tokens, no_states = [each.tokens for each in completions], self.live.best.new_empty(0)
+        texts = Texts(self.batch, [each.text for each in completions], tokens, no_states, check)
+        scores = score(texts, log_probs, self.scored)
         return [
-            Text(each.text, each.tokens, each.finish_reason or "length", scored, 0)
+            SequenceOutput(each.text, each.tokens, each.finish_reason or "length", scored, 0)
             for each, scored in zip(completions, scores, strict=True)
         ]

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pplm.backbones.asks import Ask, Context, Refused
 from pplm.backbones.base import Backbone
-from pplm.engine.sampling import uniforms
+from pplm.backbones.requests import Context, PromptRequest, Refused
 from pplm.errors import FieldError, InvalidInput, invalid, quoted
 from pplm.spec import limits
 from pplm.spec.generate import Condition, GenerateSpec, PromptsSpec
+from pplm.steering.sequence import uniforms
 
 _ERRORS_SHOWN = 20
 
 
-def ask_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, stream: str = "") -> Ask:
+def request_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, stream: str = "") -> PromptRequest:
     prompt, decoding = spec.prompts[at], spec.decoding
     texts = prompt.wordings(condition.template)
     if max(map(len, texts)) > limits.PROMPT_CHARACTERS:
         too_long = f"has over {limits.PROMPT_CHARACTERS:,} characters with its template. Shorten either."
         raise invalid(f"spec.prompts[{at}]", too_long)
-    return Ask(
+    return PromptRequest(
         spec.task,
         texts,
         partial(uniforms, f"{stream}/context"),
@@ -34,9 +34,9 @@ def ask_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, s
     )
 
 
-def framed(backbone: Backbone[Any], spec: PromptsSpec, at: int, ask: Ask) -> Context:
+def checked_context(backbone: Backbone[Any], spec: PromptsSpec, at: int, request: PromptRequest) -> Context:
     try:
-        return backbone.frame(ask)
+        return backbone.build_context(request)
     except Refused as error:
         message = f"{spec.model} cannot take prompt {quoted(spec.prompts[at].id)}: it {error}."
         raise invalid(f"spec.prompts[{at}]", message) from error
@@ -53,7 +53,7 @@ def checked_lengths(
     for at, prompt in enumerate(spec.prompts):
         check()
         own = {by_name[name] for name in prompt.conditions} if prompt.conditions else framings
-        contexts = [framed(backbone, spec, at, ask_of(spec, at, framings[framing])) for framing in own]
+        contexts = [checked_context(backbone, spec, at, request_of(spec, at, framings[framing])) for framing in own]
         lengths.append(max(len(context.tokens) for context in contexts))
         notes.update({note for context in contexts for note in context.notes})
     errors = [

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pplm.backbones.asks import Ask
+from pplm.backbones.requests import PromptRequest
 from pplm.engine.batching import Ranges
-from pplm.engine.contexts import framed
+from pplm.engine.contexts import checked_context
 from pplm.generators.vae.backbone import LatentBackbone
 from pplm.kinds.embed import EmbedSpec
 from pplm.spec.sample import Neighbour, Sample, Scores
@@ -18,15 +18,17 @@ PROMPTS_A_CHUNK = 256
 
 def embed(backbone: LatentBackbone, spec: EmbedSpec, check: Callable[[], None] = lambda: None) -> Tensor:
     """[prompts, latent], on the CPU."""
-    asks = [Ask("embed", prompt.wordings(None), source_label=prompt.source_label) for prompt in spec.prompts]
-    for at, ask in enumerate(asks):
+    requests = [
+        PromptRequest("embed", prompt.wordings(None), source_label=prompt.source_label) for prompt in spec.prompts
+    ]
+    for at, request in enumerate(requests):
         check()
-        framed(backbone, spec, at, ask)
-    order = torch.tensor([len(ask.texts[0]) for ask in asks]).argsort(stable=True)
+        checked_context(backbone, spec, at, request)
+    order = torch.tensor([len(request.texts[0]) for request in requests]).argsort(stable=True)
     parts = []
     for batch in order.split(PROMPTS_A_CHUNK):
         check()
-        parts.append(backbone.embeddings([asks[at] for at in batch.tolist()]).cpu())
+        parts.append(backbone.embeddings([requests[at] for at in batch.tolist()]).cpu())
     return torch.cat(parts)[order.argsort()]
 
 

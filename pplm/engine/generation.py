@@ -1,28 +1,28 @@
 """A spec on a backbone: checks it, cuts it into chunks, and turns any chunk into samples."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from pplm.attributes.head import Head
-from pplm.backbones.asks import Context
 from pplm.backbones.base import Backbone
+from pplm.backbones.requests import Context
 from pplm.catalog.resolve import Pinned, check_room
 from pplm.engine import batching, selection
 from pplm.engine.batching import Batches, Ranges
 from pplm.engine.beams import BeamSearch
-from pplm.engine.contexts import ask_of, checked_lengths, framed
+from pplm.engine.contexts import checked_context, checked_lengths, request_of
+from pplm.engine.cuda_graphs import choose_policy
 from pplm.engine.decoder import Decoder
 from pplm.engine.job_attributes import JobAttributes, Load
-from pplm.engine.pace import choose_pace
-from pplm.engine.rows import Row, Text
+from pplm.engine.outputs import SequenceOutput
 from pplm.errors import quoted
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.prompts import placeholders
 from pplm.spec.sample import Sample
+from pplm.steering.sequence import Sequence
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Made:
+class ChunkResult:
     samples: list[Sample]
     warnings: list[str]
     gradient_steps: int  # the samples' tokens that took one
@@ -58,14 +58,14 @@ class Generation:
         cuda_graphs: bool = False,
         load: Load | None = None,
     ) -> None:
-        self.backbone, self.spec, self.pace = backbone, spec, choose_pace(backbone.device, cuda_graphs)
+        self.backbone, self.spec, self.policy = backbone, spec, choose_policy(backbone.device, cuda_graphs)
         self.attributes = JobAttributes(backbone, spec, attributes, load)
         self.ranks = self.attributes.ranks
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
         self._positions = {condition.name: at for at, condition in enumerate(spec.conditions)}
 
     def plan(self, between_prompts: Callable[[], None] = lambda: None) -> Plan:
-        """Refuses, before any generation, whatever the model cannot do. Prompts of similar length share a chunk."""
+        """The job's chunks, each of prompts of similar length. Refuses whatever the model cannot do."""
         spec = self.spec
         warnings = list(dict.fromkeys([*self._unused_texts(), *self.attributes.warnings()]))
         lengths, notes = checked_lengths(self.backbone, spec, self._room(), between_prompts)
@@ -80,21 +80,15 @@ class Generation:
         most = max(1, batch_size // spec.decoding.num_beams // min(each.selection.best_of for each in spec.conditions))
         return Plan(batch_size, list(batching.cut(ranges, most)), warnings)
 
-    def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> Made:
-        """Draws `best_of` candidates a round, for as long as a sample misses its thresholds and has attempts left."""
+    def run(self, chunk: Ranges, batch_size: int, between_tokens: Callable[[], None] = lambda: None) -> ChunkResult:
+        """A chunk's samples. Each gets `best_of` candidates a round, while it misses thresholds and has attempts."""
         places = [self._place(index) for start, stop in chunk for index in range(start, stop)]
-        drawn: dict[Place, list[Text]] = {place: [] for place in places}
+        drawn: dict[Place, list[SequenceOutput]] = {place: [] for place in places}
         batches = Batches(partial(self._decode, between_tokens), max(1, batch_size // self.spec.decoding.num_beams))
         attempt, short = 0, places
         while short:
             draws = [(place, candidate) for place in short for candidate in self._candidates(place, attempt)]
-            rows = self._rows(draws)
-            texts = batches.decode(rows)
-            wholes = [
-                self._opening(place, row) + text.completion
-                for (place, _), row, text in zip(draws, rows, texts, strict=True)
-            ]
-            self.attributes.score_by_reading(texts, wholes, between_tokens)
+            texts = batches.decode(self._sequences(draws))
             for (place, _), text in zip(draws, texts, strict=True):
                 drawn[place].append(text)
             attempt += 1
@@ -102,12 +96,14 @@ class Generation:
                 p for p in short if self._candidates(p, attempt) and not self._is_accepted(p, self._best(p, drawn[p]))
             ]
         best = [self._best(place, drawn[place]) for place in places]
-        return Made(list(map(self._sample, places, best)), batches.warnings, sum(text.gradient_steps for text in best))
+        return ChunkResult(
+            list(map(self._sample, places, best)), batches.warnings, sum(text.gradient_steps for text in best)
+        )
 
-    def _decode(self, between_tokens: Callable[[], None], rows: Sequence[Row]) -> list[Text]:
+    def _decode(self, between_tokens: Callable[[], None], sequences: list[Sequence]) -> list[SequenceOutput]:
         if self.spec.decoding.num_beams > 1:
-            return BeamSearch(self.backbone, rows, self.attributes.scored_in_passing).run(between_tokens)
-        return Decoder(self.backbone, rows, self.attributes.scored_in_passing, self.pace).run(between_tokens)
+            return BeamSearch(self.backbone, sequences, self.attributes.models).run(between_tokens)
+        return Decoder(self.backbone, sequences, self.attributes.models, self.policy).run(between_tokens)
 
     def _unused_texts(self) -> Iterator[str]:
         for condition in self.spec.conditions:
@@ -118,14 +114,8 @@ class Generation:
 
     def _room(self) -> int:
         """The tokens that a context may hold."""
-        spec, limit = self.spec, self.backbone.context_length
-        check_room(spec, limit)
-        horizons = [
-            condition.steering.horizon_length
-            for condition, terms in zip(spec.conditions, self.attributes.terms, strict=True)
-            if any(isinstance(term.model, Head) for term in terms)
-        ]
-        return limit - spec.decoding.max_new_tokens - (max(horizons, default=1) - 1)
+        check_room(self.spec, self.backbone.context_length)
+        return self.backbone.context_length - self.spec.decoding.max_new_tokens - self.attributes.extra_positions()
 
     def _place(self, index: int) -> Place:
         prompt = bisect_right(self._starts, index) - 1
@@ -138,40 +128,46 @@ class Generation:
         wanted = self.spec.conditions[place.condition].selection
         return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
 
-    def _rows(self, draws: Sequence[tuple[Place, int]]) -> list[Row]:
-        """draws: each row's sample, and which of its candidates it is."""
-        spec, streams, asks, contexts = self.spec, [], [], []
+    def _sequences(self, draws: list[tuple[Place, int]]) -> list[Sequence]:
+        """draws: each sequence's sample, and which of its candidates it is."""
+        spec, streams, requests, contexts = self.spec, [], [], []
         known: dict[tuple[Any, ...], Context] = {}
         for place, candidate in draws:
             condition, shared = spec.conditions[place.condition], "shared" if spec.shared_seeds else place.condition
             streams.append(f"{spec.seed}/{place.prompt}/{shared}/{place.sample}/{candidate}")
-            asks.append(ask_of(spec, place.prompt, condition, place.sample, streams[-1]))
+            requests.append(request_of(spec, place.prompt, condition, place.sample, streams[-1]))
             key = place.prompt, condition.template, condition.system, spec.decoding.order == "forward" or streams[-1]
-            known[key] = known.get(key) or framed(self.backbone, spec, place.prompt, asks[-1])
+            known[key] = known.get(key) or checked_context(self.backbone, spec, place.prompt, requests[-1])
             contexts.append(known[key])
-        given, rows = self.backbone.given(asks, contexts), []
+        conditioning, sequences = self.backbone.conditioning(requests, contexts), []
         for at, ((place, _), context) in enumerate(zip(draws, contexts, strict=True)):
-            decoding, terms = spec.decoding, self.attributes.terms[place.condition]
+            decoding = spec.decoding
             if gaps := context.positions and len(context.positions) - len(context.tokens):
                 decoding = decoding.model_copy(update={"min_new_tokens": gaps, "max_new_tokens": gaps})
-            steering, own = spec.conditions[place.condition].steering, None if given is None else given[at]
-            framing = context.is_reply, own, context.render, bool(gaps)
-            rows.append(Row(context.tokens, terms, steering, decoding, streams[at], *framing))
-        return rows
+            sequences.append(
+                Sequence(
+                    context.tokens,
+                    decoding,
+                    streams[at],
+                    self.attributes.terms[place.condition],
+                    spec.conditions[place.condition].steering,
+                    request=requests[at],
+                    is_reply=context.is_reply,
+                    conditioning=None if conditioning is None else conditioning[at],
+                    render=context.render,
+                    fills_gaps=bool(gaps),
+                )
+            )
+        return sequences
 
-    def _opening(self, place: Place, row: Row) -> str:
-        """The part of the text that comes before its completion."""
-        template = self.spec.conditions[place.condition].template
-        return "" if row.is_reply or self.spec.task != "continue" else self.spec.prompts[place.prompt].wording(template)
-
-    def _best(self, place: Place, texts: list[Text]) -> Text:
+    def _best(self, place: Place, texts: list[SequenceOutput]) -> SequenceOutput:
         condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]
         return texts[selection.choose([text.scores for text in texts], condition, ranks)]
 
-    def _is_accepted(self, place: Place, text: Text) -> bool:
+    def _is_accepted(self, place: Place, text: SequenceOutput) -> bool:
         return selection.is_accepted(text.scores, self.spec.conditions[place.condition], self.ranks[place.condition])
 
-    def _sample(self, place: Place, text: Text) -> Sample:
+    def _sample(self, place: Place, text: SequenceOutput) -> Sample:
         prompt = self.spec.prompts[place.prompt]
         return Sample(
             index=place.index,

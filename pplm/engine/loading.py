@@ -12,7 +12,6 @@ from pplm.backbones.base import Backbone
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.folders import Stamp, folder_stamp
-from pplm.backbones.memory import keep_freed_memory
 from pplm.backbones.pretrained import load_causal
 from pplm.generators.format import read_about
 from pplm.generators.masked.backbone import MaskedBackbone, Seq2seqBackbone
@@ -32,7 +31,7 @@ def load_backbone(name: str, revision: str | None, device: torch.device, dtype: 
 
 
 def trained_backbone(content: bytes, name: str, revision: str, device: torch.device) -> Backbone[Any]:
-    """Always in float32."""
+    """The backbone of a trained generator's file, always in float32."""
     tensors = safetensors.torch.load(content)
     if read_about(tensors)["kind"] == "vae":
         return LatentBackbone(VaeNetwork.from_tensors(tensors).to(device), name, revision)
@@ -65,7 +64,7 @@ class LoadedBackbones:
         return [loaded.backbone.provenance.model for loaded in self._loaded]
 
     def passes(self) -> int:
-        """Changes for as long as any of them computes. Another thread may ask."""
+        """A count that grows for as long as any of them computes. Another thread may ask."""
         return sum(loaded.backbone.passes for loaded in list(self._loaded))
 
     def get(self, name: str, revision: str | None = None, dtype: str | None = None) -> Backbone[Any]:
@@ -78,8 +77,6 @@ class LoadedBackbones:
             self._loaded.insert(0, self._loaded.pop(matches.index(True)))
             return self._loaded[0].backbone
         self._unload(self._loaded[_MODELS_KEPT - 1 :])
-        if self.device.type == "cpu":
-            keep_freed_memory()
         if revision and self._find_trained and (content := self._find_trained(name, revision)):
             backbone, own = trained_backbone(content, name, revision, self.device), None
         else:

@@ -1,40 +1,27 @@
-"""Draws each row's next token under its own settings, from its own random numbers."""
+"""Draws each sequence's next token under its own settings, from its own random numbers."""
 
-from collections.abc import Sequence
-from hashlib import shake_128
+from collections import abc
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pplm.attributes.per_row import PerRow
-from pplm.engine.rows import Row, column
-
-_BLOCK = 32
-
-
-def uniforms(stream: str, count: int) -> Tensor:
-    """Numbers in [0, 1) that depend on `stream` alone: not on the device, the batch or any library's version."""
-    bits = np.frombuffer(shake_128(stream.encode()).digest(4 * count), "<u4")
-    return torch.from_numpy((bits >> 8).astype(np.float32) / 2**24)
+from pplm.steering.sequence import Sequence, uniforms
+from pplm.steering.softmax import likeliest
+from pplm.steering.state import PerSequence, column
 
 
-def likeliest(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`topk`, several times faster on a large vocabulary: the best tokens lie in the blocks with the best maxima."""
-    rows, size = logits.shape
-    if size < 8 * count * _BLOCK:
-        return logits.topk(count)
-    blocks = size // _BLOCK
-    best = logits[:, : blocks * _BLOCK].unflatten(1, (_BLOCK, blocks)).amax(1).topk(count, sorted=False).indices
-    within = (best[:, None] + blocks * torch.arange(_BLOCK, device=best.device)[:, None]).flatten(1)
-    tokens = torch.cat([within, torch.arange(blocks * _BLOCK, size, device=best.device).expand(rows, -1)], 1)
-    top, at = logits.gather(1, tokens).topk(count)
-    return top, tokens.gather(1, at)
+def prompt_history(sequences: list[Sequence], steps: int, device: torch.device) -> Tensor:
+    """What a sampler checks for repeats: each prompt, after enough of -1 to shift `steps` new tokens in."""
+    prompts = [[] if each.is_reply else list(each.context[1:]) for each in sequences]
+    width = steps + max(map(len, prompts))
+    return torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
 
 
-class Sampler(PerRow):
+class Sampler(PerSequence):
+    per_sequence = ("_uniforms", "_top_k", "_top_p", "_min_new_tokens", "_penalty", "_ngram_size", "_eos_ids")
+
     def __init__(
-        self, batch: Sequence[Row], vocabulary_size: int, eos_ids: Sequence[int], device: torch.device
+        self, batch: list[Sequence], vocabulary_size: int, eos_ids: abc.Sequence[int], device: torch.device
     ) -> None:
         settings = [row.decoding for row in batch]
         top_k = [min(s.top_k or vocabulary_size, vocabulary_size) for s in settings]
@@ -77,9 +64,11 @@ class Sampler(PerRow):
         return tokens, probs / probs.sum(-1, keepdim=True)
 
     def draw(self, tokens: Tensor, probs: Tensor, step: Tensor) -> Tensor:
-        """By the inverse of the cumulative distribution. A greedy row's numbers are all 0."""
+        """A token for each row, by the inverse of the cumulative distribution. A greedy row's numbers are all 0."""
         cumulative = probs.cumsum(-1)
-        rank = (cumulative < self._uniforms.index_select(1, step) * cumulative[:, -1:]).sum(-1, keepdim=True)
+        # A finished sequence may stay in the batch for longer than its numbers last.
+        drawn = self._uniforms.gather(1, step[:, None].clamp(max=self._uniforms.shape[1] - 1))
+        rank = (cumulative < drawn * cumulative[:, -1:]).sum(-1, keepdim=True)
         return tokens.gather(1, rank)[:, 0]
 
 

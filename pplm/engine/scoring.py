@@ -1,12 +1,9 @@
-"""Scores for finished texts, from what the plain pass has already computed."""
+"""Scores for finished texts."""
 
 import math
 from collections.abc import Mapping, Sequence
 
-from torch import Tensor
-
-from pplm.attributes.bag import Bag
-from pplm.attributes.head import Head
+from pplm.attributes.base import AttributeModel, Texts
 from pplm.spec.sample import Scores
 
 
@@ -23,22 +20,14 @@ def perplexity(log_probs: Sequence[float]) -> float | None:
     return math.exp(min(-sum(log_probs) / len(log_probs), 700)) if log_probs else None
 
 
-def score(
-    completions: Sequence[str],
-    log_probs: Sequence[Sequence[float]],
-    pooled: Tensor,
-    attributes: Mapping[str, Bag | Head],
-) -> list[Scores]:
-    """pooled: the mean hidden state of each whole text, [rows, hidden]."""
-    by_key = {
-        key: model.score(pooled).tolist() if isinstance(model, Head) else list(map(model.score, completions))
-        for key, model in attributes.items()
-    }
+def score(texts: Texts, log_probs: Sequence[Sequence[float]], attributes: Mapping[str, AttributeModel]) -> list[Scores]:
+    """log_probs: the plain model's, of each text's new tokens."""
+    by_key = {key: model.score(texts) for key, model in attributes.items()}
     return [
         Scores(
             perplexity=perplexity(log_probs[at]),
             distinct=distinct(completion),
             attributes={key: scores[at] for key, scores in by_key.items()},
         )
-        for at, completion in enumerate(completions)
+        for at, completion in enumerate(texts.completions)
     ]

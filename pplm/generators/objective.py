@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pplm.errors import invalid
 from pplm.generators.format import Network
-from pplm.generators.tokenizer import Speller
+from pplm.generators.tokenizer import TextTokenizer
 from pplm.kinds.training import TrainingSpec
 
 Check = Callable[[], None]
@@ -20,23 +20,23 @@ _MOST_HELD_OUT = 1000
 _SORTED_BATCHES = 16  # so many batches' examples are sorted by length together, which saves padding
 
 
-class Course(ABC, Generic[NetworkT, SpecT]):
+class Objective(ABC, Generic[NetworkT, SpecT]):
     """A network and the examples that it learns from. Examples go by their position in the spec."""
 
     network_type: ClassVar[type[Network]]
 
-    def __init__(self, network: NetworkT, spec: SpecT, speller: Speller) -> None:
+    def __init__(self, network: NetworkT, spec: SpecT, tokenizer: TextTokenizer) -> None:
         self.network, self.spec = network, spec
         self.training, self.held_out = split(spec)
-        outputs = speller.encode([example.output for example in spec.examples])
-        sources = speller.encode([example.source or "" for example in spec.examples])
+        outputs = tokenizer.encode([example.output for example in spec.examples])
+        sources = tokenizer.encode([example.source or "" for example in spec.examples])
         self.outputs = [tokens[: spec.max_text_tokens] for tokens in outputs]
         self.sources = [tokens[: spec.max_source_tokens] for tokens in sources]
         self.warnings = [
             *_count_cut(sources, "sources", "max_source_tokens", spec.max_source_tokens),
             *_count_cut(outputs, "targets" if spec.has_pairs else "texts", "max_text_tokens", spec.max_text_tokens),
         ]
-        if lost := sum(speller.unknown in source + output for source, output in zip(sources, outputs, strict=True)):
+        if lost := sum(tokenizer.unknown in source + output for source, output in zip(sources, outputs, strict=True)):
             self.warnings.append(f"{lost:,} examples have characters that the base model lacks, and reads as [UNK].")
 
     @classmethod

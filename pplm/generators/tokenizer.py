@@ -16,7 +16,7 @@ _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _SENTENCE_OPENING = re.compile(r"(^|[.!?] )(\w)")
 
 
-class Speller:
+class TextTokenizer:
     """saved: the `tokenizer` as its library writes it and, if that lower-cases, the `capitals` to put back."""
 
     def __init__(self, saved: Mapping[str, Any]) -> None:

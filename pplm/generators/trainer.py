@@ -12,16 +12,19 @@ import safetensors.torch
 import torch
 from transformers import PreTrainedModel
 
-from pplm.backbones.memory import is_out_of_memory, keep_freed_memory
+from pplm.backbones.memory import is_out_of_memory
 from pplm.errors import PplmError
 from pplm.generators.format import as_tensor, from_tensor
-from pplm.generators.masked.training import MaskedLmCourse
+from pplm.generators.masked.training import MaskedLmObjective
 from pplm.generators.muon import Muon
-from pplm.generators.objective import Check, Course
-from pplm.generators.vae.training import VaeCourse
+from pplm.generators.objective import Check, Objective
+from pplm.generators.vae.training import VaeObjective
 from pplm.kinds.training import MaskedLmSpec, TrainingSpec, VaeSpec
 
-COURSES: dict[type[TrainingSpec], type[Course[Any, Any]]] = {MaskedLmSpec: MaskedLmCourse, VaeSpec: VaeCourse}
+OBJECTIVES: dict[type[TrainingSpec], type[Objective[Any, Any]]] = {
+    MaskedLmSpec: MaskedLmObjective,
+    VaeSpec: VaeObjective,
+}
 _WARM_UP = 0.06  # of the steps
 _CURVE_POINTS = 20
 _CURVE_EXAMPLES = 128
@@ -36,21 +39,25 @@ def working_dtype(device: torch.device) -> torch.dtype:
 
 
 class Run:
-    def __init__(self, course: Course[Any, Any], device: torch.device) -> None:
-        self.course, self.spec, self.network, self._device = course, course.spec, course.network.to(device), device
+    def __init__(self, objective: Objective[Any, Any], device: torch.device) -> None:
+        self.objective, self.spec, self.network, self._device = (
+            objective,
+            objective.spec,
+            objective.network.to(device),
+            device,
+        )
         self.step = 0
         self.curve: list[dict[str, float]] = []
         self._losses: list[float] = []  # since the curve's last point
         self._weights = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
-        matrices = course.fresh_matrices()
+        matrices = objective.fresh_matrices()
         others = [each for each in self._weights.values() if not any(each is matrix for matrix in matrices)]
         self._optimizers = (
             torch.optim.AdamW(others, betas=(0.9, 0.98), fused=device.type != "mps"),
             Muon(matrices, working_dtype(device)),
         )
-        self._epoch = lru_cache(2)(course.epoch)
+        self._epoch = lru_cache(2)(objective.epoch)
         if device.type == "cpu":
-            keep_freed_memory()
             # The fused kernel's backward pass is several times slower there.
             for model in self.network.children():
                 if isinstance(model, PreTrainedModel):
@@ -58,14 +65,14 @@ class Run:
 
     @classmethod
     def begin(cls, spec: TrainingSpec, device: torch.device) -> Self:
-        kind = COURSES[type(spec)]
+        kind = OBJECTIVES[type(spec)]
         with torch.random.fork_rng([]):
             torch.manual_seed(spec.seed)
             return cls(kind(kind.new_network(spec), spec), device)  # type: ignore[call-arg]
 
     @classmethod
     def resume(cls, spec: TrainingSpec, device: torch.device, checkpoint: bytes) -> Self:
-        tensors, kind = safetensors.torch.load(checkpoint), COURSES[type(spec)]
+        tensors, kind = safetensors.torch.load(checkpoint), OBJECTIVES[type(spec)]
         run = cls(kind(kind.network_type.from_tensors(tensors), spec), device)  # type: ignore[call-arg]
         run.step, run.curve, run._losses = from_tensor(tensors["run"])
         states = {
@@ -92,7 +99,7 @@ class Run:
         end, first = time.monotonic() + seconds, self.step
         while self.step < self.spec.steps and (self.step == first or time.monotonic() < end):
             with self._seeded(str(self.step), training=True) as random:
-                for frozen in self.course.extra_updates(self.step):
+                for frozen in self.objective.extra_updates(self.step):
                     self._update(self._batch(random.randrange(self.spec.steps)), frozen, check)
                 self._losses.append(self._update(self._batch(self.step), [], check))
             self.step += 1
@@ -101,21 +108,21 @@ class Run:
 
     def report(self, check: Check = lambda: None) -> tuple[dict[str, Any], list[str]]:
         with self._seeded("report", training=False):
-            result, warnings = self.course.report(check)
-        best = min(self.curve, key=self.course.held_out_loss)
-        if self.course.held_out_loss(self.curve[-1]) > _OVERFITTING * self.course.held_out_loss(best):
+            result, warnings = self.objective.report(check)
+        best = min(self.curve, key=self.objective.held_out_loss)
+        if self.objective.held_out_loss(self.curve[-1]) > _OVERFITTING * self.objective.held_out_loss(best):
             warnings.append(
                 f"The held-out loss was lowest at step {best['step']:,} and has risen since, as the model learnt its "
                 "examples by heart. Add examples, or compare a run of fewer steps."
             )
-        counts = {"training_examples": len(self.course.training), "held_out_examples": len(self.course.held_out)}
+        counts = {"training_examples": len(self.objective.training), "held_out_examples": len(self.objective.held_out)}
         return {"steps": self.step, **counts, **result}, warnings
 
     def _update(self, batch: list[int], frozen: list[torch.nn.Parameter], check: Check) -> float:
         check()
         dtype = working_dtype(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            loss = self.course.loss(batch, self.step)
+            loss = self.objective.loss(batch, self.step)
         loss.backward()
         for weight in frozen:
             weight.grad = None
@@ -131,14 +138,14 @@ class Run:
 
     def _add_point(self, check: Check) -> None:
         with self._seeded("curve", training=False):
-            point = self.course.measure(self.course.held_out[:_CURVE_EXAMPLES], check)
+            point = self.objective.measure(self.objective.held_out[:_CURVE_EXAMPLES], check)
         self.curve.append(
             {"step": self.step, "training_loss": round(sum(self._losses) / len(self._losses), 4), **point}
         )
         self._losses = []
 
     def _batch(self, step: int) -> list[int]:
-        epoch, at = divmod(step, math.ceil(len(self.course.training) / self.spec.batch_size))
+        epoch, at = divmod(step, math.ceil(len(self.objective.training) / self.spec.batch_size))
         return self._epoch(epoch)[at]
 
     @contextmanager

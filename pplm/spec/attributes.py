@@ -1,14 +1,41 @@
-"""Attribute models as users define them, and as a condition names them."""
+"""Attributes as users define them and as a condition names them, and the registry of their kinds."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection, Iterable
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
-from pplm.errors import quoted
-from pplm.spec import limits
-from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.errors import quoted, suggest
+from pplm.spec.fields import Name, Request, refuse
 from pplm.spec.files import FileReference, refuse_unread
+
+if TYPE_CHECKING:
+    from pplm.attributes.base import Definition
+
+# By path, because the kinds build on this package.
+KINDS = {
+    "bag": "pplm.attributes.bag:BagDefinition",
+    "head": "pplm.attributes.head:HeadDefinition",
+}
+_resolve = cache(resolve_name)
+
+
+def kinds(only_inline: bool = False) -> "dict[str, type[Definition]]":
+    """Each registered kind's class, by its name."""
+    found = {name: _resolve(path) for name, path in KINDS.items()}
+    return {name: kind for name, kind in found.items() if kind.is_inline or not only_inline}
+
+
+def add_kind_fields(schema: dict[str, Any], only_inline: bool) -> None:
+    """Put the kinds' fields, each optional, into an object's JSON schema."""
+    schema["additionalProperties"] = False
+    for kind in kinds(only_inline).values():
+        for name, own in kind.Fields.model_json_schema()["properties"].items():
+            notes = {key: own.pop(key) for key in ("title", "description", "default") if key in own}
+            schema["properties"].setdefault(name, {"anyOf": [own, {"type": "null"}], **notes, "default": None})
 
 
 def _attribute_name(name: str) -> str:
@@ -18,24 +45,60 @@ def _attribute_name(name: str) -> str:
     return name
 
 
-def _word(word: str) -> str:
-    if not word.strip():
-        raise refuse("", "is blank. Give a word or remove it.")
-    return word.strip()
-
-
 AttributeName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_attribute_name)]
-Word = Annotated[str, Field(max_length=limits.WORD_CHARACTERS), AfterValidator(_word)]
-Words = Annotated[list[Word], Field(min_length=1, max_length=limits.WORDS, fail_fast=True)]
-_Numbers = Annotated[list[Annotated[float, Field(ge=-1e9, le=1e9)]], Field(fail_fast=True)]
-_WeightRow = Annotated[_Numbers, Field(min_length=1, max_length=limits.HEAD_WIDTH)]
 
 
-class Attribute(Request):
-    """One attribute to steer by: a stored or built-in `name`, or an inline bag of `words`."""
+def _choices(among: "Iterable[type[Definition]]") -> str:
+    return ", or ".join(f"{quoted(next(iter(kind.Fields.model_fields)))} for {kind.noun}" for kind in among)
 
-    name: AttributeName | None = Field(default=None, description="With `words`, it only names the bag's score.")
-    words: Words | None = Field(default=None, description="Words and phrases of an inline bag.")
+
+class _Defining(Request):
+    """A request that may hold the fields of one kind beside its own. It keeps them as pydantic's extra fields."""
+
+    model_config = ConfigDict(extra="allow")
+    only_inline: ClassVar[bool]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_kind_fields(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return handler(data)
+        owners = {name: kind for kind in kinds(cls.only_inline).values() for name in kind.Fields.__pydantic_fields__}
+        for key in data:
+            if key not in owners and key not in cls.__pydantic_fields__:
+                hint = suggest(str(key), [*cls.__pydantic_fields__, *owners])
+                raise refuse(str(key)[:80], f"there is no such field here. {hint}")
+        given = {name: data[name] for name in owners if data.get(name) is not None}
+        checked = {}
+        if first := next(iter(given), None):
+            kind = owners[first]
+            if other := next((name for name in given if owners[name] is not kind), None):
+                mixed = f"belongs to {owners[other].noun}, but {quoted(first)} makes this {kind.noun}. Remove one."
+                raise refuse(other, mixed)
+            checked = dict(kind.Fields.model_validate(given))
+        read = handler({key: value for key, value in data.items() if key not in owners})
+        read.__pydantic_extra__ = dict.fromkeys(owners) | checked
+        return read
+
+    def kind_fields(self) -> dict[str, Any]:
+        """The fields that define it, which are none if it only names an attribute."""
+        return {name: value for name, value in (self.model_extra or {}).items() if value is not None}
+
+    def definition(self, allowed_models: Collection[str] | None = None) -> "Definition | None":
+        """What those fields define, if there are any."""
+        if not (fields := self.kind_fields()):
+            return None
+        owners = (kind for kind in kinds().values() if fields.keys() <= kind.Fields.__pydantic_fields__.keys())
+        return next(owners).from_fields(fields, allowed_models)
+
+
+class Attribute(_Defining):
+    """One attribute to steer by: a stored or built-in `name`, or one defined inline, such as a bag of `words`."""
+
+    model_config = ConfigDict(json_schema_extra=lambda schema: add_kind_fields(schema, only_inline=True))
+    only_inline = True
+
+    name: AttributeName | None = Field(default=None, description="Of an inline attribute, it only names the score.")
     label: Name | None = Field(default=None, description="The class of a head to steer by.")
     version: int | None = Field(default=None, ge=0, le=10**9, description="By default the newest at submission.")
     weight: float = Field(default=1.0, ge=0.001, le=1000, description="Its pull against the condition's others.")
@@ -43,11 +106,12 @@ class Attribute(Request):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        if self.name is None and self.words is None:
-            raise refuse("", 'needs a "name", such as "space", or a list of "words".')
+        first = next(iter(self.kind_fields()), None)
+        if self.name is None and first is None:
+            raise refuse("", f'needs a "name", such as "space", or {_choices(kinds(only_inline=True).values())}.')
         for field in ("label", "version"):
-            if self.words is not None and getattr(self, field) is not None:
-                raise refuse(field, 'does not apply to an inline bag. Remove it, or remove "words".')
+            if first and getattr(self, field) is not None:
+                raise refuse(field, f"does not apply to an inline attribute. Remove it, or remove {quoted(first)}.")
         return self
 
 
@@ -56,36 +120,27 @@ def key_as_attribute(value: Any) -> Any:
     return dict(zip(("name", "label"), value.split(":", 1), strict=False)) if isinstance(value, str) else value
 
 
-class NewAttribute(Request):
-    """An attribute model to store: a bag (`words`) or a linear head (`model`, `labels`, `weight`, `bias`)."""
+def _describe_new(schema: dict[str, Any]) -> None:
+    add_kind_fields(schema, only_inline=False)
+    schema["examples"] = [{"name": "sea", "words": ["ocean", "tide", "sailor"]}]
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "sea", "words": ["ocean", "tide", "sailor"]}]})
+
+class NewAttribute(_Defining):
+    """An attribute to store: a bag (`words`), a `description`, or a head (`model`, `labels`, `weight`, `bias`)."""
+
+    model_config = ConfigDict(json_schema_extra=_describe_new)
+    only_inline = False
 
     name: AttributeName
-    words: Words | None = None
     file: Annotated[FileReference | None, BeforeValidator(refuse_unread)] = Field(
         default=None, exclude=True, description="In place of `words`."
     )
-    model: Name | None = Field(default=None, description="The model whose mean hidden state the head reads.")
-    labels: list[Name] | None = Field(default=None, min_length=2, max_length=limits.LABELS)
-    weight: list[_WeightRow] | None = Field(default=None, max_length=limits.LABELS, description="A row per label.")
-    bias: _Numbers | None = Field(default=None, description="A number per label.")
 
     @model_validator(mode="after")
-    def _check_shape(self) -> Self:
-        for field in ("model", "labels", "weight", "bias"):
-            given = getattr(self, field) is not None
-            if given and self.words is not None:
-                raise refuse(field, 'belongs to a head, but "words" makes this a bag. Remove one.')
-            if not given and self.words is None:
-                raise refuse(field, 'is required for a head. For a bag, give "words" instead.')
-        if self.labels is None or self.weight is None or self.bias is None:
-            return self
-        refuse_repeats(self.labels, "labels[{}]")
-        for field, count in (("weight", len(self.weight)), ("bias", len(self.bias))):
-            if count != len(self.labels):
-                raise refuse(field, f"has {count} entries for {len(self.labels)} labels. Give one for each label.")
-        for position, row in enumerate(self.weight):
-            if len(row) != len(self.weight[0]):
-                raise refuse(f"weight[{position}]", f"has {len(row)} numbers. Give {len(self.weight[0])}, as in row 0.")
+    def _check_kind(self) -> Self:
+        if not self.kind_fields():
+            raise refuse("", f"needs {_choices(kinds().values())}.")
         return self
+
+    def definition(self, allowed_models: Collection[str] | None = None) -> "Definition":
+        return cast("Definition", super().definition(allowed_models))

@@ -108,20 +108,20 @@ class GenerateSpec(PromptsSpec):
 
     @model_validator(mode="after")
     def _complete_rankers(self) -> Self:
-        """A ranker that is also steered, or that names an inline bag, takes what it leaves out from there."""
+        """A ranker that is also steered, or that names an inline attribute, takes what it leaves out from there."""
         inline: dict[tuple[str | None, str | None], Attribute] = {
-            (a.name, a.label): Attribute.model_construct(name=a.name, words=a.words)
+            (a.name, a.label): Attribute.model_construct(name=a.name, **a.model_extra or {})
             for c in self.conditions
             for a in c.attributes
-            if a.name and a.words
+            if a.name and a.kind_fields()
         }
         words = 0
         for condition in self.conditions:
             if rankers := condition.selection.rank_by:
                 known = inline | {(a.name, a.label): a for a in condition.attributes if a.name}
-                rankers = [known.get((a.name, a.label), a).model_copy(update=a.given()) for a in rankers]
+                rankers = [_completed(a, known.get((a.name, a.label), a)) for a in rankers]
                 condition.selection.rank_by = rankers
-                words += sum(len(ranker.words or ()) for ranker in rankers)
+                words += sum(len(v) for a in rankers for v in a.kind_fields().values() if isinstance(v, list))
         if words > limits.VALUES:
             raise refuse("selection.rank_by", f"gives the conditions over {limits.VALUES:,} words. Store the bags.")
         return self
@@ -164,3 +164,8 @@ class GenerateSpec(PromptsSpec):
 
     def total(self) -> int:
         return sum(map(self.samples_of, self.prompts))
+
+
+def _completed(ranker: Attribute, known: Attribute) -> Attribute:
+    own_definition = (ranker.model_extra or {}) if ranker.kind_fields() else {}
+    return known.model_copy(update=ranker.given() | own_definition)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pplm.attributes.head import HeadDefinition
 from pplm.backbones.base import Backbone
-from pplm.catalog.definitions import HeadDefinition
 from pplm.errors import quoted
 from pplm.kinds.classifier import ClassifierSpec, identity
 from pplm.training import logistic

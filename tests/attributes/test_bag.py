@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from pplm.attributes.progress import BagProgress
 from pplm.catalog.builtin import builtin_topics
+from pplm.steering.adaptive.bag_progress import BagProgress
 from tests.support.models import bag_term, pretrained, tiny_backbone
 
 TOPICS = "business computers fantasy food health legal military politics religion science space sports"
@@ -23,7 +23,7 @@ TOPICS = "business computers fantasy food health legal military politics religio
 )
 def test_a_score_counts_different_whole_words(text, hits):
     bag = bag_term(tiny_backbone(), ["war", "coral reef", "C++", "宇宙", "война"]).model
-    assert bag.score(text) == 1 - 0.5**hits
+    assert bag.score_text(text) == 1 - 0.5**hits
 
 
 def follow_tokens(*words):

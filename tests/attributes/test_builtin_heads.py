@@ -4,7 +4,7 @@ from pplm.catalog.builtin import builtin_head, builtin_heads
 from pplm.catalog.models import KNOWN_MODELS, can_generate
 from pplm.kinds.synthesize import DEFAULT_CHAT_MODEL
 from pplm.training.features import pooled_views
-from tests.support.models import decode, head_term, make_row, pretrained
+from tests.support.models import decode, head_term, make_sequence, pretrained
 
 DISTIL = "distilbert/distilgpt2"
 LABELS = {
@@ -41,7 +41,7 @@ def test_sentiment_grows_with_strength_and_never_degenerates():
     backbone = pretrained.get(DISTIL)
     term = head_term(backbone, builtin_head("sentiment", DISTIL), "negative")
     rows = [
-        make_row(
+        make_sequence(
             backbone, "Our holiday", [term], {"strength": strength}, str(row), max_new_tokens=24, min_new_tokens=24
         )
         for strength in (0, 0.5, 2)

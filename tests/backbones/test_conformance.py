@@ -12,7 +12,7 @@ from transformers import AutoConfig
 from pplm.backbones import cached
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.devices import choose_device, choose_dtype
-from pplm.backbones.kv.shared_prompts import seating
+from pplm.backbones.kv.shared_prompts import group_rows
 from pplm.engine.loading import LoadedBackbones
 from pplm.errors import InvalidInput, PplmError
 from tests.support import generators
@@ -26,11 +26,12 @@ def layout(request, monkeypatch):
     if request.param != "own prompts":
         monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", 0)
         monkeypatch.setattr(cached, "PREFILL_TOKENS", 1)
+        monkeypatch.setattr(cached, "TOKENS_WORTH_A_TRIE", 0)
 
 
 @pytest.fixture(params=[*FAMILIES, *generators.KINDS])
 def pair(request, layout):
-    """A backbone, and a function from a row's tokens and its `given` to their hidden states and the last logits."""
+    """A backbone, and a function from a row's tokens and conditioning to their hidden states and the last logits."""
 
     def stock(tokens, _):
         full = stock_model(request.param)(torch.tensor([tokens]), output_hidden_states=True)
@@ -44,10 +45,10 @@ def pair(request, layout):
 
 
 def started(backbone):
-    asks = generators.asks_for(backbone, PROMPTS)
-    framed = list(map(backbone.frame, asks))
-    contexts, given = [each.tokens for each in framed], backbone.given(asks, framed)
-    return contexts, *backbone.start(contexts, 4, given), torch.tensor([context[-1] for context in contexts])
+    requests = generators.requests_for(backbone, PROMPTS)
+    framed = list(map(backbone.build_context, requests))
+    contexts, conditioning = [each.tokens for each in framed], backbone.conditioning(requests, framed)
+    return contexts, *backbone.start(contexts, 4, conditioning), torch.tensor([context[-1] for context in contexts])
 
 
 def test_padded_cached_steps_equal_a_full_pass(pair):
@@ -55,7 +56,7 @@ def test_padded_cached_steps_equal_a_full_pass(pair):
     contexts, cache, before, last = started(backbone)
     first, second = backbone.step(cache, last), backbone.step(cache, torch.full_like(last, 9))
     for row, context in enumerate(contexts):
-        hidden, logits = full_pass([*context, 9], None if cache.given is None else cache.given[row])
+        hidden, logits = full_pass([*context, 9], None if cache.conditioning is None else cache.conditioning[row])
         allowed = backbone.logits(second)[row] > -1000
         torch.testing.assert_close(backbone.logits(second)[row][allowed], logits[allowed], atol=2e-4, rtol=0)
         torch.testing.assert_close((before + first + second)[row], hidden.sum(0), atol=5e-4, rtol=0)
@@ -63,9 +64,9 @@ def test_padded_cached_steps_equal_a_full_pass(pair):
 
 def test_reordered_rows_go_on_as_those_that_they_were_given(pair):
     backbone, _ = pair
-    asks = generators.asks_for(backbone, PROMPTS[:1]) * 3
-    framed = list(map(backbone.frame, asks))
-    cache, _ = backbone.start([each.tokens for each in framed], 3, backbone.given(asks, framed))
+    requests = generators.requests_for(backbone, PROMPTS[:1]) * 3
+    framed = list(map(backbone.build_context, requests))
+    cache, _ = backbone.start([each.tokens for each in framed], 3, backbone.conditioning(requests, framed))
     for tokens in ([framed[0].tokens[-1]] * 3, [7, 8, 9]):
         backbone.step(cache, torch.tensor(tokens))
     rows, tokens = torch.tensor([2, 2, 0]), torch.tensor([10, 11, 12])
@@ -105,7 +106,7 @@ def test_a_descent_has_the_norm_it_reports_and_lowers_the_loss_by_its_square(pai
     norms = gradient.norms()
     gradient.descend(torch.full_like(norms, 1e-3))
     moves = [
-        (new - old)[:, :, : cache.length]
+        (new - old)[:, :, : cache.length[0]]
         for new, old in zip(cache.keys + cache.values, before.keys + before.values, strict=True)
     ]
     moved = sum(move.square().sum((1, 2, 3)) for move in moves).sqrt()
@@ -120,7 +121,7 @@ def test_a_committed_probe_is_a_step_and_a_shallow_gradient_is_the_top_of_the_fu
     _, cache, _, last = started(backbone)
     cache = cache.select(torch.arange(4))
     stepped, at_hidden = cache.select(torch.arange(4)), backbone.output_vectors(last)
-    full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, cache.midway)
+    full, shallow = backbone.probe(cache, last).gradient(at_hidden, None), backbone.probe(cache, last, cache.mid_hidden)
     torch.testing.assert_close(shallow.gradient(at_hidden, None).norms(), full.norms()[:, 1:])
     shallow.commit()
     backbone.step(stepped, last)
@@ -135,7 +136,7 @@ def test_an_upper_half_probes_as_the_whole_cache_does(pair):
     assert (len(upper.keys), len(whole.keys)) == (2 if cache.spare else 1, 2)
     for tokens in (last, last + 1, last + 2):
         backbone.step(cache, tokens)
-        probes = [backbone.probe(each, tokens[rows], cache.midway[rows]) for each in (upper, whole)]
+        probes = [backbone.probe(each, tokens[rows], cache.mid_hidden[rows]) for each in (upper, whole)]
         torch.testing.assert_close(probes[0].hidden, probes[1].hidden, atol=1e-4, rtol=0)
         for probe in probes:
             probe.gradient(backbone.output_vectors(tokens[rows]), None).descend(torch.full((2, 1), 0.1))
@@ -160,10 +161,10 @@ def test_rows_of_one_long_prompt_hold_one_copy_of_it():
 
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
 def test_every_row_has_its_own_seat_with_its_prompt_and_few_seats_are_empty(prompts):
-    seats = seating(prompts)
-    assert [seats.prompts[group] for group in seats.groups] == prompts
-    assert len(set(zip(seats.groups, seats.seats, strict=True))) == len(prompts)
-    assert max(seats.seats) < seats.size and len(seats.prompts) * seats.size <= 2 * len(prompts)
+    offsets = group_rows(prompts)
+    assert [offsets.prompts[group] for group in offsets.groups] == prompts
+    assert len(set(zip(offsets.groups, offsets.offsets, strict=True))) == len(prompts)
+    assert max(offsets.offsets) < offsets.size and len(offsets.prompts) * offsets.size <= 2 * len(prompts)
 
 
 def test_a_tiny_gradient_survives_float16():
@@ -183,7 +184,7 @@ def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
     assert ((primed - backbone.step(cache, last)).abs().amax(1) > 1e-3).tolist() == [True, True, True, False]
     for row, context in enumerate(contexts):
         alone = backbone.prime(
-            backbone.start([context], 1, None if cache.given is None else cache.given[[row]])[0],
+            backbone.start([context], 1, None if cache.conditioning is None else cache.conditioning[[row]])[0],
             torch.arange(1),
             [primers[row]],
         )

@@ -8,7 +8,7 @@ import pplm
 from pplm.backbones.causal import CausalBackbone
 from pplm.engine.beams import BeamSearch
 from tests.support import generators
-from tests.support.models import decode, make_row, random_head, stock_model, tiny_backbone
+from tests.support.models import decode, make_sequence, random_head, stock_model, tiny_backbone
 
 PLAIN = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
 END, TOKENS, LONGEST = 0, 5, 4
@@ -37,7 +37,7 @@ def five_token_model(seed):
 def test_a_wide_beam_finds_the_exhaustive_optimum(seed, penalty):
     stock, backbone = five_token_model(seed), CausalBackbone(five_token_model(seed), Digits(), "digits")
     settings = {"max_new_tokens": LONGEST, "num_beams": 256, "length_penalty": penalty, **PLAIN}
-    rows = [make_row(backbone, prompt, **settings) for prompt in ("ab", "", "dcba")]
+    rows = [make_sequence(backbone, prompt, **settings) for prompt in ("ab", "", "dcba")]
     every = torch.tensor(list(product(range(TOKENS), repeat=LONGEST)))
     counted = (every == END).cumsum(1) <= (every == END).long()  # up to the first end, and with it
     for row, text in zip(rows, BeamSearch(backbone, rows, {}).run(), strict=True):
@@ -53,7 +53,7 @@ def test_a_wide_beam_finds_the_exhaustive_optimum(seed, penalty):
 
 def test_beams_agree_with_transformers():
     backbone, lengths = tiny_backbone(), {"min_new_tokens": 8, "max_new_tokens": 8}
-    rows = [make_row(backbone, prompt, num_beams=4, **lengths, **PLAIN) for prompt in ("The lake", "A", "war")]
+    rows = [make_sequence(backbone, prompt, num_beams=4, **lengths, **PLAIN) for prompt in ("The lake", "A", "war")]
     for row, text in zip(rows, BeamSearch(backbone, rows, {}).run(), strict=True):
         stock = stock_model().generate(torch.tensor([row.context]), num_beams=4, do_sample=False, **lengths)
         assert text.token_ids == stock[0, len(row.context) :].tolist()
@@ -61,9 +61,11 @@ def test_beams_agree_with_transformers():
 
 def test_beams_keep_the_repetition_settings_and_beat_greedy_text():
     backbone, lengths = tiny_backbone(), {"min_new_tokens": 12, "max_new_tokens": 12}
-    (greedy,) = decode(backbone, [make_row(backbone, greedy=True, **lengths, **PLAIN)])
-    (beamed,) = BeamSearch(backbone, [make_row(backbone, num_beams=8, **lengths, **PLAIN)], {}).run()
-    (varied,) = BeamSearch(backbone, [make_row(backbone, num_beams=8, no_repeat_ngram_size=1, **lengths)], {}).run()
+    (greedy,) = decode(backbone, [make_sequence(backbone, greedy=True, **lengths, **PLAIN)])
+    (beamed,) = BeamSearch(backbone, [make_sequence(backbone, num_beams=8, **lengths, **PLAIN)], {}).run()
+    (varied,) = BeamSearch(
+        backbone, [make_sequence(backbone, num_beams=8, no_repeat_ngram_size=1, **lengths)], {}
+    ).run()
     assert beamed.scores.perplexity <= greedy.scores.perplexity and len(set(varied.token_ids)) == 12
 
 

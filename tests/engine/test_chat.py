@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 import pplm
-from pplm.backbones.asks import Ask, Refused
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.chat import chat_tokens
+from pplm.backbones.requests import PromptRequest, Refused
 from pplm.spec.prompts import Prompt
 from tests.support.models import (
     decode,
     head_term,
-    make_row,
+    make_sequence,
     pretrained,
     random_head,
     stock_model,
@@ -74,8 +74,8 @@ def test_a_chat_is_tokenised_as_transformers_does_but_typed_special_tokens_stay_
 def test_a_head_scores_a_reply_without_the_chat_before_it(chat_tokenizer):
     backbone = CausalBackbone(copy.deepcopy(stock_model()), chat_tokenizer, "chat")
     head = head_term(backbone, random_head()).model
-    row = replace(make_row(backbone, min_new_tokens=8), context=chat_tokens(chat_tokenizer, CHAT), is_reply=True)
-    reply, _ = decode(backbone, [row, make_row(tiny_backbone())], {"it": head})
+    row = replace(make_sequence(backbone, min_new_tokens=8), context=chat_tokens(chat_tokenizer, CHAT), is_reply=True)
+    reply, _ = decode(backbone, [row, make_sequence(tiny_backbone())], {"it": head})
     states = backbone.read([[*row.context, *reply.token_ids]])[0, -8:].sum(0) + backbone.read([[0]])[0]
     assert reply.scores.attributes["it"] == pytest.approx(head.score(states / 9).item(), abs=1e-4)
 
@@ -97,10 +97,10 @@ def test_a_template_gives_the_text_of_its_filled_in_prompt(tiny_model):
 
 def test_an_instruction_model_answers():
     backbone = pretrained.get(INSTRUCT)
-    context = backbone.frame(
-        Ask("continue", (), messages=[{"role": "user", "content": "What is the capital of France?"}])
+    context = backbone.build_context(
+        PromptRequest("continue", (), messages=[{"role": "user", "content": "What is the capital of France?"}])
     ).tokens
     (text,) = decode(
-        backbone, [replace(make_row(backbone, greedy=True, max_new_tokens=60), context=context, is_reply=True)]
+        backbone, [replace(make_sequence(backbone, greedy=True, max_new_tokens=60), context=context, is_reply=True)]
     )
     assert "Paris" in text.completion and "<|" not in text.completion

@@ -7,10 +7,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplm.engine.completion import Completion
-from pplm.engine.sampling import Sampler, likeliest, uniforms
+from pplm.engine.detokenizer import Detokenizer
+from pplm.engine.sampling import Sampler
 from pplm.engine.scoring import distinct
-from tests.support.models import WORDS, bag_term, decode, head_term, make_row, random_head, stock_model, tiny_backbone
+from pplm.steering.sequence import uniforms
+from pplm.steering.softmax import likeliest
+from tests.support.models import (
+    WORDS,
+    bag_term,
+    decode,
+    head_term,
+    make_sequence,
+    random_head,
+    stock_model,
+    tiny_backbone,
+)
 
 PROBS = [0.05, 0.4, 0.3, 0.15, 0.1]
 OFF = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
@@ -18,7 +29,7 @@ OFF = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 
 def distributions(settings, history=(-1,), offset=0.0):
     """Over five tokens, of which 0 ends the text."""
-    rows = [make_row(tiny_backbone(), **{**OFF, **each}) for each in settings]
+    rows = [make_sequence(tiny_backbone(), **{**OFF, **each}) for each in settings]
     sampler = Sampler(rows, len(PROBS), [0], torch.device("cpu"))
     logits = torch.tensor([PROBS] * len(rows)).log() + offset
     tokens, probs = sampler.distribution(logits, torch.tensor([history] * len(rows)), torch.tensor([0]))
@@ -59,7 +70,7 @@ def test_exactly_the_tokens_that_would_repeat_an_ngram_are_banned(size, text, pa
 @pytest.mark.parametrize("temperature", [1.0, 2.0])
 def test_draws_follow_the_models_tempered_distribution(temperature):
     backbone, settings = tiny_backbone(), {"max_new_tokens": 1, "top_k": 3, "stop_at_eos": False, **OFF}
-    rows = [make_row(backbone, stream=str(row), temperature=temperature, **settings) for row in range(3000)]
+    rows = [make_sequence(backbone, stream=str(row), temperature=temperature, **settings) for row in range(3000)]
     drawn = [text.token_ids[0] for text in decode(backbone, rows)]
     top = (stock_model()(torch.tensor([rows[0].context])).logits[0, -1] / temperature).topk(3)
     shares = [drawn.count(token) / len(drawn) for token in top.indices.tolist()]
@@ -83,7 +94,9 @@ def test_a_finished_row_takes_part_in_no_later_token(monkeypatch):
     backbone, sizes = tiny_backbone(), []
     logits = backbone.logits
     monkeypatch.setattr(backbone, "logits", lambda hidden: sizes.append(len(hidden)) or logits(hidden))
-    decode(backbone, [make_row(backbone, max_new_tokens=count, stop_at_eos=False) for count in [1, 4, 2] + [3] * 17])
+    decode(
+        backbone, [make_sequence(backbone, max_new_tokens=count, stop_at_eos=False) for count in [1, 4, 2] + [3] * 17]
+    )
     assert sizes == [20, 19, 18, 1]
 
 
@@ -94,7 +107,7 @@ def test_a_random_stream_is_fixed_for_good():
 def completed(text, end_after=None, **decoding):
     backbone = tiny_backbone()
     tokens = backbone.encode([text])[0][:end_after] + [0] * 5
-    completion = Completion(backbone, make_row(backbone, "stop. é", **{"max_new_tokens": 50, **decoding}))
+    completion = Detokenizer(backbone, make_sequence(backbone, "stop. é", **{"max_new_tokens": 50, **decoding}))
     while not completion.finish_reason:
         completion.add(tokens.pop(0))
     return completion.text, backbone.decode(completion.tokens), completion.finish_reason
@@ -133,7 +146,7 @@ def test_rows_stop_one_by_one_and_the_rest_are_unchanged():
         terms = [bag_term(backbone, WORDS)]
         return decode(
             backbone,
-            [make_row(backbone, "A", terms, stream=str(row), max_new_tokens=12, **decoding) for row in range(24)],
+            [make_sequence(backbone, "A", terms, stream=str(row), max_new_tokens=12, **decoding) for row in range(24)],
         )
 
     stopped = texts(stop=stops)
@@ -149,7 +162,9 @@ def test_scores_equal_a_fresh_unsteered_pass_over_the_kept_tokens():
     term = head_term(backbone, definition)
     stops = [[], list("aeiou"), [chr(code) for code in range(33, 90)]]
     rows = [
-        make_row(backbone, prompt, [term], stream=str(stop), stop=stop) for prompt in ("", "The sea") for stop in stops
+        make_sequence(backbone, prompt, [term], stream=str(stop), stop=stop)
+        for prompt in ("", "The sea")
+        for stop in stops
     ]
     for row, text in zip(rows, decode(backbone, rows, {"it": term.model}), strict=True):
         full = stock_model()(torch.tensor([[*row.context, *text.token_ids]]), output_hidden_states=True)

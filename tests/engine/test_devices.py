@@ -7,7 +7,7 @@ from tests.support.models import (
     bag_term,
     decode_watched,
     head_term,
-    make_row,
+    make_sequence,
     pretrained,
     random_head,
     tiny_backbone,
@@ -20,7 +20,7 @@ def run(device, dtype):
     backbone = tiny_backbone("llama", device, dtype)
     bag, head = bag_term(backbone, [*WORDS, "coral reef"]), head_term(backbone, random_head())
     rows = [
-        make_row(backbone, "The lake", terms, {"method": method}, top_k=0, max_new_tokens=3 + len(terms))
+        make_sequence(backbone, "The lake", terms, {"method": method}, top_k=0, max_new_tokens=3 + len(terms))
         for method in ("original", "adaptive")
         for terms in ([], [bag], [bag, head])
     ]

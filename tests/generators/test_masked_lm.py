@@ -33,7 +33,7 @@ def test_before_training_it_is_the_base_model(family, keep_tokens):
     )
     text = TEXTS[0]["text"]
     ours, theirs = (
-        torch.tensor([[network.cls_id, *network.speller.encode([text])[0], network.sep_id]]),
+        torch.tensor([[network.cls_id, *network.tokenizer.encode([text])[0], network.sep_id]]),
         tokenizer(text, return_tensors="pt").input_ids,
     )
     logits = network.head(network.eval()(network.embed(ours), torch.arange(ours.shape[1])[None]))
@@ -42,8 +42,8 @@ def test_before_training_it_is_the_base_model(family, keep_tokens):
 
 
 def test_the_loss_is_on_the_target_alone():
-    course = begun("seq2seq").course
-    assert len(course._losses([0, 5])) == len(course.outputs[0]) + len(course.outputs[5]) + 2
+    objective = begun("seq2seq").objective
+    assert len(objective._losses([0, 5])) == len(objective.outputs[0]) + len(objective.outputs[5]) + 2
 
 
 @pytest.mark.parametrize("decoding", [GREEDY, {"num_beams": 3}, {"top_k": 2}], ids=str)
@@ -107,7 +107,7 @@ def test_a_bag_steers_it(kind, order, method):
 
 def test_what_is_cut_or_unknown_is_counted():
     run = begun("seq2seq", max_source_tokens=8, keep_tokens=True)
-    assert run.course.warnings == [
+    assert run.objective.warnings == [
         "48 of 48 sources are cut to their first 8 tokens. Raise max_source_tokens to keep more."
     ]
     assert generation(backbone_of(run), ["soup " * 9, "zebra", "суп"]).plan().warnings == [
@@ -122,7 +122,7 @@ def test_no_special_token_is_ever_written():
     model = backbone("seq2seq")
     job = generation(model, ["soup"], samples_per_prompt=40, decoding={"top_k": 0, "temperature": 5})
     samples = job.run([(0, 40)], 64).samples
-    assert not {token for sample in samples for token in sample.token_ids} & model.network.speller.special
+    assert not {token for sample in samples for token in sample.token_ids} & model.network.tokenizer.special
 
 
 def test_an_order_starts_at_the_first_token_and_leaves_padding_last():

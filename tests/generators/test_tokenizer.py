@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from pplm.generators import vocabularies
-from pplm.generators.tokenizer import Speller
+from pplm.generators.tokenizer import TextTokenizer
 from pplm.kinds.training import DEFAULT_BASE
 
 TEXTS = [
@@ -22,32 +22,32 @@ def saved(name=DEFAULT_BASE):
 
 
 @cache
-def speller():
-    return Speller(saved())
+def tokenizer():
+    return TextTokenizer(saved())
 
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_word_pieces_read_as_the_text_that_they_came_from(text):
-    assert speller().decode(speller().encode([text])[0]) == text
+    assert tokenizer().decode(tokenizer().encode([text])[0]) == text
 
 
 @given(st.lists(st.integers(999, 3000) | st.integers(0, 30_000), max_size=12), st.integers(0, 12))
 def test_a_token_never_moves_the_text_before_it_and_shows_no_mark(tokens, count):
-    whole, start = speller().decode(tokens), speller().decode(tokens[:count])
+    whole, start = tokenizer().decode(tokens), tokenizer().decode(tokens[:count])
     assert whole.lower().startswith(start.lower()) and " ." not in whole and " ," not in whole
     assert "##" not in whole or 1001 in tokens
 
 
 def test_a_typed_special_token_is_text():
-    assert not speller().special & set(speller().encode(["a [SEP] b [MASK] [CLS]"])[0])
+    assert not tokenizer().special & set(tokenizer().encode(["a [SEP] b [MASK] [CLS]"])[0])
 
 
 @pytest.mark.parametrize("name", [DEFAULT_BASE, "distilbert/distilgpt2"])
 def test_a_cut_vocabulary_spells_its_texts_as_before_and_other_words_in_pieces(name):
-    whole = Speller(saved(name))
+    whole = TextTokenizer(saved(name))
     tokens = whole.encode(TEXTS)
     smaller, kept = vocabularies.cut_down(saved(name), {token for each in tokens for token in each})
-    cut = Speller(smaller)
+    cut = TextTokenizer(smaller)
     assert cut.size == len(kept) < 600
     assert [[kept[token] for token in each] for each in cut.encode(TEXTS)] == tokens
     (other,) = cut.encode(["A Giraffe"])
@@ -56,5 +56,5 @@ def test_a_cut_vocabulary_spells_its_texts_as_before_and_other_words_in_pieces(n
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1).filter(lambda text: text[0] != " "))
 def test_a_learnt_vocabulary_spells_any_text(text):
-    learnt = Speller(cache(vocabularies.learnt)(tuple(TEXTS)))
+    learnt = TextTokenizer(cache(vocabularies.learnt)(tuple(TEXTS)))
     assert learnt.decode(learnt.encode([text])[0]) == text

@@ -30,7 +30,7 @@ def test_divergence_and_lack_of_memory_say_what_to_change(monkeypatch):
     run.network.head.bias.data.fill_(float("nan"))
     with pytest.raises(PplmError, match="Lower learning_rate"):
         run.advance()
-    monkeypatch.setattr(run.course, "loss", lambda *_: bytearray(2**62))
+    monkeypatch.setattr(run.objective, "loss", lambda *_: bytearray(2**62))
     with pytest.raises(PplmError, match="lower batch_size"):
         run.advance()
 

@@ -48,7 +48,7 @@ def test_the_defaults_keep_the_posterior_and_without_them_its_collapse_is_a_warn
     result, (warning, *_) = run.report()
     assert result["collapsed"] and "has collapsed" in warning
     # The toy texts are 96 equally likely ones, so no model can do better. Without z the bound is tight.
-    tokens = len(run.course.outputs[0]) + 1
+    tokens = len(run.objective.outputs[0]) + 1
     assert (
         math.log(96) * 0.95 < math.log(result["perplexity"]) * tokens <= result["reconstruction"] + result["kl"] + 0.3
     )
@@ -132,10 +132,10 @@ def test_every_remedy_changes_what_is_learnt(remedy):
 def test_extra_encoder_steps_leave_the_decoder_alone():
     run = begun("vae", steps=100, encoder_steps=2)
     before = {name: weight.clone() for name, weight in run.network.named_parameters()}
-    frozen, _ = run.course.extra_updates(1)
+    frozen, _ = run.objective.extra_updates(1)
     run._update(run._batch(0), frozen, lambda: None)
     moved = {name.split(".")[0] for name, weight in run.network.named_parameters() if not weight.equal(before[name])}
-    assert moved == {"encoder", "to_posterior"} and not run.course.extra_updates(2)
+    assert moved == {"encoder", "to_posterior"} and not run.objective.extra_updates(2)
 
 
 def test_the_schedules_of_the_kl_weight():

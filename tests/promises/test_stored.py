@@ -15,7 +15,7 @@ from alembic import command
 from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine, select
 
 import pplm
-from pplm.catalog.definitions import HeadDefinition
+from pplm.attributes.head import HeadDefinition
 from pplm.settings import Settings
 from pplm.store import schema
 from pplm.store.database import Database

@@ -10,18 +10,18 @@ from unittest.mock import patch
 import torch
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
 
-from pplm.backbones.asks import Ask
+from pplm.backbones.requests import PromptRequest
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
 from pplm.engine.generation import Generation
 from pplm.engine.loading import trained_backbone
-from pplm.engine.sampling import uniforms
 from pplm.generators import vocabularies
 from pplm.generators.trainer import Run
 from pplm.generators.vae import initialisation
 from pplm.kinds.training import MaskedLmSpec, VaeSpec
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
+from pplm.steering.sequence import uniforms
 
 CPU, REVISION = torch.device("cpu"), "0" * 40
 THINGS = ["pizza", "soup", "bread", "salad", "wine", "staff"]
@@ -117,15 +117,15 @@ def backbone_of(run):
     return trained_backbone(run.network.to_bytes(), "tiny", REVISION, CPU)
 
 
-def asks_for(backbone, prompts):
-    """A permutation model's are in random order, so that every kind of row has its `given`."""
+def requests_for(backbone, prompts):
+    """A permutation model's are in random order, so that every kind of row has its `conditioning`."""
     facts = backbone.network.facts() if hasattr(backbone, "network") else {}
     task, order = (
         "respond" if facts.get("has_pairs") else "continue",
         "random" if facts.get("objective") == "permutation" else "forward",
     )
     return [
-        Ask(task, (text,), partial(uniforms, str(at)), order=order, new_tokens=range(4, 5))
+        PromptRequest(task, (text,), partial(uniforms, str(at)), order=order, new_tokens=range(4, 5))
         for at, text in enumerate(prompts)
     ]
 
@@ -140,10 +140,10 @@ def full_pass(kind):
         hidden = network.read(row, torch.ones_like(row, dtype=torch.bool), order[None, :-1], order[None, 1:])[0]
         return hidden, network.head(hidden[-1])
 
-    def latent(tokens, given):
+    def latent(tokens, conditioning):
         positions = torch.arange(len(tokens))[None]
         reached = (positions >= tokens.index(network.start_id))[..., None]
-        hidden = network(network.embed(torch.tensor([tokens])), positions, given[None], reached)[0]
+        hidden = network(network.embed(torch.tensor([tokens])), positions, conditioning[None], reached)[0]
         return hidden, network.decoder.get_output_embeddings()(hidden[-1])
 
     return latent if kind.startswith("vae") else masked

@@ -10,14 +10,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from pplm.attributes.bag import Bag
-from pplm.attributes.head import Head
+from pplm.attributes.head import Head, HeadDefinition
 from pplm.backbones.causal import CausalBackbone
-from pplm.catalog.definitions import HeadDefinition
+from pplm.backbones.memory import tune_process
 from pplm.engine.decoder import Decoder
 from pplm.engine.loading import LoadedBackbones
-from pplm.engine.rows import Row, Term
 from pplm.spec.decoding import Decoding
 from pplm.spec.steering import Steering
+from pplm.steering.sequence import Sequence, Term
 
 WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]
 HIDDEN = 32
@@ -30,6 +30,7 @@ FAMILIES = {
     "gpt_neox": {"intermediate_size": 48},
 }
 
+tune_process()
 pretrained = LoadedBackbones("cpu")
 
 
@@ -81,34 +82,34 @@ def word_examples():
 
 
 def bag_term(backbone, words, pull=1.0):
-    return Term(Bag(words, backbone.encode, backbone.device), pull)
+    return Term(Bag(backbone, words), pull)
 
 
 def head_term(backbone, definition, label="yes", pull=1.0):
-    return Term(Head(definition, label, backbone.device), pull)
+    return Term(Head(backbone, definition, label), pull)
 
 
-def make_row(backbone, prompt="The lake", terms=(), steering=None, stream="0", **decoding):
+def make_sequence(backbone, prompt="The lake", terms=(), steering=None, stream="0", **decoding):
     steering, decoding = Steering(**steering or {}), Decoding(**{"max_new_tokens": 8, **decoding})
     decoding = decoding.allowing_repeats() if steering.method == "original" else decoding
-    return Row(backbone.context(prompt), terms, steering, decoding, stream)
+    return Sequence(backbone.context(prompt), decoding, stream, terms, steering)
 
 
-def decode(backbone, rows, scored=None, pace=None):
-    return Decoder(backbone, rows, scored or {}, pace).run()
+def decode(backbone, rows, scored=None, policy=None):
+    return Decoder(backbone, rows, scored or {}, policy).run()
 
 
 def decode_watched(backbone, rows):
     """Each row's text, and for each of its steps the probability of every token that could be drawn."""
     decoder = Decoder(backbone, rows, {})
     steps = [[] for _ in rows]
-    draw = decoder.sampler.draw
+    draw = decoder.batch.sampler.draw
 
     def watched(tokens, probs, step):
-        numbers = decoder.live.numbers
+        numbers = decoder.batch.numbers
         for number, row_tokens, row_probs in zip(numbers.tolist(), tokens.tolist(), probs.tolist(), strict=True):
             steps[number].append(dict(zip(row_tokens, row_probs, strict=True)))
         return draw(tokens, probs, step)
 
-    decoder.sampler.draw = watched
+    decoder.batch.sampler.draw = watched
     return list(zip(decoder.run(), steps, strict=True))

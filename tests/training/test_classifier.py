@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers.models import BPE
 
+from pplm.attributes.head import HeadDefinition
 from pplm.backbones.causal import CausalBackbone
-from pplm.catalog.definitions import HeadDefinition
 from pplm.kinds.classifier import ClassifierSpec, identity
 from pplm.training.classifier import measure, train
 from pplm.training.features import VIEWS, pooled_views

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 from flask import Blueprint, Response, url_for
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_heads, builtin_topics
-from pplm.catalog.definitions import BagDefinition, define
 from pplm.errors import NotFound, quoted, suggest
 from pplm.ingest.references import word_file_read
-from pplm.spec.attributes import NewAttribute
+from pplm.spec.attributes import NewAttribute, add_kind_fields
 from pplm.spec.generate import DEFAULT_MODEL
 from pplm.spec.parsing import check_plain, validate
 from pplm.store.results.attributes import StoredAttributes
@@ -36,6 +35,10 @@ class AttributeSummary(BaseModel):
 
 
 class AttributeDetail(AttributeSummary):
+    """With the fields that define it, for each kind that a condition could also hold inline."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=lambda schema: add_kind_fields(schema, only_inline=True))
+
     words: list[str] | None
     warnings: list[str] = Field(default=[], description="From reading its `file`, in the answer to a POST.")
 
@@ -68,7 +71,7 @@ def create_attribute() -> Response:
     check_plain(body := json_body())
     with word_file_read(body, partial(get_content, services().database)) as read:
         new = validate(NewAttribute, body)
-    version = StoredAttributes(services().database).add(new.name, define(new, services().settings.models))
+    version = StoredAttributes(services().database).add(new.name, new.definition(services().settings.models))
     stored = _detail(new.name, version).model_copy(update={"warnings": read.warnings})
     return reply(stored, 201, url_for(".get_attribute", name=new.name))
 
@@ -98,5 +101,4 @@ def _detail(name: str, up_to: float = float("inf")) -> AttributeDetail:
         raise NotFound(f"There is no attribute {quoted(name)}. {suggest(name, summaries)}")
     stored = StoredAttributes(services().database)
     definition = builtin_topics().get(name) if summary.builtin else stored.definition(name, summary.version)
-    words = list(definition.words) if isinstance(definition, BagDefinition) else None
-    return AttributeDetail(**dict(summary), words=words)
+    return AttributeDetail(**dict(summary), **{"words": None} | (definition.shown() if definition else {}))

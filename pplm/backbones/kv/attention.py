@@ -19,8 +19,10 @@ IMPLEMENTATION = "pplm"
 
 
 class Pass(ABC):
-    midway: Tensor  # what enters the upper half of the layers
-    resumes = False  # whether `midway` is given, so that the lower half does not run
+    """The attention of one run through the model."""
+
+    mid_hidden: Tensor  # what enters the upper half of the layers
+    resumes = False  # whether `mid_hidden` is given, so that the lower half does not run
 
     @abstractmethod
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor: ...
@@ -60,12 +62,12 @@ class Prefill(Pass):
 
 
 class CachedPass(Pass):
-    """Query heads that share a key head lie along the third dimension: [rows, kv heads, queries, head size]."""
+    """Attention to a cache. Query heads that share a key head lie side by side: [rows, kv heads, queries, size]."""
 
     def __init__(self, cache: KVCache, new_slots: int) -> None:
         self.cache = cache
         self.layer = 0  # of the cache
-        self.visible = (cache.positions() >= 0) & (cache.slots() < cache.length + new_slots)
+        self.visible = (cache.positions() >= 0) & (cache.slots() < cache.length[:, None] + new_slots)
         self._bias = torch.where(self.visible, 0, -torch.inf)[:, None, None, :]
         self._indexes: dict[int, Tensor] = {}
 
@@ -73,13 +75,19 @@ class CachedPass(Pass):
         scores = self.dots(queries, self.cache.keys[self.layer])
         if prompts := self.cache.prompts:
             scores = torch.cat([prompts.product(queries, prompts.keys[self.layer].mT), scores], -1)
-        return scores + self._bias
+        scores = scores + self._bias
+        if prefix := self.cache.prefix:
+            scores = torch.cat([prefix.product(queries, prefix.keys[self.layer].mT), scores], -1)
+        return scores
 
     def output(self, weights: Tensor) -> Tensor:
-        shared = self.cache.shared_slots
+        common = self.cache.prefix_length
+        shared = common + self.cache.shared_slots
         output = self.blend(weights[..., shared:], self.cache.values[self.layer])
         if prompts := self.cache.prompts:
-            output = output + prompts.product(weights[..., :shared], prompts.values[self.layer])
+            output = output + prompts.product(weights[..., common:shared], prompts.values[self.layer])
+        if prefix := self.cache.prefix:
+            output = output + prefix.product(weights[..., :common], prefix.values[self.layer])
         return output
 
     def dots(self, vectors: Tensor, stored: Tensor) -> Tensor:
@@ -115,7 +123,7 @@ class LookAhead(CachedPass):
         on_old, on_new = torch.cat([old, new], -1).softmax(-1).split([old.shape[-1], new.shape[-1]], -1)
         output: Tensor = self.output(on_old) + on_new @ value
         self.layer += 1
-        return output.view(*query.shape[:3], -1)
+        return output.reshape(*query.shape[:3], -1)
 
 
 class Step(CachedPass):
@@ -126,18 +134,18 @@ class Step(CachedPass):
 
     @cached_property
     def slot(self) -> Tensor:
-        """Among the rows' own. [1]."""
-        return self.cache.length - self.cache.shared_slots
+        """Each row's first free slot, among its own. [rows, 1, 1, 1]."""
+        return (self.cache.length - self.cache.shared_slots)[:, None, None, None]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         output = self.attend((query * scale).reshape(len(query), key.shape[1], -1, query.shape[-1]), key, value)
         self.layer += 1
-        return output.view(*query.shape[:3], -1)
+        return output.reshape(*query.shape[:3], -1)
 
     def attend(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return self.output(self.weights(queries, key, value))
 
     def weights(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self.cache.keys[self.layer].index_copy_(2, self.slot, key)
-        self.cache.values[self.layer].index_copy_(2, self.slot, value)
+        self.cache.keys[self.layer].scatter_(2, self.slot.expand_as(key), key)
+        self.cache.values[self.layer].scatter_(2, self.slot.expand_as(value), value)
         return self.scores(queries).softmax(-1)

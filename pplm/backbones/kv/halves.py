@@ -10,7 +10,7 @@ from pplm.backbones.kv.attention import Pass
 
 
 def split_layers(model: nn.Module, layers: int) -> None:
-    """A pass then learns its `midway`, or, if it has one, skips the layers below."""
+    """A pass then learns its `mid_hidden`, or, if it has one, skips the layers below."""
     stacks = (each for each in model.modules() if isinstance(each, nn.ModuleList) and len(each) == layers)
     for at, block in enumerate(next(stacks, ())):
         if at <= layers // 2:
@@ -27,6 +27,6 @@ def _middle(
     forward: Callable[..., Any], hidden_states: Tensor, *arguments: Any, pplm_pass: Pass, **keywords: Any
 ) -> Any:
     if pplm_pass.resumes:
-        hidden_states = pplm_pass.midway
-    pplm_pass.midway = hidden_states.detach()
+        hidden_states = pplm_pass.mid_hidden
+    pplm_pass.mid_hidden = hidden_states.detach()
     return forward(hidden_states, *arguments, pplm_pass=pplm_pass, **keywords)

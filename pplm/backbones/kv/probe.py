@@ -47,8 +47,9 @@ class _Attend(torch.autograd.Function):
         trace.factors[layer] = at_scores, queries, weights, at_output
         if layer == trace.lowest:
             return None, None, None, torch.zeros_like(trace.root), None
-        at_key = (at_scores.index_select(3, trace.slot) * queries).sum(2, keepdim=True)
-        at_value = (weights.index_select(3, trace.slot) * at_output).sum(2, keepdim=True)
+        slot = trace.slot.expand(*weights.shape[:3], 1)
+        at_key = (at_scores.gather(3, slot) * queries).sum(2, keepdim=True)
+        at_value = (weights.gather(3, slot) * at_output).sum(2, keepdim=True)
         return trace.blend(at_scores, trace.cache.keys[layer]), at_key, at_value, None, None
 
 
@@ -62,7 +63,7 @@ class KVProbe:
         unit = (at_hidden.abs().amax(1, keepdim=True).clamp(min=1e-30) / _WORKING_SIZE).log2().floor().exp2()
         torch.autograd.grad(self.hidden, self.trace.root, at_hidden / unit)
         cache = self.trace.cache
-        scale = unit * (cache.slots() < cache.length)
+        scale = unit * (cache.slots() < cache.length[:, None])
         scale = (scale if mask is None else scale * mask)[:, None, None, :]
         layers = []
         for layer, (at_scores, queries, weights, at_output) in sorted(self.trace.factors.items()):

@@ -4,8 +4,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pplm.backbones import masks
-from pplm.backbones.asks import Ask, Context
 from pplm.backbones.kv import attention
+from pplm.backbones.requests import Context, PromptRequest
 from pplm.generators.backbone import TrainedBackbone
 from pplm.generators.masked.network import MaskedNetwork
 
@@ -13,15 +13,17 @@ from pplm.generators.masked.network import MaskedNetwork
 class MaskedBackbone(TrainedBackbone):
     def __init__(self, network: MaskedNetwork, name: str, revision: str) -> None:
         self.network = network.eval().requires_grad_(False)
-        super().__init__(network.model, network.head, network.speller, network.sep_id, name, revision)
+        super().__init__(network.model, network.head, network.tokenizer, network.sep_id, name, revision)
         self.context_length, self._start_id = network.context_length, network.cls_id
         self._take_over()
 
-    def frame(self, ask: Ask) -> Context:
-        tokens = self.context(ask.texts[0])
+    def build_context(self, request: PromptRequest) -> Context:
+        tokens = self.context(request.texts[0])
         return Context(tokens, notes=self._unknown(tokens))
 
-    def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
+    def _network(
+        self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
+    ) -> Tensor:
         return self.network.forward(embeddings, positions, pplm_pass=attend)
 
 
@@ -30,16 +32,16 @@ class Seq2seqBackbone(MaskedBackbone):
         """As the target of an empty source."""
         return [self._start_id, self.network.sep_id, *self.encode([prompt])[0]]
 
-    def frame(self, ask: Ask) -> Context:
-        source, notes = self._source(ask, self.network.about["max_source_tokens"], marks=2)
+    def build_context(self, request: PromptRequest) -> Context:
+        source, notes = self._source(request, self.network.about["max_source_tokens"], marks=2)
         return Context([self._start_id, *source, self.network.sep_id], is_reply=True, render=self.decode, notes=notes)
 
     def _read_whole(
-        self, tokens: Tensor, present: Tensor, positions: Tensor, given: Tensor | None
+        self, tokens: Tensor, present: Tensor, positions: Tensor, conditioning: Tensor | None
     ) -> tuple[Tensor, attention.Prefill]:
         # A source sees its [SEP], though that token is left to the first step. After a target this one changes nothing.
         tokens, present = pad(tokens, (0, 1), value=self.network.sep_id), pad(present, (0, 1), value=True)
         positions = pad(positions, (0, 1))
         positions[:, -1] = positions[:, -2] + 1
         prefill = attention.Prefill(masks.seq2seq(present, self.network.in_source(tokens, present)))
-        return self._run(self._embed(tokens), positions, prefill, given)[:, :-1], prefill
+        return self._run(self._embed(tokens), positions, prefill, conditioning)[:, :-1], prefill

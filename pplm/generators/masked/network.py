@@ -9,7 +9,7 @@ from transformers import AutoModelForMaskedLM
 
 from pplm.backbones import masks
 from pplm.generators.format import Network, built
-from pplm.generators.tokenizer import Speller
+from pplm.generators.tokenizer import TextTokenizer
 
 Attend = Callable[[Tensor], dict[str, Any]]  # from what each slot sees to the model's arguments for that
 
@@ -24,7 +24,7 @@ class MaskedNetwork(Network):
     def __init__(self, about: dict[str, Any]) -> None:
         super().__init__(about)
         self.objective: str = about["objective"]
-        self.speller = Speller(about["speller"])
+        self.tokenizer = TextTokenizer(about["speller"])
         self.cls_id, self.sep_id, self.mask_id = (int(about["tokens"][name]) for name in ("cls", "sep", "mask"))
         self.model = built(AutoModelForMaskedLM, about["config"])
         self.head: nn.Linear = self.model.get_output_embeddings()

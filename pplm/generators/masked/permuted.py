@@ -1,7 +1,7 @@
 """A masked language model trained as `permutation`, as a backbone.
 
-A row's slots are in the order that its tokens come, and its `given` holds each slot's position in the text. A step
-adds the token to the cache, and then asks a [MASK] at the next position, which is not kept.
+A row's slots are in the order that its tokens come, and its `conditioning` holds each slot's position in the text.
+A step adds the token to the cache, and then asks a [MASK] at the next position, which is not kept.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from pplm.backbones import masks
-from pplm.backbones.asks import Ask, Context, Refused
 from pplm.backbones.kv import attention
 from pplm.backbones.kv.cache import KVCache
 from pplm.backbones.kv.probe import KVProbe, Trace
+from pplm.backbones.requests import Context, PromptRequest, Refused
 from pplm.generators.masked.backbone import MaskedBackbone
 from pplm.spec.prompts import GAP
 
@@ -23,23 +23,23 @@ from pplm.spec.prompts import GAP
 class PermutedBackbone(MaskedBackbone):
     _spare_slots = 1
 
-    def frame(self, ask: Ask) -> Context:
-        if ask.task == "infill":
-            parts = ask.texts[0].split(GAP)
+    def build_context(self, request: PromptRequest) -> Context:
+        if request.task == "infill":
+            parts = request.texts[0].split(GAP)
             # A token holds the space before it, so that space is the gap's.
             pieces = self.encode([*(part.rstrip(" ") for part in parts[:-1]), parts[-1]])
-            if len(parts) - 1 > ask.new_tokens[-1]:
+            if len(parts) - 1 > request.new_tokens[-1]:
                 raise Refused(f"has {len(parts) - 1:,} gaps, which is more than max_new_tokens. Raise that")
             text = [token for piece in pieces for token in (*piece, None)][:-1]
-            return self._around_gaps(text, ask, partial(self._filled, parts))
-        if ask.order == "forward":
-            return super().frame(ask)
-        prompt = self.encode(ask.texts)[0]
+            return self._around_gaps(text, request, partial(self._filled, parts))
+        if request.order == "forward":
+            return super().build_context(request)
+        prompt = self.encode(request.texts)[0]
         return self._around_gaps(
-            [*prompt, *[None] * self._drawn_count(ask, len(prompt))], ask, partial(self._after, prompt)
+            [*prompt, *[None] * self._drawn_count(request, len(prompt))], request, partial(self._after, prompt)
         )
 
-    def given(self, asks: Sequence[Ask], contexts: Sequence[Context]) -> Tensor | None:
+    def conditioning(self, requests: Sequence[PromptRequest], contexts: Sequence[Context]) -> Tensor | None:
         if not any(context.positions for context in contexts):
             return None
         orders = [context.positions or [] for context in contexts]
@@ -51,9 +51,9 @@ class PermutedBackbone(MaskedBackbone):
         return self._continue(self._queries(len(tokens)), attention.Step(cache))[:, 0]
 
     @torch.enable_grad()
-    def probe(self, cache: KVCache, tokens: Tensor, midway: Tensor | None = None) -> KVProbe:
+    def probe(self, cache: KVCache, tokens: Tensor, mid_hidden: Tensor | None = None) -> KVProbe:
         super().step(cache, tokens)
-        trace = Trace(cache, 0 if midway is None else self.layers // 2)
+        trace = Trace(cache, 0 if mid_hidden is None else self.layers // 2)
         hidden = self._continue(self._queries(len(tokens)), trace)[:, 0]
         cache.length.sub_(1)
         return KVProbe(hidden, trace)
@@ -65,36 +65,40 @@ class PermutedBackbone(MaskedBackbone):
         )
         ahead = attention.LookAhead(cache, masks.with_queries(probs.new_ones(1, steps, dtype=torch.bool))[0, 0])
         places = self._next_places(cache, steps)
-        return self._run(inputs, torch.cat([places, places + 1], 1), ahead, cache.given)[:, steps:]
+        return self._run(inputs, torch.cat([places, places + 1], 1), ahead, cache.conditioning)[:, steps:]
 
-    def _resumes_midway(self) -> bool:
+    def _resumes_at_middle(self) -> bool:
         return False
 
     def _queries(self, rows: int, count: int = 1) -> Tensor:
         return self._embed(torch.full((rows, count), self.network.mask_id, device=self.device))
 
     def _read_whole(
-        self, tokens: Tensor, present: Tensor, positions: Tensor, given: Tensor | None
+        self, tokens: Tensor, present: Tensor, positions: Tensor, conditioning: Tensor | None
     ) -> tuple[Tensor, attention.Prefill]:
         prefill = attention.Prefill(masks.with_queries(present))
         inputs = torch.cat([self._embed(tokens), self._queries(*tokens.shape)], 1)
-        hidden = self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, given)
+        hidden = self._run(inputs, torch.cat([positions, positions + 1], 1), prefill, conditioning)
         return hidden[:, tokens.shape[1] :], prefill
 
-    def _network(self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, given: Tensor | None) -> Tensor:
-        if given is not None:
-            positions = given.gather(1, positions.clamp(max=given.shape[1] - 1))
+    def _network(
+        self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
+    ) -> Tensor:
+        if conditioning is not None:
+            positions = conditioning.gather(1, positions.clamp(max=conditioning.shape[1] - 1))
         return super()._network(embeddings, positions, attend, None)
 
-    def _around_gaps(self, text: list[int | None], ask: Ask, render: Callable[[list[int]], str]) -> Context:
+    def _around_gaps(
+        self, text: list[int | None], request: PromptRequest, render: Callable[[list[int]], str]
+    ) -> Context:
         """The known tokens and the end come first. render takes the gaps' tokens in the text's order."""
         whole = [self._start_id, *text, self.network.sep_id]
         known = {at: token for at, token in enumerate(whole) if token is not None}
         gaps = [at for at in range(len(whole)) if at not in known]
-        if ask.order == "backward":
+        if request.order == "backward":
             gaps.reverse()
-        elif ask.order == "random":
-            gaps = [gaps[at] for at in ask.uniforms(1 + len(gaps))[1:].argsort(stable=True).tolist()]
+        elif request.order == "random":
+            gaps = [gaps[at] for at in request.uniforms(1 + len(gaps))[1:].argsort(stable=True).tolist()]
 
         def in_order(drawn: Sequence[int]) -> str:
             return render([token for _, token in sorted(zip(gaps, drawn, strict=True))])
@@ -102,12 +106,12 @@ class PermutedBackbone(MaskedBackbone):
         tokens = list(known.values())
         return Context(tokens, positions=[*known, *gaps], render=in_order, notes=self._unknown(tokens))
 
-    def _drawn_count(self, ask: Ask, prompt_length: int) -> int:
+    def _drawn_count(self, request: PromptRequest, prompt_length: int) -> int:
         """Of new tokens. The last cannot be written before its place is known, so a training text lends its length."""
         lengths = [(length - prompt_length, count) for length, count in self.network.about["lengths"]]
-        allowed = [(new, count) for new, count in lengths if new in ask.new_tokens] or [(ask.new_tokens[0], 1)]
+        allowed = [(new, count) for new, count in lengths if new in request.new_tokens] or [(request.new_tokens[0], 1)]
         totals = list(accumulate(count for _, count in allowed))
-        drawn = ask.uniforms(1).item() * totals[-1]
+        drawn = request.uniforms(1).item() * totals[-1]
         return int(next(new for (new, _), total in zip(allowed, totals, strict=True) if drawn < total))
 
     def _after(self, prompt: list[int], tokens: list[int]) -> str:
@@ -117,5 +121,5 @@ class PermutedBackbone(MaskedBackbone):
         """The user's own characters stay as they are."""
         text = parts[0]
         for token, part in zip(tokens, parts[1:], strict=True):
-            text = self._speller.extended(text.rstrip(" "), token) + part
+            text = self._tokenizer.extended(text.rstrip(" "), token) + part
         return text

@@ -13,8 +13,8 @@ from pplm.backbones.pretrained import load_masked
 from pplm.generators import vocabularies
 from pplm.generators.format import padded, saved_config
 from pplm.generators.masked.network import MaskedNetwork
-from pplm.generators.objective import Check, Course
-from pplm.generators.tokenizer import Speller
+from pplm.generators.objective import Check, Objective
+from pplm.generators.tokenizer import TextTokenizer
 from pplm.kinds.training import MaskedLmSpec
 
 # Of the orders under `permutation`. Shuffling alone would almost never give the two that are most asked for.
@@ -22,23 +22,23 @@ _FORWARD_SHARE = 0.2
 _BACKWARD_SHARE = 0.1
 
 
-class MaskedLmCourse(Course[MaskedNetwork, MaskedLmSpec]):
+class MaskedLmObjective(Objective[MaskedNetwork, MaskedLmSpec]):
     network_type = MaskedNetwork
 
     def __init__(self, network: MaskedNetwork, spec: MaskedLmSpec) -> None:
-        super().__init__(network, spec, network.speller)
+        super().__init__(network, spec, network.tokenizer)
         self.check_room(network.context_length - 2 - spec.has_pairs)
         if spec.labels():
             self.warnings.append("A masked model takes no labels, so they are left out. train_vae uses them.")
 
     @classmethod
     def new_network(cls, spec: MaskedLmSpec) -> MaskedNetwork:
-        base, tokenizer, revision = load_masked(spec.base, spec.revision)
-        saved = vocabularies.pretrained(tokenizer, [example.output for example in spec.examples])
-        speller, kept = Speller(saved), list(range(base.config.vocab_size))
-        outputs = speller.encode([example.output for example in spec.examples])
+        base, base_tokenizer, revision = load_masked(spec.base, spec.revision)
+        saved = vocabularies.pretrained(base_tokenizer, [example.output for example in spec.examples])
+        tokenizer, kept = TextTokenizer(saved), list(range(base.config.vocab_size))
+        outputs = tokenizer.encode([example.output for example in spec.examples])
         if spec.keep_tokens:
-            sources = speller.encode([example.source or "" for example in spec.examples])
+            sources = tokenizer.encode([example.source or "" for example in spec.examples])
             saved, kept = vocabularies.cut_down(saved, {token for tokens in sources + outputs for token in tokens})
         # Dropout on attention's weights rules out the fused kernels.
         off = {
@@ -49,7 +49,7 @@ class MaskedLmCourse(Course[MaskedNetwork, MaskedLmSpec]):
             "objective": spec.objective,
             "config": saved_config(base.config, vocab_size=len(kept), **off),
             "speller": saved,
-            "tokens": {name: kept.index(getattr(tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")},
+            "tokens": {name: kept.index(getattr(base_tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")},
             "max_source_tokens": spec.max_source_tokens,
             "lengths": sorted(Counter(min(len(tokens), spec.max_text_tokens) for tokens in outputs).items()),
             "origin": {"model_revision": revision},

@@ -10,7 +10,7 @@ from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.pretrained import load_causal, load_masked
 from pplm.generators import vocabularies
 from pplm.generators.format import saved_config
-from pplm.generators.tokenizer import Speller
+from pplm.generators.tokenizer import TextTokenizer
 from pplm.generators.vae.network import VaeNetwork
 from pplm.kinds.training import VaeSpec
 
@@ -36,7 +36,7 @@ def new_vae(spec: VaeSpec) -> VaeNetwork:
 def _small(spec: VaeSpec, about: dict[str, Any]) -> VaeNetwork:
     saved = vocabularies.learnt(text for each in spec.examples for text in (each.output, each.source) if text)
     positions = max(512, spec.max_source_tokens + spec.max_text_tokens + 2)
-    shared = {"vocab_size": Speller(saved).size, "max_position_embeddings": positions, "initializer_range": 0.04}
+    shared = {"vocab_size": TextTokenizer(saved).size, "max_position_embeddings": positions, "initializer_range": 0.04}
     encoder = {"dim": WIDTH, "n_layers": ENCODER_LAYERS, "n_heads": 4, "hidden_dim": 2 * WIDTH, "pad_token_id": None}
     decoder: dict[str, Any] = {
         "n_embd": WIDTH,
@@ -94,7 +94,7 @@ def _pretrained(encoder_name: str, decoder_name: str, about: dict[str, Any]) -> 
 def _count_words(network: VaeNetwork, spec: VaeSpec) -> None:
     counts = torch.zeros_like(network.word_log_probs)
     for at, label in enumerate(network.labels):
-        texts = network.encoder_speller.encode([each.output for each in spec.examples if each.label == label])
+        texts = network.encoder_tokenizer.encode([each.output for each in spec.examples if each.label == label])
         tokens = torch.tensor([token for text in texts for token in text], dtype=torch.long)
         counts[at] = tokens.bincount(minlength=counts.shape[1])
     # Each label at the mean size, so that a token which no text has tells for none.

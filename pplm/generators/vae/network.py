@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 from pplm.backbones.pretrained import context_length
 from pplm.generators.format import Network, built, padded
 from pplm.generators.masked.network import first_position
-from pplm.generators.tokenizer import Speller
+from pplm.generators.tokenizer import TextTokenizer
 
 _GATED_POSITIONS = 256
 # Of z's weight at the input, where tokens' embeddings are small and its noise would drown them.
@@ -65,7 +65,10 @@ class VaeNetwork(Network):
         self.labels: list[str] = about["labels"]
         self.has_pairs: bool = about["has_pairs"]
         self.latent_size: int = about["latent_size"]
-        self.speller, self.encoder_speller = Speller(about["speller"]), Speller(about["encoder_speller"])
+        self.tokenizer, self.encoder_tokenizer = (
+            TextTokenizer(about["speller"]),
+            TextTokenizer(about["encoder_speller"]),
+        )
         self.start_id, self.end_id = int(about["tokens"]["start"]), int(about["tokens"]["end"])
         self.encoder = built(AutoModelForMaskedLM, about["encoder"]).base_model
         self.decoder = built(AutoModelForCausalLM, about["decoder"])
@@ -86,7 +89,7 @@ class VaeNetwork(Network):
             self.encoder_gates.weight = self.gates.weight
         self.to_words = nn.Linear(self.lift.in_features, written)
         # Of the encoder's tokens under each label. Counted, not learnt.
-        self.word_log_probs = nn.Parameter(torch.zeros(len(self.labels), self.encoder_speller.size), False)
+        self.word_log_probs = nn.Parameter(torch.zeros(len(self.labels), self.encoder_tokenizer.size), False)
         nn.init.normal_(self.lift.weight, std=0.3 / math.sqrt(self.latent_size))
         # Little noise at first, so that the decoder finds something in z before it learns to do without.
         nn.init.constant_(self.to_posterior.bias[self.latent_size :], -2)
@@ -133,7 +136,7 @@ class VaeNetwork(Network):
             log_determinant = log_determinant + log_scale
         return z, log_determinant
 
-    def given(self, z: Tensor, labels: Tensor, is_exact: Tensor) -> Tensor:
+    def conditioning(self, z: Tensor, labels: Tensor, is_exact: Tensor) -> Tensor:
         """What the decoder takes. is_exact: [rows, 1], whether z is a posterior's mean and not a draw.
 
         A mean holds far more of a text than the KL lets through the noise, and the decoder is told when to trust it.
@@ -145,13 +148,13 @@ class VaeNetwork(Network):
         return embeddings
 
     def forward(
-        self, embeddings: Tensor, positions: Tensor, given: Tensor, reached: Tensor | float = 1, **attention: Any
+        self, embeddings: Tensor, positions: Tensor, conditioning: Tensor, reached: Tensor | float = 1, **attention: Any
     ) -> Tensor:
-        """The decoder's hidden states. reached: [rows, slots, 1], the slots that `given` reaches.
+        """The decoder's hidden states. reached: [rows, slots, 1], the slots that `conditioning` reaches.
 
         It is added to each input and each output, once plainly and once through the gate of its position.
         """
-        plain, gated = self.lift(given)[:, None].chunk(2, -1)
+        plain, gated = self.lift(conditioning)[:, None].chunk(2, -1)
         gates = self.gates(positions.clamp(max=_GATED_POSITIONS - 1)).repeat(1, 1, 2)
         first, last = ((plain + gated * gates) * reached).chunk(2, -1)
         inputs = embeddings + first * _INPUT_SHARE

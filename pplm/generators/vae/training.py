@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pplm.generators.format import padded
-from pplm.generators.objective import Check, Course
+from pplm.generators.objective import Check, Objective
 from pplm.generators.vae.initialisation import new_vae
 from pplm.generators.vae.network import Gaussian, VaeNetwork
 from pplm.kinds.training import VaeSpec
@@ -37,11 +37,11 @@ def kl_weight(schedule: str, done: float) -> float:
     return min(1, {"none": 1, "linear": done / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule])
 
 
-class VaeCourse(Course[VaeNetwork, VaeSpec]):
+class VaeObjective(Objective[VaeNetwork, VaeSpec]):
     network_type = VaeNetwork
 
     def __init__(self, network: VaeNetwork, spec: VaeSpec) -> None:
-        super().__init__(network, spec, network.speller)
+        super().__init__(network, spec, network.tokenizer)
         self.check_room(network.context_length - 2)
         self._encoder_outputs = self._for_encoder([each.output for each in spec.examples], spec.max_text_tokens)
         self._encoder_sources = self._for_encoder([each.source or "" for each in spec.examples], spec.max_source_tokens)
@@ -68,15 +68,15 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         spec, done = self.spec, step / self.spec.steps
         encoded = self._encode(batch, _BLANKED_SHARE)
-        given, kl, _ = self._draw(encoded, spec.mean_share or 0)
-        total = self._reconstruction(batch, given, spec.word_dropout, spec.scheduled_sampling * done).sum()
+        conditioning, kl, _ = self._draw(encoded, spec.mean_share or 0)
+        total = self._reconstruction(batch, conditioning, spec.word_dropout, spec.scheduled_sampling * done).sum()
         tokens = sum(len(self.outputs[at]) + 1 for at in batch)
         # A batch holds texts of like length, and longer ones need more of z.
         free = (spec.free_bits or 0) * tokens / self._mean_length
         total = total + kl_weight(spec.kl_annealing, done) * kl.sum(0).clamp(min=free).sum()
         if spec.bow_weight:
-            words, present = padded([self.outputs[at] for at in batch], given.device)
-            log_probs = self._head(self.network.to_words(given)).float().log_softmax(-1)
+            words, present = padded([self.outputs[at] for at in batch], conditioning.device)
+            log_probs = self._head(self.network.to_words(conditioning)).float().log_softmax(-1)
             total = total - spec.bow_weight * (log_probs.gather(1, words) * present).sum()
         return total / tokens
 
@@ -85,8 +85,8 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
         reconstruction, divergence, means = 0.0, 0.0, []
         for batch in self.in_batches(examples, check):
             encoded = self._encode(batch)
-            given, kl, _ = self._draw(encoded)
-            reconstruction += self._reconstruction(batch, given).sum().item() / len(examples)
+            conditioning, kl, _ = self._draw(encoded)
+            reconstruction += self._reconstruction(batch, conditioning).sum().item() / len(examples)
             divergence += kl.sum().item() / len(examples)
             means.append(self.network.through_flow(encoded.posterior.mean)[0] - encoded.prior.mean)
         active = int((torch.cat(means).var(0, correction=0) > _ACTIVE_VARIANCE).sum())
@@ -115,13 +115,13 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
             encoded, weights = self._encode(batch), []
             for _ in range(_IMPORTANCE_SAMPLES):
                 check()
-                given, _kl, log_ratio = self._draw(encoded)
-                weights.append(-self._reconstruction(batch, given) - log_ratio)
+                conditioning, _kl, log_ratio = self._draw(encoded)
+                weights.append(-self._reconstruction(batch, conditioning) - log_ratio)
             total += (torch.stack(weights).logsumexp(0) - math.log(_IMPORTANCE_SAMPLES)).sum().item()
         return math.exp(min(-total / sum(len(self.outputs[at]) + 1 for at in examples), 700))
 
     def _for_encoder(self, texts: list[str], most: int) -> list[list[int]]:
-        return [each[: min(most, self.network.encoder_length)] for each in self.network.encoder_speller.encode(texts)]
+        return [each[: min(most, self.network.encoder_length)] for each in self.network.encoder_tokenizer.encode(texts)]
 
     def _encode(self, batch: Sequence[int], blanked_share: float = 0) -> _Encoded:
         network = self.network
@@ -144,11 +144,13 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
         is_exact = torch.rand(len(z), 1, device=z.device) < exact_share
         if exact_share:
             z = torch.where(is_exact, self.network.through_flow(posterior.at(noise * _EXACT_NOISE))[0], z)
-        return self.network.given(z, labels, is_exact), kl, log_ratio.sum(-1)
+        return self.network.conditioning(z, labels, is_exact), kl, log_ratio.sum(-1)
 
-    def _reconstruction(self, batch: Sequence[int], given: Tensor, dropout: float = 0, guessed: float = 0) -> Tensor:
+    def _reconstruction(
+        self, batch: Sequence[int], conditioning: Tensor, dropout: float = 0, guessed: float = 0
+    ) -> Tensor:
         """−log p(x|z,c) of each row. dropout and guessed: the shares of inputs to blank, and to draw from the model."""
-        network, device = self.network, given.device
+        network, device = self.network, conditioning.device
         rows = [[*self.sources[at], network.start_id, *self.outputs[at], network.end_id] for at in batch]
         tokens, present = padded(rows, device)
         inputs, positions = tokens[:, :-1], torch.arange(tokens.shape[1] - 1, device=device)[None]
@@ -156,11 +158,11 @@ class VaeCourse(Course[VaeNetwork, VaeSpec]):
         reached, is_text = (positions >= starts)[..., None], positions > starts
         if guessed:
             with torch.no_grad():
-                probs = self._head(network(network.embed(inputs), positions, given, reached)).float().softmax(-1)
+                probs = self._head(network(network.embed(inputs), positions, conditioning, reached)).float().softmax(-1)
             guesses = probs.flatten(0, 1).multinomial(1).view_as(inputs).roll(1, 1)
             inputs = torch.where(is_text & (torch.rand(inputs.shape, device=device) < guessed), guesses, inputs)
         kept = ~(is_text & (torch.rand(inputs.shape, device=device) < dropout))
-        hidden = network(network.embed(inputs) * kept[..., None], positions, given, reached)
+        hidden = network(network.embed(inputs) * kept[..., None], positions, conditioning, reached)
         predicted = present[:, 1:] & reached[..., 0]
         losses = cross_entropy(self._head(hidden[predicted]).float(), tokens[:, 1:][predicted], reduction="none")
         return losses.new_zeros(predicted.shape).masked_scatter(predicted, losses).sum(1)

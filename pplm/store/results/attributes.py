@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
-from pplm.catalog.definitions import KINDS, Definition, HeadDefinition
+from pplm.attributes.base import Definition
+from pplm.spec.attributes import kinds
 from pplm.store.database import Database, now
 from pplm.store.results.versions import next_version
 from pplm.store.tables import attributes
@@ -27,8 +28,7 @@ class StoredVersion:
 def add_version(
     connection: Connection, name: str, definition: Definition, metrics: Mapping[str, Any] | None = None
 ) -> int:
-    head = definition if isinstance(definition, HeadDefinition) else None
-    about = {"kind": definition.kind, "model": head and head.model, "labels": head.labels if head else []}
+    about = {"kind": definition.kind, "model": definition.model, "labels": definition.labels}
     version = next_version(connection, attributes, name)
     row = {"name": name, "version": version, "content": definition.to_bytes(), "metrics": metrics, **about}
     connection.execute(insert(attributes).values(**row, created_at=now(connection)))
@@ -61,4 +61,4 @@ class StoredAttributes:
         query = select(attributes).where(attributes.c.name == name, attributes.c.version == version)
         with self._database.read() as connection:
             row = connection.execute(query).one()
-        return KINDS[row.kind].from_bytes(row.content)
+        return kinds()[row.kind].from_bytes(row.content)

@@ -36,7 +36,7 @@ class GeneratorHandler(Handler):
         dtype = str(working_dtype(self._device)).removeprefix("torch.")
         pinned: Resolved = run.network.about["origin"] | {"device": self._device.type, "dtype": dtype}
         pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, check)
-        return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.course.warnings, checkpoint)
+        return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.objective.warnings, checkpoint)
 
     def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
         run = self._resumed(lease, check)

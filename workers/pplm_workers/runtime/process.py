@@ -13,6 +13,7 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from pplm.backbones.devices import available_devices, choose_device, usable_cores
+from pplm.backbones.memory import tune_process
 from pplm.broker import TASK, Broker
 from pplm.errors import Unavailable
 from pplm.settings import Settings
@@ -41,6 +42,7 @@ def run_worker(
     settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None = None, waits_for_database: bool = False
 ) -> int:
     """Runs until SIGTERM or SIGINT, and returns the exit status."""
+    tune_process()
     settings = claim_resources(settings, slot)
     broker = Broker(settings)
     worker = Worker(settings, _database(settings, waits_for_database), broker)

@@ -9,69 +9,34 @@ import torch
 from torch import Tensor
 
 from pplm.attributes.bag import Bag
-from pplm.attributes.per_row import by_row, stacked
-from pplm.attributes.progress import BagProgress
 from pplm.backbones.base import Backbone
-from pplm.engine.guide import Guide, RowWords, WordTable
-from pplm.engine.perturbation import TINY, PlainPass
-from pplm.engine.rows import column
-from pplm.engine.sampling import uniforms
-
-# All at strength 1. Budgets are in nats a token, bonuses in logits, and ramps in standard deviations of likeness.
-BUDGET = 0.3
-GOAL_WORDS = 3.0
-FIRST_BONUS = 6.0
-LAST_BONUS = 2.0  # on the eve of the goal
-LATE_BONUS = 1.0  # after it
-RELATED = (2.0, 7.0)
-RESTING_SHARE = 0.2
-RESTING_PENALTY = 1.5
-NEVER_RESTING = 8  # a bag keeps at least so many words in play
-
-# For words of several tokens.
-FRAGMENT_SHARE = 0.5
-FINISHING_BONUS = 8.0
-RUN_ON_PENALTY = 8.0
-PRIMED_BUDGET = 0.45
-PRIMER_WORDS = 6
-_PRIMER_CHARACTERS = 100
-PATIENCE_TOKENS = 8
-OVERDUE_BONUS = 0.6  # more for each token after those, until the text has one of the bag's own words
-MOST_OVERDUE_BONUS = 14.0
-
-AWAY_BUDGET = 0.5
-AWAY_PENALTY = 8.0
-AWAY_RELATED = (1.0, 4.0)
+from pplm.steering.adaptive import config
+from pplm.steering.adaptive.bag_progress import BagProgress
+from pplm.steering.adaptive.guide import Guide, RowWords, WordTable
+from pplm.steering.base import TINY, Group, PlainPass
+from pplm.steering.sequence import uniforms
+from pplm.steering.state import by_row, column, stacked
 
 _tables: WeakKeyDictionary[Bag, dict[tuple[float, float], WordTable]] = WeakKeyDictionary()
 
 
 def _related(backbone: Backbone[Any], bag: Bag, ramp: tuple[float, float]) -> WordTable:
-    """Kept for as long as the bag is, which is for all of a job's batches."""
+    """The words like the bag's. The table is kept for as long as the bag is, which is for all of a job's batches."""
     tables = _tables.setdefault(bag, {})
     if ramp not in tables:
         likeness, words = backbone.vocabulary.likeness(bag.whole_tokens), backbone.vocabulary.tokens
         # The bag's own words are left to `progress`, which follows those of several tokens.
         others = ~torch.isin(words, bag.forms.tokens[bag.forms.tokens[:, 1] < 0, 0])
         table = WordTable(backbone, words[others], likeness[others], ramp)
-        # The loss is how far the words' logits lie below the average word's. Unlike −log Σ p[word], it asks for the
+        # The loss is how far the words' logits lie below the average word's. Unlike equation 4, it asks for the
         # whole topic and not its likeliest word, and its gradient at the hidden state is a constant.
         table.raising += (backbone.output_vectors(bag.whole_tokens) - backbone.vocabulary.centre).sum(0)
         tables[ramp] = table
     return tables[ramp]
 
 
-def primer_words(bag: Bag, stream: str) -> list[str]:
-    """The model can only tell what a word of fragments means by reading it. Each row reads others."""
-    words = sorted(bag.fragmented_words, key=lambda word: sha256(f"{stream}/{word}".encode()).digest())
-    del words[PRIMER_WORDS:]
-    while sum(map(len, words)) > _PRIMER_CHARACTERS:
-        words.pop()
-    return words
-
-
 def _once_each(tokens: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """Forms may share a token, which then gets the largest of their sizes and not the sum. -1 gets none."""
+    """Tokens and sizes, where a token that several forms share gets only the largest of theirs. -1 gets none."""
     sizes, by_size = (sizes * (tokens >= 0)).sort(descending=True, stable=True)
     tokens, by_token = tokens.gather(1, by_size).sort(stable=True)
     is_first = tokens.diff(prepend=torch.full_like(tokens[:, :1], -1)) != 0
@@ -79,35 +44,57 @@ def _once_each(tokens: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _resting(words: Tensor, stream: str) -> Tensor:
-    """Each row rests other words of a large bag, or its commonest would be in most texts of a dataset. [forms]."""
+    """Whether this sequence leaves each form's word out. [forms]."""
     count = int(words.max()) + 1
     order = uniforms(f"{stream}/words", count).argsort(stable=True)
-    return (order < min(RESTING_SHARE * count, count - NEVER_RESTING))[words]
+    return (order < min(config.RESTING_SHARE * count, count - config.NEVER_RESTING))[words]
 
 
 class _BagGuide(Guide):
-    def __init__(self, backbone: Backbone[Any], bags: Sequence[Bag], amount: Tensor, ramp: tuple[float, float]) -> None:
-        super().__init__(amount)
-        tables = [_related(backbone, bag, ramp) for bag in bags]
+    per_sequence = ("progress", "related", "raising")
+    has_gradient = True
+
+    def _follow(self, group: Group, bags: Sequence[Bag], ramp: tuple[float, float]) -> None:
+        tables = [_related(group.backbone, bag, ramp) for bag in bags]
         self.progress, self.related = BagProgress(bags), RowWords(tables)
         self.raising = by_row(tables, lambda table: table.raising)
 
 
 class TowardBag(_BagGuide):
-    def __init__(self, backbone: Backbone[Any], bags: Sequence[Bag], amount: Tensor, streams: Sequence[str]) -> None:
-        super().__init__(backbone, bags, amount, RELATED)
+    """Helps the bag's words and those like them, less and less until the text has a few."""
+
+    per_sequence = ("resting", "opening_share", "runs_on", "budget", "goal", "related_used", "may_run_on")
+    order = 0
+
+    def __init__(self, group: Group, bags: Sequence[Bag], amount: Tensor, toward: Sequence[bool]) -> None:
+        super().__init__(group, bags, amount, toward)
+        self._follow(group, bags, config.RELATED_RAMP)
+        streams = [each.stream for each in group.sequences]
         words = {bag: bag.forms.words.cpu() for bag in set(bags)}
         resting = [_resting(words[bag], stream) for bag, stream in zip(bags, streams, strict=True)]
         self.resting = stacked(resting).to(amount.device)  # [rows, forms], like the next two
-        self.opening_share = by_row(bags, lambda bag: torch.where(bag.forms.opens_with_fragment, FRAGMENT_SHARE, 1))
+        self.opening_share = by_row(
+            bags, lambda bag: torch.where(bag.forms.opens_with_fragment, config.FRAGMENT_SHARE, 1)
+        )
         self.runs_on = by_row(bags, lambda bag: bag.forms.may_run_on)
         rare = {bag: len(bag.fragmented_words) / len(set(bag.words)) for bag in words}
-        self.budget = column((BUDGET + rare[bag] * (PRIMED_BUDGET - BUDGET) for bag in bags), amount.device)
+        self.budget = column(
+            (config.BAG_BUDGET + rare[bag] * (config.PRIMED_BUDGET - config.BAG_BUDGET) for bag in bags), amount.device
+        )
         # A rare word says more, and has no related words to count with it.
-        self.goal = column((GOAL_WORDS - rare[bag] for bag in bags), amount.device) * amount.clamp(min=TINY)
+        self.goal = column((config.BAG_GOAL_WORDS - rare[bag] for bag in bags), amount.device) * amount.clamp(min=TINY)
         self.related_used = torch.zeros_like(amount)
         self.may_run_on = torch.zeros_like(self.short)
-        self.vocabulary = backbone.vocabulary if self.runs_on.any() else None
+        self.vocabulary = group.backbone.vocabulary if self.runs_on.any() else None
+
+    @staticmethod
+    def primer_words(model: Bag, stream: str) -> list[str]:
+        """A few of the words that take several tokens. Each sequence reads others."""
+        words = sorted(model.fragmented_words, key=lambda word: sha256(f"{stream}/{word}".encode()).digest())
+        del words[config.PRIMER_WORDS :]
+        while sum(map(len, words)) > config.PRIMER_CHARACTERS:
+            words.pop()
+        return words
 
     def take(self, tokens: Tensor) -> Tensor:
         finished = self.progress.advance(tokens)
@@ -117,23 +104,25 @@ class TowardBag(_BagGuide):
         return value.masked_fill(finished.any(1), 1)
 
     def is_short(self, plain: PlainPass) -> Tensor:
-        """One of the words must be the bag's own, since only those count in its score."""
+        """Whether it lacks words. One must be the bag's own, since only those count in its score."""
         wanting = (self._done() < 1) | (self.progress.words_used() == 0)
         return wanting & (self.progress.wanted() >= 0).any(1)
 
     def bonuses(self, plain: PlainPass) -> Iterator[tuple[Tensor, Tensor]]:
-        # The first word is the dear one. Each makes the next likelier by itself.
-        fading = torch.where(self.short, FIRST_BONUS + (LAST_BONUS - FIRST_BONUS) * self._done(), LATE_BONUS)
+        fading = torch.where(
+            self.short,
+            config.BAG_FIRST_BONUS + (config.BAG_LAST_BONUS - config.BAG_FIRST_BONUS) * self._done(),
+            config.BAG_LATE_BONUS,
+        )
         opening, begun = (fading * self.pressure)[:, None], self.progress.begun()
-        # A fragment also starts other words, so its probability overstates how well the bag's word would fit.
-        sizes = torch.where(begun, FINISHING_BONUS, opening * self.opening_share)
-        overdue = ((plain.step - PATIENCE_TOKENS) * OVERDUE_BONUS).clamp(0, MOST_OVERDUE_BONUS)
+        sizes = torch.where(begun, config.FINISHING_BONUS, opening * self.opening_share)
+        overdue = ((plain.step - config.PATIENCE_TOKENS) * config.OVERDUE_BONUS).clamp(0, config.MOST_OVERDUE_BONUS)
         sizes += (overdue * (self.progress.words_used() == 0))[:, None]
-        sizes = torch.where(self.resting & ~begun, -RESTING_PENALTY * ~self.runs_on, sizes)
+        sizes = torch.where(self.resting & ~begun, -config.RESTING_PENALTY * ~self.runs_on, sizes)
         yield _once_each(self.progress.wanted(), sizes)
         yield self.related.tokens, opening * self.related.unused
         if self.vocabulary:
-            yield self.vocabulary.suffixes.expand(len(sizes), -1), -RUN_ON_PENALTY * self.may_run_on[:, None]
+            yield self.vocabulary.suffixes.expand(len(sizes), -1), -config.RUN_ON_PENALTY * self.may_run_on[:, None]
 
     def ascent(self, plain: PlainPass) -> Tensor:
         return self.raising
@@ -143,11 +132,14 @@ class TowardBag(_BagGuide):
 
 
 class AwayFromBag(_BagGuide):
-    """It has no goal, since the topic could come back at any token."""
+    """Holds back the bag's words and those like them, to the end of the text."""
 
-    def __init__(self, backbone: Backbone[Any], bags: Sequence[Bag], amount: Tensor) -> None:
-        super().__init__(backbone, bags, amount, AWAY_RELATED)
-        self.budget = AWAY_BUDGET
+    order = 1
+
+    def __init__(self, group: Group, bags: Sequence[Bag], amount: Tensor, toward: Sequence[bool]) -> None:
+        super().__init__(group, bags, amount, toward)
+        self._follow(group, bags, config.AWAY_RAMP)
+        self.budget = config.AWAY_BUDGET
 
     def take(self, tokens: Tensor) -> Tensor:
         self.progress.advance(tokens)
@@ -158,8 +150,8 @@ class AwayFromBag(_BagGuide):
 
     def bonuses(self, plain: PlainPass) -> Iterator[tuple[Tensor, Tensor]]:
         completing = self.progress.completing()
-        yield _once_each(completing, torch.full_like(completing, -AWAY_PENALTY, dtype=torch.float32))
-        yield self.related.tokens, -AWAY_PENALTY * self.related.values
+        yield _once_each(completing, torch.full_like(completing, -config.AWAY_PENALTY, dtype=torch.float32))
+        yield self.related.tokens, -config.AWAY_PENALTY * self.related.values
 
     def ascent(self, plain: PlainPass) -> Tensor:
         return -self.raising

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pplm.catalog.builtin import builtin_head, builtin_topics
-from pplm.engine import bag_guides, head_guide
-from pplm.engine.fusion import MAX_WEIGHT, budgeted_fusion
-from pplm.engine.rows import Term
+from pplm.steering.adaptive import bag_guides, config, head_guide
+from pplm.steering.adaptive.fusion import budgeted_fusion
+from pplm.steering.sequence import Term
 from tests.support.models import (
     WORDS,
     bag_term,
     decode,
     head_term,
-    make_row,
+    make_sequence,
     pretrained,
     random_head,
     tiny_backbone,
@@ -32,7 +32,7 @@ def divergence(logits, log_q):
 def test_fusion_spends_the_budget_and_no_more(seed, budget):
     log_p, log_q = torch.randn(2, 1, 200, generator=torch.Generator().manual_seed(seed)).log_softmax(-1)
     spent = divergence(budgeted_fusion(log_p, log_q, torch.tensor([budget])), log_q)
-    most = divergence(log_q.lerp(log_p, MAX_WEIGHT), log_q)
+    most = divergence(log_q.lerp(log_p, config.MAX_WEIGHT), log_q)
     assert 0.5 * min(budget, most) < spent <= budget + 1e-5
 
 
@@ -40,16 +40,16 @@ def test_strength_zero_gives_the_unsteered_text():
     backbone = tiny_backbone()
     terms = [bag_term(backbone, WORDS), head_term(backbone, random_head())]
     rows = [
-        make_row(backbone),
-        make_row(backbone, terms=terms, steering={"strength": 0}),
-        make_row(backbone, terms=terms),
+        make_sequence(backbone),
+        make_sequence(backbone, terms=terms, steering={"strength": 0}),
+        make_sequence(backbone, terms=terms),
     ]
     plain, off, on = decode(backbone, rows)
     assert off.token_ids == plain.token_ids != on.token_ids
 
 
 def mean_score(backbone, terms, model):
-    rows = [make_row(backbone, terms=terms, stream=str(row), max_new_tokens=24) for row in range(48)]
+    rows = [make_sequence(backbone, terms=terms, stream=str(row), max_new_tokens=24) for row in range(48)]
     return sum(text.scores.attributes["it"] for text in decode(backbone, rows, {"it": model})) / len(rows)
 
 
@@ -61,7 +61,9 @@ def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
     bag, head = bag_term(backbone, builtin_topics()["food"].words), builtin_head("sentiment", DISTIL)
     model = bag.model if kind == "bag" else head_term(backbone, head, "negative").model
     rows = [
-        make_row(backbone, "At lunch we", [Term(model, pull)], stream=str(row), max_new_tokens=24, min_new_tokens=24)
+        make_sequence(
+            backbone, "At lunch we", [Term(model, pull)], stream=str(row), max_new_tokens=24, min_new_tokens=24
+        )
         for pull in (-1, 0, 1)
         for row in range(16)
     ]
@@ -85,9 +87,9 @@ def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, word
     backbone, probed = tiny_backbone(), []
     probe = backbone.probe
     monkeypatch.setattr(backbone, "probe", lambda *arguments: probed.append(1) or probe(*arguments))
-    row = make_row(backbone, terms=[bag_term(backbone, words)], max_new_tokens=60, min_new_tokens=60)
+    row = make_sequence(backbone, terms=[bag_term(backbone, words)], max_new_tokens=60, min_new_tokens=60)
     (text,) = decode(backbone, [row])
-    tokens, goal = set(row.terms[0].model.single_tokens.tolist()), min(len(words), math.ceil(bag_guides.GOAL_WORDS))
+    tokens, goal = set(row.terms[0].model.single_tokens.tolist()), min(len(words), math.ceil(config.BAG_GOAL_WORDS))
     assert len(tokens & set(text.token_ids[: len(probed) - 1])) == goal - 1
     assert len(tokens & set(text.token_ids[: len(probed)])) == goal
     assert 0 < text.gradient_steps <= len(probed)
@@ -97,7 +99,7 @@ def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, word
 @pytest.mark.parametrize("pull", [1, -1])
 def test_a_bag_with_no_word_token_still_decodes(words, pull):
     backbone = tiny_backbone()
-    (text,) = decode(backbone, [make_row(backbone, "", [bag_term(backbone, words, pull)], min_new_tokens=8)])
+    (text,) = decode(backbone, [make_sequence(backbone, "", [bag_term(backbone, words, pull)], min_new_tokens=8)])
     assert len(text.token_ids) == 8 and text.scores.perplexity > 1
 
 
@@ -107,12 +109,12 @@ def test_a_rows_text_does_not_depend_on_its_batch(order, size):
     backbone = tiny_backbone("llama")
     sky, head = bag_term(backbone, ["moon", "star", "coral reef"]), head_term(backbone, random_head())
     rows = [
-        make_row(backbone, "The lake", [sky], max_new_tokens=20),
-        make_row(backbone, "", [sky, head, bag_term(backbone, ["ab", "cd"])], max_new_tokens=6),
-        make_row(backbone, "A far longer prompt", [bag_term(backbone, WORDS, -1.0)], {"strength": 2}, top_p=0.8),
-        make_row(backbone, "B", [head], temperature=0.5, max_new_tokens=3),
-        make_row(backbone, "The lake", [sky], {"method": "original"}, max_new_tokens=10),
-        make_row(backbone, "C", top_k=0, max_new_tokens=2),
+        make_sequence(backbone, "The lake", [sky], max_new_tokens=20),
+        make_sequence(backbone, "", [sky, head, bag_term(backbone, ["ab", "cd"])], max_new_tokens=6),
+        make_sequence(backbone, "A far longer prompt", [bag_term(backbone, WORDS, -1.0)], {"strength": 2}, top_p=0.8),
+        make_sequence(backbone, "B", [head], temperature=0.5, max_new_tokens=3),
+        make_sequence(backbone, "The lake", [sky], {"method": "original"}, max_new_tokens=10),
+        make_sequence(backbone, "C", top_k=0, max_new_tokens=2),
     ]
     chosen = [rows[at] for at in order[:size]]
     for row, text in zip(chosen, decode(backbone, chosen, {"it": head.model}), strict=True):
@@ -134,7 +136,7 @@ def test_a_pretrained_model_finishes_phrases_rare_words_and_other_scripts(words)
     term = bag_term(backbone, words)
     decoding = {"max_new_tokens": 30, "min_new_tokens": 30}
     rows = [
-        make_row(backbone, "Last summer we", terms, stream=str(row), **decoding)
+        make_sequence(backbone, "Last summer we", terms, stream=str(row), **decoding)
         for terms in ([], [term])
         for row in range(8)
     ]

@@ -1,4 +1,4 @@
-"""What a row asks of a backbone, and the context that the backbone makes of it."""
+"""A prompt as a backbone is handed it, and the context that the backbone makes of it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Refused(Exception):
 
 
 @dataclass(frozen=True)
-class Ask:
+class PromptRequest:
     task: str
     texts: tuple[str, ...]
     uniforms: Callable[[int], Tensor] = torch.rand  # the row's numbers in [0, 1), for what is drawn before its tokens

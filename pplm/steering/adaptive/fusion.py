@@ -1,10 +1,9 @@
-"""Geometric-mean fusion whose weight is as large as a KL budget allows."""
+"""The geometric mean fusion of the paper's section 3.3, with a weight that is as large as a KL budget allows."""
 
 import torch
 from torch import Tensor
 
-MAX_WEIGHT = 2.0
-_WEIGHTS_TRIED = 64
+from pplm.steering.adaptive import config
 
 
 def divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -17,8 +16,8 @@ def budgeted_fusion(log_p: Tensor, log_q: Tensor, budget: Tensor) -> Tensor:
 
     log_p, log_q: [rows, tokens]; budget: [rows].
     """
-    spacing = MAX_WEIGHT / _WEIGHTS_TRIED
-    weights = torch.arange(1, _WEIGHTS_TRIED + 1, device=log_q.device)[:, None] * spacing
+    spacing = config.MAX_WEIGHT / config.WEIGHTS_TRIED
+    weights = torch.arange(1, config.WEIGHTS_TRIED + 1, device=log_q.device)[:, None] * spacing
     tried = log_q[:, None].lerp(log_p[:, None], weights).log_softmax(-1)  # [rows, weights, tokens]
     # The divergence grows with the weight, so the weights that fit come first.
     weight = (divergence(tried, log_q[:, None]) < budget[:, None]).sum(1) * spacing * (budget > 0)

@@ -14,6 +14,8 @@ def survivors(flags: Sequence[bool]) -> list[int]:
 
 
 class Subset:
+    """Some rows of a batch: `places` lists them on the host, and `index` on the device."""
+
     def __init__(self, places: Sequence[int], total: int, device: torch.device) -> None:
         self._total, self._device = total, device
         self._hold(list(places))

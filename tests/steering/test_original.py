@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.one_row import OneRow, OneRowHead
 from pplm.errors import PplmError
+from pplm.steering.reference import Discriminator, ReferencePplm
 from tests.support.models import (
     FAMILIES,
     WORDS,
@@ -14,7 +14,7 @@ from tests.support.models import (
     decode,
     decode_watched,
     head_term,
-    make_row,
+    make_sequence,
     pretrained,
     random_head,
     stock_model,
@@ -57,13 +57,13 @@ def test_each_row_of_a_mixed_batch_equals_the_one_row_loop(family, batch):
         terms = [bag_term(backbone, words) for words in case["bags"]] + [head_term(backbone, HEAD)] * case["head"]
         decoding = {"temperature": case["temperature"], "top_k": case["top_k"], "max_new_tokens": case["length"]}
         rows.append(
-            make_row(backbone, case["prompt"], terms, case["steering"], greedy=True, stop_at_eos=False, **decoding)
+            make_sequence(backbone, case["prompt"], terms, case["steering"], greedy=True, stop_at_eos=False, **decoding)
         )
 
     for case, row, (text, steps) in zip(batch, rows, decode_watched(backbone, rows), strict=True):
         bags = [[backbone.encode([f" {word}"])[0][0] for word in words] for words in case["bags"]]
-        head = OneRowHead(torch.tensor(HEAD.weight), torch.tensor(HEAD.bias), 1) if case["head"] else None
-        loop = OneRow(stock_model(family), row.steering, bags, head, case["temperature"], case["top_k"])
+        head = Discriminator(torch.tensor(HEAD.weight), torch.tensor(HEAD.bias), 1) if case["head"] else None
+        loop = ReferencePplm(stock_model(family), row.steering, bags, head, case["temperature"], case["top_k"])
         tokens, fused = loop.decode(row.context, case["length"])
         assert text.token_ids == tokens
         for expected, actual in zip(fused, steps, strict=False):
@@ -81,7 +81,7 @@ def test_toward_raises_an_attribute_score_and_away_lowers_it(kind, steering):
     def mean_score(pull):
         term = bag_term(backbone, WORDS, pull) if kind == "bag" else head_term(backbone, HEAD, pull=pull)
         terms, decoding = [term] if pull else [], {"top_k": 0, "max_new_tokens": 16, "stop_at_eos": False}
-        rows = [make_row(backbone, "The lake", terms, steering, str(row), **decoding) for row in range(64)]
+        rows = [make_sequence(backbone, "The lake", terms, steering, str(row), **decoding) for row in range(64)]
         return sum(text.scores.attributes["it"] for text in decode(backbone, rows, {"it": term.model})) / len(rows)
 
     assert mean_score(-1.0) < mean_score(0.0) < mean_score(1.0)
@@ -92,5 +92,6 @@ def test_a_step_that_overflows_is_an_error_and_not_a_text():
     steering = {"method": "original", "stepsize": 100, "gamma": 4}
     with pytest.raises(PplmError, match="Lower stepsize or gamma"):
         decode(
-            backbone, [make_row(backbone, "Last summer we", [head_term(backbone, random_head(width=768))], steering)]
+            backbone,
+            [make_sequence(backbone, "Last summer we", [head_term(backbone, random_head(width=768))], steering)],
         )

@@ -1,7 +1,7 @@
-"""State that follows the rows of a batch as some of them leave."""
+"""State that follows the sequences of a batch as some of them leave."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,19 +9,31 @@ from torch import Tensor
 Owner = TypeVar("Owner")
 
 
-class PerRow:
-    """Every attribute that is a tensor has the rows as its first dimension. A token step changes them in place."""
+class PerSequence:
+    """An object with state for each sequence of a batch. A token step changes its tensors in place."""
+
+    # The attributes that hold it, beside those that base classes name. Each is a tensor or a list with a row for each
+    # sequence, an object with a `keep` of its own, or a tuple of such objects.
+    per_sequence: ClassVar[tuple[str, ...]] = ()
 
     def keep(self, rows: Sequence[int]) -> None:
         """Hold only these rows, in this order."""
         index: Tensor | None = None
-        for name, value in vars(self).items():
+        for name in {name for cls in type(self).__mro__ for name in vars(cls).get("per_sequence", ())}:
+            value = getattr(self, name)
             if isinstance(value, Tensor):
                 index = value.new_tensor(rows, dtype=torch.long) if index is None else index
                 setattr(self, name, value[index])
-            for part in value if isinstance(value, list) else [value]:
-                if isinstance(part, PerRow):
+            elif isinstance(value, list):
+                setattr(self, name, [value[row] for row in rows])
+            else:
+                for part in value if isinstance(value, tuple) else (value,):
                     part.keep(rows)
+
+
+def column(values: Iterable[float], device: torch.device) -> Tensor:
+    """One setting of every sequence, as a tensor."""
+    return torch.tensor(list(values), device=device)
 
 
 def stacked(tensors: Sequence[Tensor], filler: int = 0) -> Tensor:

@@ -1,23 +1,23 @@
-"""From a row's new tokens to its text, and the decision that it has ended."""
+"""From a sequence's new tokens to its text, and the decision that it has ended."""
 
 from typing import Any
 
 from pplm.backbones.base import Backbone
-from pplm.engine.rows import Row
 from pplm.spec.sample import FinishReason
+from pplm.steering.sequence import Sequence
 
 _BROKEN_CHARACTER = "\ufffd"
 
 
-class Completion:
-    """`text` and `tokens` are final once `finish_reason` is set."""
+class Detokenizer:
+    """Takes a sequence's tokens one by one. `text` and `tokens` are final once `finish_reason` is set."""
 
-    def __init__(self, backbone: Backbone[Any], row: Row) -> None:
+    def __init__(self, backbone: Backbone[Any], sequence: Sequence) -> None:
         self._backbone = backbone
-        self._context = list(row.context)
-        self._settings = row.decoding
-        self._render, self._fills_gaps = row.render, row.fills_gaps
-        self._prompt_length = 0 if row.render else len(backbone.decode(self._context))
+        self._context = list(sequence.context)
+        self._settings = sequence.decoding
+        self._render, self._fills_gaps = sequence.render, sequence.fills_gaps
+        self._prompt_length = 0 if sequence.render else len(backbone.decode(self._context))
         self._protected = 0  # characters made within `min_new_tokens`, in which no stop string starts
         self.tokens: list[int] = []
         self.text = ""
@@ -45,8 +45,9 @@ class Completion:
                 self.tokens.pop()
 
     def _decode(self, count: int) -> str:
-        """Decoded whole and after the prompt, since characters span tokens and spacing depends on what came before.
+        """The text of the first new tokens.
 
+        It is decoded whole and after the prompt, since characters span tokens and spacing depends on what came before.
         A last character whose bytes have not all been drawn is left out.
         """
         new = self.tokens[:count]

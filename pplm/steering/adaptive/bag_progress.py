@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from pplm.attributes.bag import Bag
-from pplm.attributes.per_row import PerRow, by_row, stacked
+from pplm.steering.state import PerSequence, by_row, stacked
 
 
-class BagProgress(PerRow):
-    """Tensors are [rows, forms]. A smaller bag is filled out with forms that no token matches."""
+class BagProgress(PerSequence):
+    """Each sequence's place in each form, [rows, forms]. A smaller bag is filled out with forms that none matches."""
+
+    per_sequence = ("_words", "_lengths", "_starts", "_matched", "_uses", "_given_up")
 
     def __init__(self, bags: Sequence[Bag]) -> None:
         distinct = list(dict.fromkeys(bags))
@@ -38,7 +40,7 @@ class BagProgress(PerRow):
         return complete
 
     def words_used(self) -> Tensor:
-        """[rows]."""
+        """How many different words each text has. [rows]."""
         return (self._uses > 0).sum(1)
 
     def begun(self) -> Tensor:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from pplm.catalog.definitions import HeadDefinition
-from tests.support.models import bag_term, decode, decode_watched, head_term, make_row, pretrained, random_head
+from pplm.attributes.head import HeadDefinition
+from tests.support.models import bag_term, decode, decode_watched, head_term, make_sequence, pretrained, random_head
 from tests.support.shared import SHARED, shared_json
 
 OWN_CASES = Path(__file__).with_name("own_cases.json")
@@ -27,7 +27,7 @@ def case_row(backbone, case, steered=True):
     if case["head"]:
         terms.append(head_term(backbone, case_head(case["head"]), case["head"]["label"]))
     decoding.update(max_new_tokens=steering.pop("length"), greedy=True, stop_at_eos=False)
-    return make_row(backbone, case["prompt"], terms if steered else [], steering, **decoding)
+    return make_sequence(backbone, case["prompt"], terms if steered else [], steering, **decoding)
 
 
 def assert_matches(case, text, steps):
@@ -57,9 +57,9 @@ def test_each_case_is_reproduced_alone(cases):
 def test_every_case_is_reproduced_in_one_batch_with_other_rows(cases):
     backbone, recorded = cases
     others = [
-        make_row(backbone, "A much longer prompt, which pads all of the others on the left by a good way, was"),
-        make_row(backbone, "", [bag_term(backbone, ["moon", "coral reef"])], max_new_tokens=20),
-        make_row(backbone, "Short", max_new_tokens=1),
+        make_sequence(backbone, "A much longer prompt, which pads all of the others on the left by a good way, was"),
+        make_sequence(backbone, "", [bag_term(backbone, ["moon", "coral reef"])], max_new_tokens=20),
+        make_sequence(backbone, "Short", max_new_tokens=1),
     ]
     results = decode_watched(backbone, others + [case_row(backbone, case) for case in recorded])
     for case, result in zip(recorded, results[len(others) :], strict=True):

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplm.backbones import cached
-from pplm.engine.pace import choose_pace, recorded_pace
-from pplm.engine.subset import Subset, survivors
-from tests.support.models import FAMILIES, WORDS, bag_term, decode, head_term, make_row, random_head, tiny_backbone
+from pplm.engine.cuda_graphs import choose_policy, recorded_policy
+from pplm.steering.subset import Subset, survivors
+from tests.support.models import FAMILIES, WORDS, bag_term, decode, head_term, make_sequence, random_head, tiny_backbone
 from tests.support.recording import Recording
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -30,7 +30,7 @@ def every_kind_of_row(backbone):
         ([head], original),
     ]
     rows = [
-        make_row(backbone, prompt, terms, steering, str(at), max_new_tokens=length + at, top_p=0.9)
+        make_sequence(backbone, prompt, terms, steering, str(at), max_new_tokens=length + at, top_p=0.9)
         for prompt, length in (("The lake", 5), ("", 12), ("The lake", 16))
         for at, (terms, steering) in enumerate(kinds)
     ]
@@ -53,8 +53,8 @@ def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, 
     batch = every_kind_of_row(backbone)
     expected = decode(backbone, *batch)
     monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", slots_worth_sharing)
-    pace = recorded_pace(lambda step: recordings.append(Recording(step)) or recordings[-1])
-    assert_same(decode(backbone, *batch, replace(pace, slot_multiple=slot_multiple)), expected)
+    policy = recorded_policy(lambda step: recordings.append(Recording(step)) or recordings[-1])
+    assert_same(decode(backbone, *batch, replace(policy, slot_multiple=slot_multiple)), expected)
     assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2
 
 
@@ -64,25 +64,25 @@ def test_a_step_that_cannot_be_captured_runs_as_it_is(caplog):
 
     backbone = tiny_backbone()
     batch = every_kind_of_row(backbone)
-    assert_same(decode(backbone, *batch, recorded_pace(refuse)), decode(backbone, *batch))
+    assert_same(decode(backbone, *batch, recorded_policy(refuse)), decode(backbone, *batch))
     assert caplog.text.count("runs without CUDA graphs") == 1
 
 
 def test_graphs_are_only_for_cuda_and_only_on_request():
-    asked = {name: bool(choose_pace(torch.device(name), True).capture) for name in ("cpu", "mps", "cuda")}
+    asked = {name: bool(choose_policy(torch.device(name), True).capture) for name in ("cpu", "mps", "cuda")}
     assert asked == {"cpu": False, "mps": False, "cuda": True}
-    assert not choose_pace(torch.device("cuda")).capture
+    assert not choose_policy(torch.device("cuda")).capture
 
 
 @needs_cuda
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_cuda_graphs_give_the_eager_texts_and_give_them_again(caplog, family):
     backbone = tiny_backbone(family, "cuda")
-    batch, pace = every_kind_of_row(backbone), choose_pace(backbone.device, cuda_graphs=True)
-    texts = decode(backbone, *batch, pace)
+    batch, policy = every_kind_of_row(backbone), choose_policy(backbone.device, cuda_graphs=True)
+    texts = decode(backbone, *batch, policy)
     assert "without CUDA graphs" not in caplog.text
     assert_same(texts, decode(backbone, *batch))
-    assert decode(backbone, *batch, pace) == texts
+    assert decode(backbone, *batch, policy) == texts
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=12))

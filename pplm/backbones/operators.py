@@ -1,0 +1,22 @@
+"""torch's private operators. It may change them in any release, so no other module calls one."""
+
+import torch
+from torch import Tensor
+
+
+def pack_weight(weight: Tensor, rows: int) -> Tensor:
+    """A float32 weight in oneDNN's blocked layout, chosen for products with so many rows."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), rows)
+    return packed
+
+
+def packed_linear(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    """inputs · weightᵀ + bias, for a weight from `pack_weight`. It has no backward pass."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
+    return outputs
+
+
+def softmax_backward(at_probs: Tensor, probs: Tensor) -> Tensor:
+    """A gradient with respect to p = softmax(logits), as one with respect to the logits, in one kernel."""
+    at_logits: Tensor = torch.ops.aten._softmax_backward_data(at_probs, probs, -1, probs.dtype)
+    return at_logits

@@ -1,0 +1,110 @@
+"""The sequences that are being decoded together, each with its own position, step count and processors."""
+
+from collections import abc, defaultdict
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pplm.backbones.base import Backbone
+from pplm.engine.sampling import Sampler, prompt_history
+from pplm.steering.base import Group, LogitsProcessor, PlainPass
+from pplm.steering.methods import Stage, stages
+from pplm.steering.policy import StepPolicy
+from pplm.steering.sequence import Sequence
+from pplm.steering.state import PerSequence, column, stacked
+from pplm.steering.subset import Subset
+
+_TENSORS = ("numbers", "step", "temperature", "tokens", "hidden", "past_sum", "past_count")
+
+
+class Batch(PerSequence):
+    """Row i of everything here is the i-th sequence's. `PlainPass` says what the names that it shares mean."""
+
+    per_sequence = (*_TENSORS, "history", "sequences", "steps", "most_steps", "sampler", "cache")
+
+    def __init__(self, backbone: Backbone[Any], sequences: list[Sequence], first: int, policy: StepPolicy) -> None:
+        """Prefills the contexts. first: the number that the first sequence goes by."""
+        self.backbone, self.sequences, count, device = backbone, sequences, len(sequences), backbone.device
+        new_tokens = max(each.decoding.max_new_tokens for each in sequences)
+        contexts = [each.context for each in sequences]
+        self.cache, self.past_sum = backbone.start(contexts, new_tokens, stacked_conditioning(sequences))
+        self.numbers = torch.arange(first, first + count, device=device)
+        self.step = torch.zeros_like(self.numbers)
+        self.steps = [0] * count  # the same on the host, which must not wait to read it
+        self.most_steps = [new_tokens] * count  # that its caches have room for
+        self.temperature = column((each.decoding.temperature for each in sequences), device)[:, None]
+        self.tokens = column((context[-1] for context in contexts), device)
+        self.history = prompt_history(sequences, new_tokens, device)
+        self.past_count = (self.history >= 0).sum(1)
+        self.sampler = Sampler(sequences, backbone.vocabulary_size, backbone.eos_ids, device)
+
+        groups: dict[Stage, list[int]] = defaultdict(list)
+        for row, sequence in enumerate(sequences):
+            for stage in stages(sequence):
+                groups[stage].append(row)
+        self.processors: dict[LogitsProcessor, Subset] = {}
+        for stage in sorted(groups, key=lambda stage: stage.order):
+            members, own = Subset(groups[stage], count, device), [sequences[row] for row in groups[stage]]
+            self.processors[stage.factory(Group(backbone, own, self.cache, members.index, policy, new_tokens))] = (
+                members
+            )
+
+        self.cache.expect(1)
+        self.hidden = backbone.step(self.cache, self.tokens).clone()
+        if replies := [row for row, sequence in enumerate(sequences) if sequence.is_reply]:
+            # A reply's mean state is that of a text on its own: a start token, and then the reply.
+            rows = self.numbers.new_tensor(replies)
+            self.past_sum[rows] = backbone.read([backbone.context("")])[0, 0] - self.hidden[rows]
+        self._observe(is_new=False)
+
+    def feed(self) -> None:
+        """Run the plain model on the tokens just drawn, and show them to the processors."""
+        self.past_sum += self.hidden
+        self.past_count += 1
+        self.hidden.copy_(self.backbone.step(self.cache, self.tokens))
+        self._observe(is_new=True)
+
+    def plain(self, members: Subset) -> PlainPass:
+        tensors = self.step, self.tokens, self.hidden, self.cache.mid_hidden, self.past_sum, self.past_count
+        step, tokens, hidden, mid_hidden, past_sum, past_count = map(members.of, tensors)
+        return PlainPass(step, tokens, hidden, mid_hidden, past_sum, past_count, self.cache, members)
+
+    def mean_states(self) -> Tensor:
+        return (self.past_sum + self.hidden) / (self.past_count[:, None] + 1)
+
+    def keep(self, rows: abc.Sequence[int]) -> None:
+        super().keep(rows)
+        for processor, members in list(self.processors.items()):
+            if own := members.follow(rows):
+                processor.keep(own)
+            else:
+                del self.processors[processor]
+
+    def extend(self, other: Self) -> None:
+        """Take in the other's sequences after these. Each keeps its own processors."""
+        backbone, offset = self.backbone, len(self.sequences)
+        for name in _TENSORS:
+            setattr(self, name, torch.cat([getattr(self, name), getattr(other, name)]))
+        histories = self.history, other.history
+        width = max(each.shape[1] for each in histories)
+        self.history = torch.cat([pad(each, (width - each.shape[1], 0), value=-1) for each in histories])
+        self.sequences = self.sequences + other.sequences
+        self.steps, self.most_steps = self.steps + other.steps, self.most_steps + other.most_steps
+        self.sampler = Sampler(self.sequences, backbone.vocabulary_size, backbone.eos_ids, backbone.device)
+        self.cache = self.cache.joined(other.cache)
+        self.processors = {
+            processor: Subset([first + row for row in members.places], len(self.sequences), backbone.device)
+            for first, batch in ((0, self), (offset, other))
+            for processor, members in batch.processors.items()
+        }
+
+    def _observe(self, is_new: bool) -> None:
+        for processor, members in self.processors.items():
+            processor.observe(self.plain(members), is_new)
+
+
+def stacked_conditioning(sequences: list[Sequence]) -> Tensor | None:
+    own = [each.conditioning for each in sequences if each.conditioning is not None]
+    return stacked(own) if own else None

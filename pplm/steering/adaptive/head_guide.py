@@ -1,0 +1,108 @@
+"""Steering toward a head's label, or away from it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, normalize
+
+from pplm.attributes.head import Head
+from pplm.backbones.base import Backbone
+from pplm.steering.adaptive import config
+from pplm.steering.adaptive.guide import Guide, RowWords, WordTable
+from pplm.steering.base import Group, PlainPass
+from pplm.steering.state import PerSequence, by_row
+
+
+class _Words(NamedTuple):
+    helped: WordTable
+    held_back: WordTable
+
+
+_words: WeakKeyDictionary[Head, dict[bool, _Words]] = WeakKeyDictionary()
+_ordinary: WeakKeyDictionary[Backbone[Any], Tensor] = WeakKeyDictionary()
+
+
+def ordinary_states(backbone: Backbone[Any]) -> Tensor:
+    """The mean hidden states of a few texts that have no attribute to speak of."""
+    if backbone not in _ordinary:
+        contexts = [backbone.context(text)[: backbone.context_length] for text in config.ORDINARY_TEXTS]
+        _ordinary[backbone] = torch.stack([backbone.read([context])[0].mean(0) for context in contexts])
+    return _ordinary[backbone]
+
+
+def _telling_words(backbone: Backbone[Any], head: Head, toward: bool) -> _Words:
+    """The words to help and to hold back. They are kept for as long as the head is: for all of a job's batches."""
+    words = _words.setdefault(head, {})
+    if toward not in words:
+        vocabulary = backbone.vocabulary
+        effect = vocabulary.effect(head.direction) if head.cue is None else vocabulary.raised_by(head.cue)
+        effect = effect if toward else -effect
+        helps = toward & (head.margin(ordinary_states(backbone)).mean() < config.USUAL_MARGIN)
+        words[toward] = _Words(
+            *(WordTable(backbone, vocabulary.tokens, scores, config.HEAD_RAMP) for scores in (effect * helps, -effect))
+        )
+    return words[toward]
+
+
+class RowHeads(PerSequence):
+    """A head for each row. All of them read every row in one product, and masks pick out each row's own labels."""
+
+    per_sequence = ("_is_label", "_is_rival")
+
+    def __init__(self, heads: Sequence[Head]) -> None:
+        distinct = list(dict.fromkeys(heads))
+        self._layer = torch.cat([head.weight for head in distinct]), torch.cat([head.bias for head in distinct])
+        owners = torch.cat([torch.full_like(head.bias, at) for at, head in enumerate(distinct)])
+        own = owners == owners.new_tensor([distinct.index(head) for head in heads])[:, None]
+        is_label = torch.cat([head.is_label for head in distinct])
+        self._is_label, self._is_rival = own & is_label, own & ~is_label
+
+    def margin(self, pooled: Tensor) -> Tensor:
+        logits = linear(pooled, *self._layer)
+        return (logits * self._is_label).sum(-1) - logits.masked_fill(~self._is_rival, -torch.inf).logsumexp(-1)
+
+    def margin_gradient(self, pooled: Tensor) -> Tensor:
+        """The gradient of each row's margin at its mean state. [rows, hidden]."""
+        rivals = linear(pooled, *self._layer).masked_fill(~self._is_rival, -torch.inf).softmax(-1)
+        return (self._is_label.float() - rivals) @ self._layer[0]
+
+
+class HeadGuide(Guide):
+    """Holds back words that tell against the wanted side. Toward a label, it also helps those that tell for it."""
+
+    per_sequence = ("heads", "helped", "held_back", "raising", "words_wanted")
+    has_gradient, order = True, 2
+
+    def __init__(self, group: Group, heads: Sequence[Head], amount: Tensor, toward: Sequence[bool]) -> None:
+        super().__init__(group, heads, amount, toward)
+        self.heads, self.budget = RowHeads(heads), config.HEAD_BUDGET
+        words = [_telling_words(group.backbone, *pair) for pair in zip(heads, toward, strict=True)]
+        self.helped, self.held_back = (RowWords(tables) for tables in zip(*words, strict=True))
+        self.raising = normalize(
+            by_row(words, lambda each: normalize(each.helped.raising, dim=0) - normalize(each.held_back.raising, dim=0))
+        )
+        self.words_wanted = config.HEAD_GOAL_WORDS * amount * self.helped.values.any(1)
+
+    def take(self, tokens: Tensor) -> Tensor:
+        value, _ = self.helped.use(tokens)
+        self.words_wanted -= value
+        return value
+
+    def is_short(self, plain: PlainPass) -> Tensor:
+        margin = self.sign * self.heads.margin(plain.mean_states())
+        return (margin < config.HEAD_GOAL_MARGIN * self.amount) | (self.words_wanted > 0)
+
+    def bonuses(self, plain: PlainPass) -> Iterator[tuple[Tensor, Tensor]]:
+        fading = torch.where(self.short, config.HEAD_SHORT_BONUS, config.HEAD_LATE_BONUS).masked_fill(
+            self.words_wanted > 0, config.HEAD_FIRST_BONUS
+        )
+        yield self.helped.tokens, (fading * self.pressure)[:, None] * self.helped.unused
+        yield self.held_back.tokens, -config.HEAD_PENALTY * self.held_back.values
+
+    def ascent(self, plain: PlainPass) -> Tensor:
+        # Equation 5 with no look-ahead: the head reads the mean hidden state, which holds this token's.
+        gradient = normalize(self.heads.margin_gradient(plain.mean_states()))
+        return self.raising + config.MARGIN_SHARE * self.sign[:, None] * gradient

@@ -1,0 +1,91 @@
+"""A logits processor: all that the decoder knows of steering. Each steering method is one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pplm.backbones.base import Backbone, Cache
+from pplm.steering.policy import StepPolicy
+from pplm.steering.sequence import Sequence
+from pplm.steering.state import PerSequence
+from pplm.steering.subset import Subset
+
+TINY = 1e-15
+
+
+@dataclass(frozen=True)
+class Group:
+    """The sequences of a batch that share a processor, just after their prefill."""
+
+    backbone: Backbone[Any]
+    sequences: list[Sequence]
+    cache: Cache  # the batch's, which has yet to take the contexts' last tokens
+    rows: Tensor  # these sequences' in it
+    policy: StepPolicy
+    new_tokens: int  # the most steps that any of them will take
+
+
+@dataclass(frozen=True)
+class PlainPass:
+    """The unperturbed model's view of a group's texts so far: the paper's equation 2, with no ΔH."""
+
+    step: Tensor  # [rows], new tokens so far
+    tokens: Tensor  # [rows], xₜ: the last of each text
+    hidden: Tensor  # [rows, hidden], of xₜ
+    mid_hidden: Tensor  # [rows, ...], xₜ as it entered the upper half of the layers
+    past_sum: Tensor  # [rows, hidden], the sum of the hidden states before xₜ
+    past_count: Tensor  # [rows], how many those are
+    batch_cache: Cache
+    members: Subset
+
+    def cache(self) -> Cache:
+        """The unperturbed cache, which includes xₜ. A copy, unless these are all of the batch's rows."""
+        return self.batch_cache if self.members.is_whole else self.batch_cache.select(self.members.index)
+
+    def mean_states(self) -> Tensor:
+        """Each text's mean hidden state. [rows, hidden]."""
+        return (self.past_sum + self.hidden) / (self.past_count[:, None] + 1)
+
+
+class LogitsProcessor(PerSequence, ABC):
+    """Changes the next-token logits of a group of sequences.
+
+    The decoder calls `observe` once for the contexts, and then `prepare`, `process` and `observe` for each token.
+    Those last two run within a step, so they keep to the rules in `policy`.
+    """
+
+    per_sequence = ("stepped",)
+
+    def __init__(self, group: Group) -> None:
+        self.backbone, self.policy = group.backbone, group.policy
+        self.stepped = torch.zeros_like(group.rows, dtype=torch.bool)  # whether the latest token took a gradient step
+
+    def observe(self, plain: PlainPass, is_new: bool) -> None:
+        """Take in each sequence's last token, which is a new one or the context's last."""
+
+    def prepare(self, steps: list[int]) -> Hashable:
+        """Between steps, with each sequence's new tokens so far. Returns whatever decides the next step's shapes."""
+        return None
+
+    @abstractmethod
+    def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
+        """New logits, before the temperature. [rows, vocabulary].
+
+        The first processor is handed the plain log-probabilities. None may change `logits` in place.
+        """
+
+
+ProcessorFactory = Callable[[Group], LogitsProcessor]
+
+
+class Method(LogitsProcessor):
+    """A processor that steers by its sequences' `terms`, under their `steering` settings."""
+
+    @staticmethod
+    def variant(sequence: Sequence) -> Hashable:
+        """Sequences share a processor only if they agree in this. None leaves the sequence unsteered."""
+        return True
