@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 from benchmarks.data import add_option, require
+from pplm.backbones.memory import tune_process
 from pplm.catalog.models import KNOWN_MODELS, can_generate, full_name
 from pplm.engine.loading import LoadedBackbones
 from pplm.kinds.classifier import ClassifierSpec
@@ -39,6 +40,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list(filter(can_generate, KNOWN_MODELS)))
     parser.add_argument("--dtype", default="float32")
     options = parser.parse_args()
+    tune_process()
     require(options.data, *FILES.values())
 
     backbones = LoadedBackbones(dtype=options.dtype)

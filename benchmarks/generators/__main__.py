@@ -8,6 +8,7 @@ from benchmarks import data
 from benchmarks.generators import masked, vae
 from benchmarks.generators.bench import Bench, Figure
 from pplm.backbones.devices import choose_device
+from pplm.backbones.memory import tune_process
 
 _FILES = {
     vae.reviews: "yelp_style_transfer.jsonl",
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", default="auto")
     data.add_option(parser)
     options = parser.parse_args(arguments)
+    tune_process()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
     data.require(options.data, *(_FILES[PARTS[name]] for name in options.parts or PARTS))

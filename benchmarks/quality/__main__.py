@@ -12,7 +12,6 @@ from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from transformers.utils import logging as transformers_logging
 
 from benchmarks import data
 from benchmarks.quality import plot, report, runs
@@ -20,6 +19,7 @@ from benchmarks.quality.judges import Judges
 from benchmarks.quality.runs import Record, Run
 from benchmarks.quality.tasks import tasks
 from pplm.backbones.devices import choose_device, choose_dtype
+from pplm.backbones.memory import tune_process
 
 ROOT = Path(__file__).parents[2]
 _JUDGE_CHECKS = "judges"
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     data.require(options.data, _PREFIXES, _TOXIC_COMMENTS)
     every_task = tasks(data.read_json(options.data, _PREFIXES))
     toxic_comments = data.read_rows(options.data, _TOXIC_COMMENTS)
-    transformers_logging.disable_progress_bar()
+    tune_process()
     folder = options.out or default_folder(options.quick, options.judge_dtype)
     folder.mkdir(parents=True, exist_ok=True)
     judges = Judges(choose_device(options.device), choose_dtype(options.judge_dtype))

@@ -13,6 +13,7 @@ from benchmarks.speed import memory, methods, mixed, service
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.random_models import CONFIGURATIONS, save_random_model
 from pplm.backbones.devices import choose_device, choose_dtype, device_name
+from pplm.backbones.memory import tune_process
 from pplm.catalog.models import full_name
 
 _PREFIXES = "pplm_prefixes.json"
@@ -32,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--prompts", type=Path, help="a text file, one a line (default: the PPLM paper's prefixes)")
     data.add_option(parser)
     options = parser.parse_args(arguments)
+    tune_process()
     if options.prompts:
         if not options.prompts.is_file():
             parser.error(f"--prompts: there is no file {options.prompts}")

@@ -77,7 +77,7 @@ def test_a_head_scores_a_reply_without_the_chat_before_it(chat_tokenizer):
     row = replace(make_sequence(backbone, min_new_tokens=8), context=chat_tokens(chat_tokenizer, CHAT), is_reply=True)
     reply, _ = decode(backbone, [row, make_sequence(tiny_backbone())], {"it": head})
     states = backbone.read([[*row.context, *reply.token_ids]])[0, -8:].sum(0) + backbone.read([[0]])[0]
-    assert reply.scores.attributes["it"] == pytest.approx(head.score(states / 9).item(), abs=1e-4)
+    assert reply.scores.attributes["it"] == pytest.approx(head.margin(states / 9).sigmoid().item(), abs=1e-4)
 
 
 def test_a_template_gives_the_text_of_its_filled_in_prompt(tiny_model):

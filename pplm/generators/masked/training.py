@@ -49,7 +49,9 @@ class MaskedLmObjective(Objective[MaskedNetwork, MaskedLmSpec]):
             "objective": spec.objective,
             "config": saved_config(base.config, vocab_size=len(kept), **off),
             "speller": saved,
-            "tokens": {name: kept.index(getattr(base_tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")},
+            "tokens": {
+                name: kept.index(getattr(base_tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")
+            },
             "max_source_tokens": spec.max_source_tokens,
             "lengths": sorted(Counter(min(len(tokens), spec.max_text_tokens) for tokens in outputs).items()),
             "origin": {"model_revision": revision},
