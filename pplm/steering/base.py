@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -58,7 +58,7 @@ class LogitsProcessor(PerSequence, ABC):
     Those last two run within a step, so they keep to the rules in `policy`.
     """
 
-    per_sequence = ("stepped",)
+    per_sequence: ClassVar[tuple[str, ...]] = ("stepped",)
 
     def __init__(self, group: Group) -> None:
         self.backbone, self.policy = group.backbone, group.policy

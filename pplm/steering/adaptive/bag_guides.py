@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -51,7 +51,7 @@ def _resting(words: Tensor, stream: str) -> Tensor:
 
 
 class _BagGuide(Guide):
-    per_sequence = ("progress", "related", "raising")
+    per_sequence: ClassVar[tuple[str, ...]] = ("progress", "related", "raising")
     has_gradient = True
 
     def _follow(self, group: Group, bags: Sequence[Bag], ramp: tuple[float, float]) -> None:

@@ -49,7 +49,7 @@ class Guide(PerSequence):
     It may bias the logits. If it `has_gradient`, it also has the cache perturbed for as long as it `is_short`.
     """
 
-    per_sequence = ("amount", "sign", "pressure", "short")
+    per_sequence: ClassVar[tuple[str, ...]] = ("amount", "sign", "pressure", "short")
     has_gradient: ClassVar[bool] = False
     order: ClassVar[int] = 9  # among guides. It is fixed because the order of a sum decides its rounding.
     budget: Tensor | float = 0  # nats a token for the perturbation, for an amount of 1
