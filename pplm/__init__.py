@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
+    from pplm.in_process import synthesize
     from pplm.kinds.dataset import Dataset
     from pplm.library import generate
     from pplm.spec.files import File
     from pplm.spec.job import Job
     from pplm.spec.sample import Sample
 
-__version__ = "0.4.0"
-__all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate"]
+__version__ = "0.5.0"
+__all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate", "synthesize"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.
 _MODULES = {
@@ -25,6 +26,7 @@ _MODULES = {
     "PplmError": "pplm.errors",
     "Sample": "pplm.spec.sample",
     "generate": "pplm.library",
+    "synthesize": "pplm.in_process",
 }
 
 

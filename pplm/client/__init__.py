@@ -44,7 +44,7 @@ class Client:
         self._calls.http.close()
 
     def submit(self, job: Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
-        """`job` is the body of `POST /v1/jobs`. A `prompts_file` or `file` may be a local path, which is uploaded."""
+        """Submit the body of `POST /v1/jobs`. Any file that its spec names may be a local path, which is uploaded."""
         return self._submit(job, idempotency_key, None)
 
     def preview(self, job: Mapping[str, Any], samples: int = 20) -> Job:
@@ -58,6 +58,10 @@ class Client:
     def build(self, **spec: Any) -> Job:
         """Submit a `build_dataset` job with this spec."""
         return self.submit({"kind": "build_dataset", "spec": spec})
+
+    def synthesize(self, **spec: Any) -> Job:
+        """Submit a `synthesize` job with this spec."""
+        return self.submit({"kind": "synthesize", "spec": spec})
 
     def get(self, job: Job | str) -> Job:
         return Job.model_validate(self._calls.json("GET", _job_path(job)))

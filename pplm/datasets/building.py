@@ -1,16 +1,21 @@
 """From a pool that has all the samples it will get, to a dataset's rows and report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from pplm.datasets.pool import Pool
+from pplm.datasets.pool import STEPS, Candidate, Pool, losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import Splits, split, split_warnings
+from pplm.datasets.worth import Labelled, measure_worth
 from pplm.errors import PplmError, quoted
-from pplm.kinds.dataset import DatasetRow
+from pplm.kinds.classifier import Example
+from pplm.kinds.dataset import DatasetRow, DatasetSpec
+from pplm.kinds.labels import meaning_of
+from pplm.kinds.synthesize import SynthesizeSpec
 from pplm.spec import limits
+from pplm.spec.resolved import Resolved
 
 
 @dataclass(frozen=True)
@@ -20,21 +25,62 @@ class Built:
     warnings: list[str]
 
     def pages(self) -> Iterator[list[DatasetRow]]:
-        """Each is from one split."""
+        """Its rows in order. Each page is from one split."""
         for name, rows in self.splits.items():
             for start in range(0, len(rows), limits.PAGE):
                 yield [each.row(name) for each in rows[start : start + limits.PAGE]]
+
+    def about(self, spec: DatasetSpec | SynthesizeSpec, sources: Mapping[str, Resolved]) -> dict[str, Any]:
+        """The fields of its Dataset. The user's real texts are left out, since they would be published with it."""
+        return {
+            "name": spec.name,
+            "rows": self.report["rows"],
+            "labels": {label: each["rows"] for label, each in self.report["labels"].items()},
+            "splits": self.report["splits"],
+            "spec": spec.model_dump(exclude={"examples", "test"}),
+            "sources": sources,
+            "report": self.report,
+            "warnings": self.warnings,
+        }
 
 
 def build(pool: Pool, stopped: dict[str, str], check: Callable[[], None]) -> Built:
     """stopped: why each label that is short of `per_label` gets no more."""
     spec, counts, draw = pool.spec, pool.counts(), Random(pool.spec.seed)
     warnings = [
-        f"{quoted(label)} has {counts[label]:,} of {spec.per_label:,} rows: {why}. Samples lost: {pool.losses(label)}."
+        f"{quoted(label)} has {counts[label]:,} of {spec.per_label:,} rows: {why}. "
+        f"Samples lost: {losses(pool.removed[label])}."
         for label, why in stopped.items()
-    ] or [f"{quoted(label)} has no rows. Samples lost: {pool.losses(label)}." for label in counts if not counts[label]]
+    ] or [
+        f"{quoted(label)} has no rows. Samples lost: {losses(pool.removed[label])}."
+        for label in counts
+        if not counts[label]
+    ]
     pool.cut_to_quota(draw)
     if not pool.candidates:
         raise PplmError(f"No row is left. {' '.join(warnings[:5])} Ease the filters, and build again.", "empty_dataset")
-    splits = split(spec, pool.candidates, draw)
-    return Built(splits, make_report(pool, splits, stopped, check), [*warnings, *split_warnings(spec, splits)])
+    splits = split(spec.splits, spec.split_by, pool.candidates, draw)
+    report = make_report(pool.candidates, splits, pool.removed, STEPS, stopped, check, pool.sources)
+    built = Built(splits, report, [*warnings, *split_warnings(spec.splits, spec.split_by, splits)])
+    if spec.test:
+        add_worth(built, pool.candidates, {label: meaning_of(label) for label in pool.labels}, [], spec.test, check)
+    return built
+
+
+def add_worth(
+    built: Built,
+    candidates: Sequence[Candidate],
+    meanings: Mapping[str, str],
+    examples: Sequence[Example],
+    test: Sequence[Example],
+    check: Callable[[], None],
+) -> None:
+    """Put the worth of all its rows into the report, or else a warning of why it has none."""
+    rows = []
+    for each in candidates:
+        check()
+        rows.append(Labelled(each.row().text, each.label))
+    if worth := measure_worth(rows, meanings, examples, test, check):
+        built.report["worth"] = worth
+    else:
+        built.warnings.append("Too few labels have rows for a classifier to learn from, so the worth is not measured.")

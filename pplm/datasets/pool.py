@@ -44,6 +44,11 @@ class Candidate:
         return row
 
 
+def losses(removed: Counter[str]) -> str:
+    """The commonest reasons for which a label's samples were removed, in words."""
+    return ", ".join(f"{count:,} to {step}" for step, count in removed.most_common(3)) or "none"
+
+
 class Pool:
     def __init__(self, spec: DatasetSpec, sources: Sequence[Source]) -> None:
         self.spec, self.sources, self.labels = spec, sources, labels_of(spec, sources)
@@ -93,9 +98,6 @@ class Pool:
 
     def counts(self) -> dict[str, int]:
         return dict.fromkeys(self.labels, 0) | Counter(each.label for each in self.candidates)
-
-    def losses(self, label: str) -> str:
-        return ", ".join(f"{count:,} to {step}" for step, count in self.removed[label].most_common(3)) or "none"
 
     def _text(self, source: Source, sample: Sample, completion: str, has_system: bool) -> str:
         prompt = source.spec.prompts[sample.prompt_index]

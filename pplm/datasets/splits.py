@@ -6,46 +6,44 @@ from random import Random
 
 from pplm.datasets.pool import Candidate
 from pplm.errors import quoted
-from pplm.kinds.dataset import DatasetSpec, too_few_to_split
+from pplm.kinds.dataset import too_few_to_split
 
 Splits = Mapping[str, Sequence[Candidate]]
 _TOLERANCE = 0.05
 
 
-def split(spec: DatasetSpec, candidates: Sequence[Candidate], draw: Random) -> Splits:
-    """Each split keeps the order of `candidates`."""
-    keys: Sequence[str | int] = (
-        [each.group for each in candidates] if spec.split_by == "prompt" else range(len(candidates))
-    )
+def split(shares: Mapping[str, float], split_by: str, candidates: Sequence[Candidate], draw: Random) -> Splits:
+    """The rows of each split. Each keeps the order of `candidates`."""
+    keys: Sequence[str | int] = [each.group for each in candidates] if split_by == "prompt" else range(len(candidates))
     groups: dict[str | int, list[str]] = defaultdict(list)
     for key, each in zip(keys, candidates, strict=True):
         groups[key].append(each.label)
-    if len(groups) < len(spec.splits):
-        raise too_few_to_split(spec, len(groups), "prompts" if len(candidates) >= len(spec.splits) else "rows")
+    if len(groups) < len(shares):
+        raise too_few_to_split(shares, len(groups), "prompts" if len(candidates) >= len(shares) else "rows")
     order = draw.sample(list(groups), len(groups))
-    held: dict[str, Counter[str]] = {name: Counter() for name in spec.splits}
+    held: dict[str, Counter[str]] = {name: Counter() for name in shares}
     home = {}
     for at, key in enumerate(order):
         labels, empty = Counter(groups[key]), [name for name in held if not held[name]]
         # Sainte-Laguë's rule for sharing seats, summed over the group's labels.
         loads = {
-            name: sum(count * (held[name][label] + count / 2) for label, count in labels.items()) / spec.splits[name]
+            name: sum(count * (held[name][label] + count / 2) for label, count in labels.items()) / shares[name]
             for name in (empty if len(empty) == len(order) - at else held)
         }
         home[key] = min(loads, key=loads.__getitem__)
         held[home[key]].update(labels)
-    splits: dict[str, list[Candidate]] = {name: [] for name in spec.splits}
+    splits: dict[str, list[Candidate]] = {name: [] for name in shares}
     for key, each in zip(keys, candidates, strict=True):
         splits[home[key]].append(each)
     return splits
 
 
-def split_warnings(spec: DatasetSpec, splits: Splits) -> Iterator[str]:
+def split_warnings(shares: Mapping[str, float], split_by: str, splits: Splits) -> Iterator[str]:
     total = sum(map(len, splits.values()))
     labels = {name: {each.label for each in rows} for name, rows in splits.items()}
-    fix = 'Add prompts, or set "split_by": "sample".' if spec.split_by == "prompt" else "Add rows."
+    fix = 'Add prompts, or set "split_by": "sample".' if split_by == "prompt" else "Add rows."
     for name, rows in splits.items():
-        if abs((share := len(rows) / total) - spec.splits[name]) > _TOLERANCE:
-            yield f"The split {quoted(name)} has {share:.0%} of the rows, not {spec.splits[name]:.0%}. {fix}"
+        if abs((share := len(rows) / total) - shares[name]) > _TOLERANCE:
+            yield f"The split {quoted(name)} has {share:.0%} of the rows, not {shares[name]:.0%}. {fix}"
         if lacking := sorted(set().union(*labels.values()) - labels[name]):
             yield f"The split {quoted(name)} has no row of {', '.join(map(quoted, lacking[:10]))}. {fix}"

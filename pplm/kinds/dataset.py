@@ -10,9 +10,13 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from pplm.errors import Conflict, InvalidInput, NotFound, invalid, quoted, suggest
 from pplm.kinds.base import Deployment, Kind, Needs, Table
+from pplm.kinds.classifier import Example
+from pplm.kinds.labels import other_label, untested_warnings
 from pplm.kinds.sources import Source
+from pplm.kinds.worth import recall_table, worth_in_words
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
+from pplm.spec.files import FileField, FileInPlace
 from pplm.spec.job import Job, Submitted
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Scores
@@ -33,6 +37,16 @@ Shares = Annotated[
     Field(min_length=1, max_length=limits.SPLITS, description="Each one's share of the rows."),
     AfterValidator(_checked_shares),
 ]
+TestRows = Annotated[
+    list[Example],
+    Field(
+        max_length=limits.EXAMPLES,
+        fail_fast=True,
+        exclude_if=lambda rows: not rows,
+        description="Real rows to measure the dataset's worth on. They take no part in making or choosing rows.",
+    ),
+]
+TEST_FILE = FileField("test_file", "test", "labelled", recorded_as="test_file")
 
 
 class Filters(Request):
@@ -72,6 +86,8 @@ class DatasetSpec(Request):
     splits: Shares = Field(default={"train": 1.0})
     split_by: Literal["prompt", "sample"] = Field(default="prompt", description="What stays together in one split.")
     seed: int = Field(default=0, ge=0, le=2**53 - 1)
+    test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
+    test: TestRows = Field(default=[])
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -128,6 +144,7 @@ class NewDatasetJob(Submitted):
 
 class BuildDataset(Kind[DatasetSpec]):
     body = NewDatasetJob
+    files = (TEST_FILE,)
     activity = "building"
     output = "dataset"
     reads_jobs = True
@@ -137,25 +154,41 @@ class BuildDataset(Kind[DatasetSpec]):
         if (total := sum(job.progress.total for job in jobs)) > limits.DATASET_SAMPLES:
             most = f"{limits.DATASET_SAMPLES:,}"
             raise invalid("spec.jobs", f"make {total:,} samples, and a build reads at most {most}. Name fewer.")
-        _check_sources(spec, [Source(job_id, deployment.generate_spec(job_id)) for job_id in spec.jobs])
-        return Needs(jobs=spec.jobs, resolved={"seed": spec.seed})
+        sources = [Source(job_id, deployment.generate_spec(job_id)) for job_id in spec.jobs]
+        _check_sources(spec, sources)
+        _check_test(spec.test, labels := labels_of(spec, sources))
+        return Needs(jobs=spec.jobs, resolved={"seed": spec.seed}, warnings=list(untested_warnings(spec.test, labels)))
 
     def summary(self, job: Job) -> Iterator[str | Table]:
-        result = job.result or {}
-        return dataset_summary(result["dataset"], result["report"])
+        return dataset_summary(job.result or {})
 
 
-def dataset_summary(dataset_id: str, report: Mapping[str, Any]) -> Iterator[str | Table]:
+def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
+    """The counts and the worth of the dataset that a job made."""
+    report = result["report"]
     removed = ", ".join(f"{step} {count:,}" for step, count in report["removed"].items() if count)
     topped_up = f", {report['top_up']['samples']:,} of them from top-ups" if report["top_up"]["samples"] else ""
     yield (
-        f"Dataset {dataset_id}: {report['rows']:,} rows from {report['samples']:,} samples{topped_up}.\n"
+        f"Dataset {result['dataset']}: {report['rows']:,} rows from {report['samples']:,} samples{topped_up}.\n"
         f"Removed: {removed or 'none'}."
     )
     rows = (
         [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
     )
     yield [["label", "samples", "rows", *report["splits"]], *rows]
+    if worth := report.get("worth"):
+        yield worth_in_words(worth)
+        yield recall_table(worth)
+        yield from worth["advice"]
+
+
+def _check_test(test: Sequence[Example], labels: Sequence[str]) -> None:
+    if test and not 2 <= len(labels) <= limits.LABELS:
+        cause = f"needs a dataset of 2 to {limits.LABELS} labels, not {len(labels):,}"
+        raise invalid("spec.test", f"{cause}. Change the conditions or label_map, or remove it.")
+    for at, row in enumerate(test):
+        if row.label not in labels:
+            raise invalid(f"spec.test[{at}].label", other_label(row.label, labels))
 
 
 def _source_job(deployment: Deployment, job_id: str, field: str) -> Job:
@@ -189,13 +222,13 @@ def _check_sources(spec: DatasetSpec, sources: Sequence[Source]) -> None:
             "spec.per_label", f"makes {rows:,} rows, and a dataset holds {limits.DATASET_SAMPLES:,}. Lower it."
         )
     if 0 < rows < len(spec.splits):
-        raise too_few_to_split(spec, rows, "rows")
+        raise too_few_to_split(spec.splits, rows, "rows")
     if spec.split_by == "prompt" and (groups := len({key for each in sources for key in each.groups})) < len(
         spec.splits
     ):
-        raise too_few_to_split(spec, groups, "prompts")
+        raise too_few_to_split(spec.splits, groups, "prompts")
 
 
-def too_few_to_split(spec: DatasetSpec, count: int, unit: str) -> InvalidInput:
+def too_few_to_split(shares: Mapping[str, float], count: int, unit: str) -> InvalidInput:
     fix = 'Add more, or set "split_by": "sample".' if unit == "prompts" else "Add more, or ask for fewer splits."
-    return invalid("spec.splits", f"{len(spec.splits)} splits need as many different {unit}, not {count}. {fix}")
+    return invalid("spec.splits", f"{len(shares)} splits need as many different {unit}, not {count}. {fix}")

@@ -1,20 +1,25 @@
 """The `synthesize` job, which makes a dataset from a description."""
 
+import math
 import textwrap
-from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from collections.abc import Collection, Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pplm.errors import quoted, suggest
+from pplm.catalog.models import KNOWN_MODELS
+from pplm.catalog.trained import TrainedModel, chosen_model
+from pplm.errors import invalid, quoted, suggest
+from pplm.kinds.base import Deployment, Kind, Needs, Table, model_needs
 from pplm.kinds.classifier import Example, identity
-from pplm.kinds.dataset import Shares
+from pplm.kinds.dataset import TEST_FILE, Shares, TestRows, dataset_summary
 from pplm.kinds.labels import described, label_warnings, listed, refuse_other_labels, untested_warnings
 from pplm.spec import limits
 from pplm.spec.constraints import Constraints
 from pplm.spec.fields import Label, Name, Request, refuse
-from pplm.spec.files import FileInPlace
+from pplm.spec.files import FileField, FileInPlace
 from pplm.spec.generate import Revision
+from pplm.spec.job import Job, Submitted
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _Rows = Annotated[int, Field(ge=1, le=limits.SYNTHESIZED_ROWS)]
@@ -39,12 +44,7 @@ class SynthesizeSpec(Request):
         description="Real texts to write more like. They are never copied.",
     )
     test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
-    test: list[Example] = Field(
-        default=[],
-        max_length=limits.EXAMPLES,
-        fail_fast=True,
-        description="Real rows to measure on. They take no part in making or choosing rows.",
-    )
+    test: TestRows = Field(default=[])
     vary: dict[Label, _Values] = Field(
         default={},
         max_length=limits.VARY_LISTS,
@@ -122,3 +122,38 @@ class SynthesizeSpec(Request):
         if shared := len(self.test) - len(unseen):
             yield f"{shared:,} of the {len(self.test):,} test rows are also examples, so they are not measured on."
         yield from untested_warnings(unseen, self.labels)
+
+
+class NewSynthesizeJob(Submitted):
+    kind: Literal["synthesize"]
+    spec: SynthesizeSpec
+
+
+class Synthesize(Kind[SynthesizeSpec]):
+    body = NewSynthesizeJob
+    files = (FileField("file", "examples", "labelled"), TEST_FILE)
+    unit = "rows"
+    activity = "writing"
+    output = "dataset"
+    stores_samples = decodes = True
+
+    def admit(self, spec: SynthesizeSpec, deployment: Deployment) -> Needs:
+        pin_chat_model(spec, deployment.models, deployment.trained)
+        return model_needs(spec.model, None, {}, {"seed": spec.seed}, list(spec.warnings()))
+
+    def preview(self, spec: SynthesizeSpec, samples: int) -> SynthesizeSpec:
+        each = math.ceil(samples / len(spec.labels))
+        quotas = {label: min(quota, each) for label, quota in spec.quotas().items()}
+        return spec.model_copy(update={"per_label": quotas, "test": [], "splits": {"train": 1.0}})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        return dataset_summary(job.result or {}) if "preview_of" not in job.resolved else iter(())
+
+
+def pin_chat_model(spec: SynthesizeSpec, allowed: Collection[str] | None, trained: Sequence[TrainedModel]) -> None:
+    """Write the model's full name into the spec, or refuse one that is known to follow no instruction."""
+    spec.model, spec.revision, own = chosen_model(spec.model, spec.revision, allowed, trained)
+    if own or (spec.model in KNOWN_MODELS and not KNOWN_MODELS[spec.model].chat):
+        what = "is a trained generator, which has" if own else "has"
+        fix = f"Use a chat model, such as {DEFAULT_CHAT_MODEL}."
+        raise invalid("spec.model", f"{quoted(spec.model)} {what} no chat template to take a description. {fix}")

@@ -147,13 +147,13 @@ attributes = Table(
     Column("metrics", JSON(none_as_null=True)),  # of a trained head
 )
 
-# What the chunks of a classifier's job have made so far. They go when it succeeds.
+# What the chunks of a job have stored for its later steps. They go when it succeeds.
 checkpoints = Table(
     "checkpoints",
     metadata,
     _job_number(),
     Column("chunk", Integer, primary_key=True),
-    Column("content", LargeBinary, nullable=False),  # safetensors
+    Column("content", LargeBinary, nullable=False),  # a classifier's features, or a synthesizer's record
 )
 
 # One for each time that a job with a webhook has ended.

@@ -1,7 +1,9 @@
 """A kind of job is one spec and one handler. The one here is known to no other file."""
 
 import json
+import time
 from functools import partial
+from types import SimpleNamespace
 from typing import Literal
 
 import httpx
@@ -74,7 +76,7 @@ def test_a_new_kind_runs_from_the_terminal_through_the_api_and_a_worker(make_sta
     stack = make_stack()
     client = Connection(stack.settings.model_copy(update={"url": "http://localhost"}))
     client._calls = Calls("http://localhost", None, httpx.WSGITransport(stack.app))
-    monkeypatch.setattr("pplm.client.time.sleep", lambda _: stack.work())
+    monkeypatch.setattr("pplm.client.time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: stack.work()))
     asked = {"kind": "count_words", "spec": {"sheet": "rows.csv"}}
 
     (tmp_path / "rows.csv").write_text("text,label\nA still lake,a\nThe city,secret\n")

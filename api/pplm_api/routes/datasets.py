@@ -1,4 +1,4 @@
-"""Datasets, which jobs of kind `build_dataset` make."""
+"""Datasets, which jobs of kind `build_dataset` and `synthesize` make."""
 
 from functools import partial
 from typing import Literal
@@ -6,9 +6,8 @@ from typing import Literal
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.export import FORMATS, row_columns, with_scores
-from pplm.datasets.hugging_face import zipped
-from pplm.errors import invalid, quoted, suggest
+from pplm.datasets.downloads import dataset_file
+from pplm.datasets.export import FORMATS
 from pplm.kinds.dataset import Dataset, DatasetSummary
 from pplm.spec.parsing import parse
 from pplm.store.results import datasets
@@ -50,20 +49,11 @@ def get_dataset(id: str) -> Response:
 def export_dataset(id: str) -> Response:
     """Download a dataset's rows"""
     query, dataset = parse(RowsQuery, query_string()), datasets.get_dataset(services().database, id)
-    if query.split and query.split not in dataset.splits:
-        raise invalid(
-            "split", f"{quoted(query.split)} is no split of this dataset. {suggest(query.split, dataset.splits)}"
-        )
-    read = partial(datasets.read_rows, services().database, id)
-    columns = row_columns(dataset.report.get("has_sources", False))
-    schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
+    pieces = dataset_file(dataset, query.format, query.split, partial(datasets.read_rows, services().database, id))
     stem = f"{id}-{query.split}" if query.split else id
     if query.format == "hf":
-        return download(
-            zipped(dataset, [query.split] if query.split else dataset.splits, read, schema), _ZIP, f"{stem}.zip"
-        )
-    form = FORMATS[query.format]
-    return download(form.write(read(query.split), schema), form.media_type, f"{stem}.{query.format}")
+        return download(pieces, _ZIP, f"{stem}.zip")
+    return download(pieces, FORMATS[query.format].media_type, f"{stem}.{query.format}")
 
 
 @blueprint.delete("/<id>")

@@ -15,6 +15,33 @@ if TYPE_CHECKING:
 commands = click.Group()
 _SAMPLES = click.IntRange(1, 1000)
 _OUTPUTS = ".jsonl, .csv or .parquet; for a dataset also .zip, or a folder."
+_DATASET_OUTPUTS = ".jsonl, .csv, .parquet, .zip, or a Hugging Face folder."
+_test = click.option("--test", type=FILE, help="Real labelled rows to measure the dataset's worth on.")
+
+
+@commands.command()
+@click.argument("task", type=FILE)
+@click.option("-o", "--output", type=OUTPUT, help=_DATASET_OUTPUTS)
+@click.option("--per-label", type=int, help="[default: 100]")
+@click.option("--examples", type=FILE, help="Real labelled texts to write more like.")
+@_test
+@click.option("-m", "--model", help="A chat model.  [default: HuggingFaceTB/SmolLM2-360M-Instruct]")
+@click.option("--name")
+@click.option("--splits", metavar="train=0.8,test=0.2")
+@click.option("--seed", type=int, help="[default: 0]")
+@json_flag
+def synthesize(task: Path, output: Path | None, as_json: bool, **flags: Any) -> None:
+    """Make a labelled dataset from a description, and say how much it teaches.
+
+    TASK is a YAML or JSON file with `about`, which says what one text is, and `labels`, which says what each label
+    means. Flags override its fields. After an interruption, the same command carries on.
+    """
+    from pplm.cli.jobs.flags import synthesis_job
+    from pplm.cli.jobs.run import run_job
+
+    job = synthesis_job(task, **flags)
+    job["spec"].setdefault("name", (output or task).stem[:200] or None)
+    run_job(connect(), job, task.parent, output, as_json)
 
 
 @commands.command()
@@ -134,7 +161,10 @@ def export(id: str, output: Path, split: str | None, partial: bool, as_json: boo
             raise
         if not any(dataset.id == id for dataset in client.datasets()):
             raise PplmError(f"There is no job or dataset {id}. `pplm list` shows them.", error.code) from None
-    if job is None or kind_of(job.kind).output == "dataset":
+    # Until a job that writes its own dataset has succeeded, its samples are all that there is of it.
+    if job is None or (
+        (kind := kind_of(job.kind)).output == "dataset" and (not kind.stores_samples or "dataset" in (job.result or {}))
+    ):
         client.export_dataset(job or id, output, split=split)
     elif split:
         raise invalid("--split", "is for a dataset, and this is a job. `pplm build` makes a dataset of it.")
@@ -172,7 +202,7 @@ def train(file: Path, as_json: bool, **flags: Any) -> None:
 
 @commands.command()
 @click.argument("sources", metavar="JOB...", nargs=-1, required=True)
-@click.option("-o", "--output", type=OUTPUT, help=".jsonl, .csv, .parquet, .zip, or a Hugging Face folder.")
+@click.option("-o", "--output", type=OUTPUT, help=_DATASET_OUTPUTS)
 @click.option("--name")
 @click.option("--label", "label_map", multiple=True, metavar="CONDITION=LABEL", help="No LABEL leaves it out.")
 @click.option("--text-from", type=click.Choice(["full", "completion"]))
@@ -188,6 +218,7 @@ def train(file: Path, as_json: bool, **flags: Any) -> None:
 @click.option("--top-up", is_flag=True, default=None, help="Generate more until each label has --per-label rows.")
 @click.option("--splits", metavar="train=0.8,test=0.2")
 @click.option("--split-by", type=click.Choice(["prompt", "sample"]), help="[default: prompt]")
+@_test
 @click.option("--seed", type=int)
 @json_flag
 def build(output: Path | None, as_json: bool, **flags: Any) -> None:

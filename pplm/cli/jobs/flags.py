@@ -1,4 +1,4 @@
-"""The jobs that the flags of `pplm train` and `pplm build` stand for. Flags override a job file's fields."""
+"""The jobs that the flags of `pplm train`, `build` and `synthesize` stand for. Flags override a file's fields."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,7 +24,19 @@ def training_job(
     return _merged(_of_kind(job or examples, "train_classifier"), {"spec": {**spec, "file": reference}})
 
 
-def dataset_job(sources: Sequence[str], label_map: Sequence[str], splits: str | None, **spec: Any) -> dict[str, Any]:
+def synthesis_job(
+    task: Path, examples: Path | None, test: Path | None, splits: str | None, **spec: Any
+) -> dict[str, Any]:
+    job = _merged({"name": task.stem[:200]} | _of_kind(read_job(task), "synthesize"), {"spec": spec})
+    _put_file(job, "file", "examples", examples)
+    _put_file(job, "test_file", "test", test)
+    _put_splits(job, splits)
+    return job
+
+
+def dataset_job(
+    sources: Sequence[str], label_map: Sequence[str], splits: str | None, test: Path | None, **spec: Any
+) -> dict[str, Any]:
     is_file = Path(sources[0]).suffix.lower() in (".json", *YAML_EXTENSIONS)
     job = _of_kind(read_job(Path(sources[0])) if is_file else {}, "build_dataset")
     spec["jobs"] = list(sources[is_file:]) or None
@@ -32,6 +44,17 @@ def dataset_job(sources: Sequence[str], label_map: Sequence[str], splits: str | 
     job = _merged(job, {"spec": spec})
     if labels := {condition: label or None for condition, label in _pairs("--label", label_map)}:
         job["spec"]["label_map"] = labels
+    _put_file(job, "test_file", "test", test)
+    _put_splits(job, splits)
+    return job
+
+
+def _put_file(job: dict[str, Any], field: str, replaces: str, path: Path | None) -> None:
+    if path:
+        job["spec"] |= {field: path.absolute(), replaces: None}
+
+
+def _put_splits(job: dict[str, Any], splits: str | None) -> None:
     if splits:
         try:
             job["spec"]["splits"] = {
@@ -39,7 +62,6 @@ def dataset_job(sources: Sequence[str], label_map: Sequence[str], splits: str | 
             }
         except ValueError:
             raise invalid("--splits", f"{quoted(splits)} gives no shares. Write such as train=0.8,test=0.2.") from None
-    return job
 
 
 def _of_kind(job: dict[str, Any], kind: str) -> dict[str, Any]:

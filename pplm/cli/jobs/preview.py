@@ -13,6 +13,7 @@ from pplm.cli.jobs.files import read_job, uploaded
 from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.jobs.run import announce
 from pplm.cli.printing import printable
+from pplm.errors import PplmError
 from pplm.kinds.registry import kind_of
 from pplm.spec.sample import Sample
 
@@ -26,20 +27,23 @@ def print_preview(client: Connection, job_file: Path, count: int, as_json: bool)
     shown = {
         name: list(own)[: math.ceil(count / len(order))] for name, own in groupby(made, lambda each: each.condition)
     }
-    total, seconds = job.resolved["preview_of"], job.resolved["projected_seconds"]
+    total, seconds = job.resolved["preview_of"], job.resolved.get("projected_seconds")
     if as_json:
         samples = [sample.model_dump() for own in shown.values() for sample in own]
         click.echo(json.dumps({"job": job.id, "samples": samples, "total": total, "projected_seconds": seconds}))
         return
     joint = "" if job.resolved.get("task", "continue") == "continue" else " → "
+    is_row = kind_of(job.kind).output == "dataset"
     for name, own in shown.items():
         click.secho(f"\n{printable(name)}", bold=True)
         for sample in own:
-            click.echo(f"  {printable(' '.join((sample.prompt + joint + sample.completion).split()))}")
+            text = sample.completion if is_row else sample.prompt + joint + sample.completion
+            click.echo(f"  {printable(' '.join(text.split()))}")
             click.secho(f"    {printable(_scores(sample))}", dim=True)
-    click.echo(
-        f"\nProjected time for the whole job, {total:,} samples: {timedelta(seconds=round(seconds))} on one worker."
-    )
+    if seconds is None:
+        raise PplmError("The preview made no sample. Run the job itself with a few rows, and its report says why.")
+    whole = f"{total:,} {job.progress.unit}"
+    click.echo(f"\nProjected time for the whole job, {whole}: {timedelta(seconds=round(seconds))} on one worker.")
 
 
 def _scores(sample: Sample) -> str:

@@ -1,18 +1,23 @@
 """Showing a job's progress until it ends, with a worker of the command's own where there is no server."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
+from itertools import chain, islice, zip_longest
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pplm.cli.connection import Connection, call_webhooks
-from pplm.cli.printing import console
+from pplm.cli.printing import console, printable
 from pplm.cli.supervisor import Supervisor
 from pplm.errors import PplmError
 from pplm.kinds.registry import kind_of
+from pplm.spec import limits
 from pplm.spec.job import ACTIVE, Job
+
+_FIRST_ROWS = 6
 
 
 def run_to_end(client: Connection, job: Job) -> Job:
@@ -59,9 +64,20 @@ def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool])
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(*columns, console=console, disable=not console.is_terminal)
     task, last = bar.add_task("", total=job.progress.total), None
+    kind, warned = kind_of(job.kind), set[str]()
+    owes_rows = kind.output == "dataset" and kind.stores_samples and "preview_of" not in job.resolved
+
+    def warn() -> None:
+        for warning in job.warnings:
+            if warning not in warned:
+                console.print(f"Warning: {warning}")
+        warned.update(job.warnings)
 
     def show(now: Job) -> None:
-        nonlocal job, last
+        nonlocal job, last, owes_rows
+        if owes_rows and now.progress.done:
+            owes_rows = False
+            _print_first_rows(client, now)
         job, done, total, eta = now, now.progress.done, now.progress.total, now.progress.eta_seconds
         stage = _stage(now) if now.status not in ACTIVE or has_own_worker(now) else now.waiting or _stage(now)
         description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
@@ -73,12 +89,22 @@ def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool])
             console.print(f"{done:,}/{total:,} {description}")
             last = mark
 
+    warn()  # at once, so that a long job can be stopped and mended
     try:
         with bar:
             return client.wait(job, on_progress=show)
     finally:
-        for warning in job.warnings:
-            console.print(f"Warning: {warning}")
+        warn()
+
+
+def _print_first_rows(client: Connection, job: Job) -> None:
+    """Print the first rows that were stored, taking the labels in turn."""
+    by_label = defaultdict(list)
+    for sample in islice(client.samples(job, follow=False), limits.PAGE):
+        by_label[sample.condition].append(sample)
+    console.print("The first rows:")
+    for sample in islice(filter(None, chain.from_iterable(zip_longest(*by_label.values()))), _FIRST_ROWS):
+        console.print(f"  {printable(sample.condition)}: {printable(' '.join(sample.completion.split()))}")
 
 
 def _stage(job: Job) -> str:

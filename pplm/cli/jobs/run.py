@@ -1,4 +1,4 @@
-"""`pplm run`, `train` and `build`: submit, show progress, write the file."""
+"""`pplm run`, `synthesize`, `train` and `build`: submit, show progress, write the file."""
 
 import json
 from collections.abc import Collection
@@ -33,7 +33,7 @@ def run_job(client: Connection, asked: dict[str, Any], folder: Path, output: Pat
         checked_output(output, _EXTENSIONS[kind.output], "--output")
     asked = uploaded(client, asked, folder)
     # An unfinished run leaves its idempotency key behind, so that the same command finds the same job.
-    identity = json.dumps([settings.url, output and str(output.resolve()), asked], sort_keys=True)
+    identity = json.dumps([settings.url, output and str(output.resolve()), asked])
     key_file = settings.in_home(f"runs/{sha256(identity.encode()).hexdigest()}")
     key = (key_file.read_text() if key_file.exists() else "") or uuid4().hex
     key_file.write_text(key)

@@ -40,43 +40,69 @@ def complete_chunk(
     database: Database, lease: Lease, samples: Sequence[Sample], seconds: float, warnings: Sequence[str] = ()
 ) -> None:
     """Store a chunk's samples and mark it done, together."""
-    rows = [{"job_number": lease.job_number, **sample_row(sample)} for sample in samples]
+    rows = list(map(sample_row, samples))
     with settling(database, lease, "done") as (connection, job):
-        # Numbered under the job's lock. A database's own ids are not in commit order, so a reader would skip some.
-        connection.execute(
-            insert(tables.samples), [{**row, "sequence": at} for at, row in enumerate(rows, job.done + 1)]
-        )
-        tokens = job.tokens + sum(len(sample.token_ids) for sample in samples)
-        _add_progress(connection, job, len(rows), seconds, warnings, tokens=tokens)
+        _add_samples(connection, job, rows, seconds, warnings)
+        if job.done + len(rows) == job.total:
+            _add_finish(connection, job)
 
 
-def complete_checkpoint(database: Database, lease: Lease, content: bytes, examples: int, seconds: float) -> None:
-    """Store what a classifier's chunk has made and mark it done, together."""
+def complete_checkpoint(database: Database, lease: Lease, content: bytes, count: int, seconds: float) -> None:
+    """Store what a chunk has made of so many units, and mark it done, together."""
     with settling(database, lease, "done") as (connection, job):
         connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=content))
-        _add_progress(connection, job, examples, seconds, [])
+        _add_progress(connection, job, count, seconds, [])
+        if job.done + count == job.total:
+            _add_finish(connection, job)
+
+
+def complete_sequential_chunk(
+    database: Database,
+    lease: Lease,
+    samples: Sequence[Sample],
+    checkpoint: bytes,
+    is_last: bool,
+    seconds: float,
+    warnings: Sequence[str],
+) -> None:
+    """Store a chunk's samples, if it has any, and what the next one starts from, and add the next step, together."""
+    rows = list(map(sample_row, samples))
+    with settling(database, lease, "done") as (connection, job):
+        connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=checkpoint))
+        _add_samples(connection, job, rows, seconds, warnings)
+        if is_last:
+            _add_finish(connection, job)
+        else:
+            add_chunks(connection, job.number, "work", lease.chunk + 1, [[]])
+
+
+def _add_samples(
+    connection: Connection, job: JobRow, rows: Sequence[Mapping[str, Any]], seconds: float, warnings: Sequence[str]
+) -> None:
+    # Numbered under the job's lock. A database's own ids are not in commit order, so a reader would skip some.
+    if numbered := [{**row, "job_number": job.number, "sequence": at} for at, row in enumerate(rows, job.done + 1)]:
+        connection.execute(insert(tables.samples), numbered)
+    tokens = job.tokens + sum(len(row["token_ids"]) for row in rows)
+    _add_progress(connection, job, len(rows), seconds, warnings, tokens=tokens)
 
 
 def _add_progress(
     connection: Connection, job: JobRow, count: int, seconds: float, warnings: Sequence[str], **values: Any
 ) -> None:
-    """The last of the work brings on the Finish step."""
+    """Count so many more units as done, and estimate the job's end from its pace so far."""
     done, work_seconds = job.done + count, job.work_seconds + seconds
-    of_job = chunks.c.job_number == job.number
-    workers = 1 + connection.execute(select(func.count()).where(of_job, chunks.c.state == "leased")).scalar_one()
-    update_job(
-        connection,
-        job,
-        done=done,
-        work_seconds=work_seconds,
-        expected_at=now(connection) + timedelta(seconds=(job.total - done) * work_seconds / done / workers),
-        warnings=list(dict.fromkeys([*job.warnings, *warnings])),
-        **values,
-    )
-    if done == job.total:
-        last = connection.execute(select(func.max(chunks.c.number)).where(of_job)).scalar_one()
-        add_chunks(connection, job.number, "finish", last + 1, [[]])
-        update_job(connection, job, served_at=None)
+    leased = select(func.count()).where(chunks.c.job_number == job.number, chunks.c.state == "leased")
+    if done:
+        workers = 1 + connection.execute(leased).scalar_one()
+        values["expected_at"] = now(connection) + timedelta(seconds=(job.total - done) * work_seconds / done / workers)
+    warnings = list(dict.fromkeys([*job.warnings, *warnings]))
+    update_job(connection, job, done=done, work_seconds=work_seconds, warnings=warnings, **values)
+
+
+def _add_finish(connection: Connection, job: JobRow) -> None:
+    last = select(func.max(chunks.c.number)).where(chunks.c.job_number == job.number)
+    add_chunks(connection, job.number, "finish", connection.execute(last).scalar_one() + 1, [[]])
+    update_job(connection, job, served_at=None)
 
 
 def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:

@@ -9,13 +9,14 @@ from sqlalchemy import Connection, Row, delete, insert, select
 
 from pplm.errors import NotFound, quoted
 from pplm.kinds.dataset import Dataset, DatasetRow, DatasetSummary
+from pplm.kinds.registry import kind_of
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.jobs import Accepted, insert_job, job_values
 from pplm.store.queue.leases import Lease, holding, settling
 from pplm.store.queue.sources import add_sources
 from pplm.store.queue.transitions import end_job, update_job
-from pplm.store.tables import dataset_parts, datasets, job_sources, jobs
+from pplm.store.tables import checkpoints, dataset_parts, datasets, job_sources, jobs
 
 _DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
 
@@ -39,13 +40,16 @@ def write_part(database: Database, lease: Lease, number: int, rows: Sequence[Dat
         connection.execute(insert(dataset_parts).values(job_number=lease.job_number, **part))
 
 
-def complete_build(database: Database, lease: Lease, about: Mapping[str, Any]) -> None:
-    """about: the fields of a Dataset that are not this table's. Its parts have been written."""
+def complete_dataset(database: Database, lease: Lease, about: Mapping[str, Any]) -> None:
+    """Make the dataset whose parts have been written, and end its job. about: its fields that are not this table's."""
     with settling(database, lease, "done") as (connection, job):
-        row = {"job_number": job.number, "id": uuid4().hex, "about": about, "created_at": now(connection)}
-        connection.execute(insert(datasets).values(**row))
+        warnings = [*job.warnings, *about["warnings"]]
+        row = {"job_number": job.number, "id": uuid4().hex, "about": {**about, "warnings": warnings}}
+        connection.execute(insert(datasets).values(**row, created_at=now(connection)))
+        connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
         result = {"dataset": row["id"], "report": about["report"]}
-        end_job(connection, job, "succeeded", result=result, warnings=about["warnings"], done=job.total)
+        done = job.total if kind_of(job.kind).reads_jobs else job.done
+        end_job(connection, job, "succeeded", result=result, warnings=warnings, done=done)
 
 
 def get_dataset(database: Database, dataset_id: str) -> Dataset:

@@ -1,18 +1,21 @@
 """A `build_dataset` job is one step. It either starts top-up jobs and runs again after them, or stores the dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from pplm.catalog.resolve import Pinned
-from pplm.datasets.building import build
+from pplm.datasets.building import Built, build
 from pplm.datasets.pool import Pool
 from pplm.datasets.top_up import TopUp, plan_top_up
 from pplm.errors import NotFound, PplmError
 from pplm.kinds.dataset import DatasetSpec
 from pplm.kinds.generate import generation_needs
 from pplm.kinds.sources import Source
+from pplm.kinds.synthesize import SynthesizeSpec
 from pplm.spec.job import ACTIVE, Job, NewJob
+from pplm.spec.resolved import Resolved
+from pplm.store.database import Database
 from pplm.store.queue import jobs, leases
 from pplm.store.queue.leases import Lease
 from pplm.store.queue.sources import list_sources
@@ -42,20 +45,8 @@ class DatasetHandler(Handler):
             return self._top_up(lease, spec.name, top_up, made, pins, max(rounds.values()) + 1)
 
         built = build(pool, top_up.stopped, check)
-        for number, rows in enumerate(built.pages()):
-            check()
-            datasets.write_part(self._database, lease, number, rows)
-        about = {
-            "name": spec.name,
-            "rows": built.report["rows"],
-            "labels": pool.counts(),
-            "splits": built.report["splits"],
-            "spec": spec.model_dump(),
-            "sources": {job_id: job.resolved for job_id, job in made.items()},
-            "report": built.report,
-            "warnings": built.warnings,
-        }
-        return partial(datasets.complete_build, self._database, lease, about)
+        sources = {job_id: job.resolved for job_id, job in made.items()}
+        return store_dataset(self._database, lease, built, spec, sources, check)
 
     def _source_job(self, job_id: str, top_up_round: int) -> Job:
         try:
@@ -90,3 +81,18 @@ class DatasetHandler(Handler):
             spec.revision, new = resolved["model_revision"], NewJob.model_construct(spec=spec, **about)
             accepted.append(jobs.Accepted(new, generation_needs(spec, resolved.get("model_version"), pins[source.id])))
         return partial(datasets.start_top_up, self._database, lease, accepted, number)
+
+
+def store_dataset(
+    database: Database,
+    lease: Lease,
+    built: Built,
+    spec: DatasetSpec | SynthesizeSpec,
+    sources: Mapping[str, Resolved],
+    check: Callable[[], None],
+) -> Commit:
+    """Write the rows, which nobody sees until the commit makes the dataset and ends the job."""
+    for number, rows in enumerate(built.pages()):
+        check()
+        datasets.write_part(database, lease, number, rows)
+    return partial(datasets.complete_dataset, database, lease, built.about(spec, sources))

@@ -5,6 +5,7 @@ import { count, figure, h, link, moment, note, section, table, warnings } from "
 import { action, errorLine, field, form, group, input, number, numberOf, select, tick, ticked } from "../forms.js";
 import { jobName } from "./jobs.js";
 import { LEGEND, boxPlot } from "../plots.js";
+import { description, worthSection } from "../worth.js";
 
 const FILTERS = { min_attribute_score: "Attribute score at least", max_perplexity: "Perplexity at most", min_words: "Words at least" };
 const DOWNLOADS = { jsonl: "jsonl", csv: "csv", parquet: "parquet", hf: "Hugging Face folder" };
@@ -88,14 +89,16 @@ export async function datasetPage(signal, id) {
     h("h1", {}, dataset.name),
     section(
       "Download",
-      note(`${count(dataset.rows)} rows from ${count(report.samples)} samples${toppedUp} · ${moment(dataset.created_at)} · `, link(`jobs/${dataset.job}`, "its build")),
+      note(`${count(dataset.rows)} rows from ${count(report.samples)} samples${toppedUp} · ${moment(dataset.created_at)} · `, link(`jobs/${dataset.job}`, "its job")),
       warnings(dataset.warnings),
       h("div", { class: "fields" }, field("Split", split)),
       h("div", { class: "row" }, buttons),
       errors,
     ),
+    worthSection(report.worth),
+    description(dataset.spec),
     section("Labels", table(["Label", "Samples", "Rows", ...splits, "Distinct 2-grams"], labels.map(labelRow))),
-    section("Scores", h("div", { class: "plots" }, plots), note(LEGEND)),
+    plots.some(Boolean) && section("Scores", h("div", { class: "plots" }, plots), note(LEGEND)),
     section("Removed", removed.length ? table(["Step", "Samples"], removed) : note("Nothing.")),
   ];
 }

@@ -6,9 +6,11 @@ import { count, figure, h, link, moment, note, section, show, table, warnings } 
 import { action, errorLine } from "../forms.js";
 import { cancelOrResume, jobName, progress, status } from "./jobs.js";
 import { neighboursView } from "../neighbours.js";
+import { rowsView } from "../rows.js";
 import { samplesView } from "../samples.js";
+import { worthInWords } from "../worth.js";
 
-const VIEWS = { generate: samplesView, embed: neighboursView };
+const VIEWS = { generate: samplesView, embed: neighboursView, synthesize: rowsView };
 
 function facts({ id, created_at: created, resolved: { model, base, seed, tokens_per_second: speed, file } }) {
   const known = [model ?? base, file && `from ${file.filename}`, seed != null && `seed ${seed}`, speed && `${count(Math.round(speed))} tokens/s`, moment(created), id];
@@ -16,7 +18,7 @@ function facts({ id, created_at: created, resolved: { model, base, seed, tokens_
 }
 
 function downloads(job, errors) {
-  if (!VIEWS[job.kind] || !job.progress.done) return null;
+  if (!VIEWS[job.kind] || !job.progress.done || job.result?.dataset) return null;
   const save = format => () => download(`jobs/${job.id}/export?format=${format}&partial=true`, `${jobName(job)}.${format}`);
   const suffix = job.status === "succeeded" ? "" : " so far";
   return [
@@ -31,10 +33,14 @@ function generator(result) {
   return h("p", {}, `Stored “${result.model}”, version ${result.version}. ${scores}. `, link(`models?model=${encodeURIComponent(result.model)}`, "Use it"));
 }
 
+function dataset({ dataset: id, report: { rows, worth } }) {
+  return [h("p", {}, link(`datasets/${id}`, `Open the dataset: ${count(rows)} rows`)), worth && [worthInWords(worth), warnings(worth.advice)]];
+}
+
 function outcome({ kind, result }) {
+  if (result?.dataset) return dataset(result);
   if (!result || VIEWS[kind]) return null;
   if (result.model) return generator(result);
-  if (kind === "build_dataset") return h("p", {}, link(`datasets/${result.dataset}`, `Open the dataset: ${count(result.report.rows)} rows`));
   const scores = `accuracy ${figure(result.accuracy)} and macro F1 ${figure(result.f1)} on ${count(result.examples.held_out)} held-out examples`;
   return [
     h("p", {}, `Stored “${result.attribute}”, version ${result.version}, with ${scores}. `, link("generate", "Steer by it")),

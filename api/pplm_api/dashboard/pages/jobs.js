@@ -11,6 +11,7 @@ const KINDS = {
   train_vae: "VAE training",
   train_masked_lm: "Masked-model training",
   build_dataset: "Dataset build",
+  synthesize: "Synthesis",
 };
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
 

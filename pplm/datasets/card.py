@@ -1,0 +1,95 @@
+"""A dataset's card: the README.md of its Hugging Face folder."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+import pplm
+from pplm.kinds.dataset import Dataset
+from pplm.kinds.worth import recall_table, worth_in_words
+
+_OPENING = """\
+# {name}
+
+{rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
+write. No person has checked the labels or the texts, which may be false or offensive.
+
+In this folder:
+
+```python
+import os
+
+from datasets import load_dataset
+
+dataset = load_dataset(os.getcwd())
+print(dataset["{split}"][0]["text"])
+```"""
+_COLUMNS = """\
+`text`, `label` and `split` are the data. `job`, `index`, `model`, `condition`, `prompt_id`, `prompt` and `metadata`
+(as JSON) say where a row came from. The `scores.` columns are from the models that wrote and steered it, not an
+independent judge."""
+
+
+def card(dataset: Dataset, splits: Sequence[str]) -> str:
+    """The card of a folder that holds these splits."""
+    return "\n\n".join(_paragraphs(dataset, splits)) + "\n"
+
+
+def _paragraphs(dataset: Dataset, splits: Sequence[str]) -> Iterator[str]:
+    report, spec, rows = dataset.report, dataset.spec, sum(dataset.splits[name] for name in splits)
+    yield _front_matter(dataset.name, splits)
+    yield _OPENING.format(name=_plain(dataset.name), rows=rows, version=pplm.__version__, split=splits[0])
+    if "about" in spec:
+        yield "## What was asked for"
+        yield f"One text is: {_plain(spec['about'])}"
+        yield _table([["Label", "Meaning"], *spec["labels"].items()])
+    yield "## Rows"
+    counts = ([label, *(each["splits"][name] for name in splits)] for label, each in report["labels"].items())
+    yield _table([["Label", *splits], *counts])
+    yield _COLUMNS
+    if worth := report.get("worth"):
+        yield "## What it teaches"
+        yield _plain(worth_in_words(worth))
+        yield _table(recall_table(worth))
+        yield from map(_plain, worth["advice"])
+    yield "## How it was made"
+    sources = (
+        [job, each["model"], each.get("model_revision"), ", ".join(each["attributes"]) or "none", each["seed"]]
+        for job, each in dataset.sources.items()
+    )
+    yield _table([["Job", "Model", "Revision", "Attributes", "Seed"], *sources])
+    removed = [[step, count] for step, count in report["removed"].items() if count]
+    yield f"Of {report['samples']:,} samples, {'these were removed:' if removed else 'none was removed.'}"
+    if removed:
+        yield _table([["Step", "Samples"], *removed])
+    yield "`dataset.json` has the job's settings and its full report."
+    yield from map(_plain, dataset.warnings)
+
+
+def _front_matter(name: str, splits: Sequence[str]) -> str:
+    # Names are quoted, since the Hub reads YAML 1.1, in which `no` and `on` are not words.
+    files = [{"split": DoubleQuotedScalarString(each), "path": f"data/{each}.parquet"} for each in splits]
+    metadata = {
+        "pretty_name": DoubleQuotedScalarString("".join(mark if mark.isprintable() else " " for mark in name)),
+        "task_categories": ["text-classification"],
+        "tags": ["synthetic"],
+        "configs": [{"config_name": "default", "data_files": files}],
+    }
+    yaml = YAML()
+    yaml.width = 4096  # so that no line of a folded name can be the `---` that ends the block
+    yaml.dump(metadata, text := StringIO())
+    return f"---\n{text.getvalue()}---"
+
+
+def _table(rows: Iterable[Sequence[Any]]) -> str:
+    header, *body = rows
+    return "\n".join(f"| {' | '.join(map(_plain, row))} |" for row in (header, ["---"] * len(header), *body))
+
+
+def _plain(value: Any) -> str:
+    """A value as one line that is read as neither Markdown nor HTML."""
+    return re.sub(r"([\\`*\[\]<>|&!#~$]|\b_|_\b)", r"\\\1", " ".join(str(value).split()))

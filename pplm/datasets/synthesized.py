@@ -1,0 +1,65 @@
+"""From the samples of a `synthesize` job to its dataset. They are final, so none is filtered out here."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from random import Random
+from typing import Any, Protocol
+
+from pplm.datasets.building import Built, add_worth
+from pplm.datasets.pool import Candidate, losses
+from pplm.datasets.report import make_report
+from pplm.datasets.splits import split, split_warnings
+from pplm.errors import PplmError, quoted
+from pplm.kinds.dataset import DatasetRow
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.spec.sample import Sample
+
+
+class Tally(Protocol):
+    """What became of the texts that were drawn, by label."""
+
+    @property
+    def drawn(self) -> Mapping[str, int]: ...
+
+    @property
+    def removed(self) -> Mapping[str, Mapping[str, int]]:
+        """By reason."""
+
+    @property
+    def stopped(self) -> Mapping[str, str]:
+        """Why each label that is short of its quota got no more."""
+
+
+def build_synthesized(
+    spec: SynthesizeSpec, job_id: str, samples: Iterable[Sample], tally: Tally, check: Callable[[], None]
+) -> Built:
+    """samples: in index order."""
+    candidates, draw = [_candidate(spec, job_id, sample) for sample in samples], Random(spec.seed)
+    draw.shuffle(candidates)
+    counts, quotas = Counter(each.label for each in candidates), spec.quotas()
+    removed: dict[Any, Counter[str]] = {label: Counter(tally.removed.get(label, {})) for label in quotas}
+    for label, own in removed.items():
+        own += Counter(surplus=tally.drawn.get(label, 0) - counts[label] - own.total())
+    stopped = {label: tally.stopped.get(label, "no more came") for label in quotas if counts[label] < quotas[label]}
+    warnings = [
+        f"{quoted(label)} has {counts[label]:,} of {quotas[label]:,} rows: {why.rstrip('.')}. "
+        f"Samples lost: {losses(removed[label])}."
+        for label, why in stopped.items()
+    ]
+    fix = "Describe the labels more broadly, ease any constraints, or use a larger model."
+    if not candidates:
+        raise PplmError(f"No row was made. {' '.join(warnings[:5])} {fix}", "empty_dataset")
+    if stopped:
+        warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} rows. {fix}")
+    splits = split(spec.splits, "sample", candidates, draw)
+    steps = [step for step, _ in sum(removed.values(), Counter[str]()).most_common()]
+    report = make_report(candidates, splits, removed, steps, stopped, check)
+    built = Built(splits, report, [*warnings, *split_warnings(spec.splits, "sample", splits)])
+    add_worth(built, candidates, spec.labels, spec.examples, spec.unseen_test(), check)
+    return built
+
+
+def _candidate(spec: SynthesizeSpec, job_id: str, sample: Sample) -> Candidate:
+    origin = sample.model_dump(include=set(DatasetRow.model_fields))
+    row = DatasetRow(text=sample.completion, label=sample.condition, split="", job=job_id, model=spec.model, **origin)
+    return Candidate(row.label, 0, sample.prompt_id, row.text, row.model_dump_json())

@@ -1,0 +1,173 @@
+"""A dataset's worth: how well a small classifier that is trained on it, the student, labels real texts.
+
+scikit-learn takes seconds to import, so each function imports what it uses.
+"""
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pplm.errors import quoted
+from pplm.kinds.classifier import Example, identity
+from pplm.kinds.labels import listed
+from pplm.spec import limits
+
+if TYPE_CHECKING:
+    from sklearn.pipeline import Pipeline
+
+# Bounds on the student's time and memory. Past them, rows are drawn evenly from the labels.
+_TRAINING_ROWS = 10_000
+_TEST_ROWS = 20_000
+_CHARACTERS = 1_000  # read of each text
+_ROWS_TIMES_LABELS = 250_000  # which the time of a solver's step follows
+_FEATURES_TIMES_LABELS = 1_000_000  # of each vectorizer; the solver keeps about 25 copies of the weights
+_FOLDS = 5
+_ROWS_FOR_ONE_FOLD = 2_000  # from here on, a fifth of the rows measures well enough
+
+_CONFUSED = 0.15  # the share of a label's rows, taken for one other label, that is worth a remark
+_CONFUSIONS_NAMED = 5
+_FEW_TEST_ROWS = 10  # of a label
+
+
+class Labelled(NamedTuple):
+    text: str
+    label: str
+
+
+def tfidf_student(max_features: int | None = None) -> "Pipeline":
+    """Logistic regression on sublinear TF-IDF of words and of character 3- to 5-grams, ready to `fit` on texts."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import FeatureUnion, Pipeline
+
+    words = TfidfVectorizer(sublinear_tf=True, max_features=max_features)
+    characters = TfidfVectorizer(sublinear_tf=True, max_features=max_features, analyzer="char_wb", ngram_range=(3, 5))
+    features = FeatureUnion([("words", words), ("characters", characters)])
+    classifier = LogisticRegression(C=10, class_weight="balanced", max_iter=300)
+    return Pipeline([("features", features), ("classifier", classifier)])
+
+
+def measure_worth(
+    rows: Sequence[Labelled],
+    meanings: Mapping[str, str],
+    examples: Sequence[Example],
+    test: Sequence[Example],
+    check: Callable[[], None],
+) -> dict[str, Any] | None:
+    """A report's `worth`, on the test rows or else by cross-validation. None if the rows are too few to teach.
+
+    rows: in random order. meanings: of all the labels, for the baseline.
+    """
+    labels, real = list(meanings), [Labelled(each.text, each.label) for each in examples]
+    training = _evenly(rows, min(_TRAINING_ROWS, _ROWS_TIMES_LABELS // len(labels)))
+    if sum(count >= (1 if test else 2) for count in Counter(row.label for row in training).values()) < 2:
+        return None
+    worth: dict[str, Any] = {"metric": "balanced_accuracy", "measured_on": "test" if test else "own_rows"}
+    if test:
+        tested = _evenly([Labelled(each.text, each.label) for each in Random(0).sample(test, len(test))], _TEST_ROWS)
+        described = _evenly([*(Labelled(meanings[label], label) for label in labels), *real], _TRAINING_ROWS)
+        worth |= _metrics(tested, _predicted(training, tested, check), labels)
+        worth["baseline"] = _metrics(tested, _predicted(described, tested, check), labels)
+    else:
+        worth |= _metrics(*_cross_validated(training, check), labels)
+        worth["baseline"] = None
+        if real:
+            worth["on_examples"] = _metrics(real, _predicted(training, real, check), labels)
+    worth |= {"labels": labels, "training_rows": len(training), "confusions": _confusions(worth, labels)}
+    copied = {identity(each.text) for each in test} & {identity(row.text) for row in training}
+    return worth | {"advice": list(_advice(worth, len(copied)))}
+
+
+def _evenly(rows: Sequence[Labelled], most: int) -> list[Labelled]:
+    """At most so many rows, taken from each label in turn, and each cut to a bounded length."""
+    by_label = defaultdict(list)
+    for row in rows:
+        by_label[row.label].append(row)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_label.values())))
+    return [Labelled(row.text[:_CHARACTERS], row.label) for row in islice(in_turn, most)]
+
+
+def _predicted(training: Sequence[Labelled], asked: Sequence[Labelled], check: Callable[[], None]) -> list[str]:
+    """The labels that a student of `training` gives to `asked`."""
+    texts, labels = [row.text for row in training], [row.label for row in training]
+    student = tfidf_student(_FEATURES_TIMES_LABELS // len(set(labels)))
+    if not any(re.search(r"\w\w", text) for text in texts):  # a vectorizer refuses to find no word at all
+        student.set_params(features__words="drop")
+    check()
+    with warnings.catch_warnings():
+        # It takes a baseline's one row for each label as a sign that the labels are numbers to regress on.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        student.fit(texts, labels)
+    predicted = []
+    for start in range(0, len(asked), limits.PAGE):
+        check()
+        predicted += student.predict([row.text[:_CHARACTERS] for row in asked[start : start + limits.PAGE]]).tolist()
+    return predicted
+
+
+def _cross_validated(rows: Sequence[Labelled], check: Callable[[], None]) -> tuple[list[Labelled], list[str]]:
+    """Rows, with the label that each gets from a student of the other folds. A label may have fewer rows than folds."""
+    ordered, asked, predicted = sorted(rows, key=lambda row: row.label), [], []
+    for fold in range(min(_FOLDS, len(rows)) if len(rows) < _ROWS_FOR_ONE_FOLD else 1):
+        asked += (held_out := ordered[fold::_FOLDS])
+        predicted += _predicted([row for at, row in enumerate(ordered) if at % _FOLDS != fold], held_out, check)
+    return asked, predicted
+
+
+def _metrics(asked: Sequence[Labelled], predicted: Sequence[str], labels: Sequence[str]) -> dict[str, Any]:
+    """`accuracy` is the mean recall of the labels that were asked. The matrix has a row for each true label."""
+    from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+    true = [row.label for row in asked]
+    columns = precision_recall_fscore_support(true, predicted, labels=labels, zero_division=0)
+    per_label = {
+        label: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(support)}
+        for label, precision, recall, f1, support in zip(labels, *columns, strict=True)
+    }
+    recalls = [each["recall"] for each in per_label.values() if each["support"]]
+    return {
+        "accuracy": sum(recalls) / len(recalls),
+        "chance": 1 / len(labels),
+        "rows": len(asked),
+        "per_label": per_label,
+        "confusion_matrix": confusion_matrix(true, predicted, labels=labels).tolist(),
+    }
+
+
+def _confusions(worth: Mapping[str, Any], labels: Sequence[str]) -> list[dict[str, Any]]:
+    """The labels that are most often taken for another, worst first."""
+    found: list[dict[str, Any]] = [
+        {"label": label, "taken_for": other, "share": count / sum(row)}
+        for label, row in zip(labels, worth["confusion_matrix"], strict=True)
+        for other, count in zip(labels, row, strict=True)
+        if other != label and count and count >= _CONFUSED * sum(row)
+    ]
+    return sorted(found, key=lambda each: -each["share"])[:_CONFUSIONS_NAMED]
+
+
+def _advice(worth: Mapping[str, Any], copied: int) -> Iterator[str]:
+    """What to change, and what makes the figures doubtful. copied: the test rows that are in the dataset too."""
+    if confusions := worth["confusions"]:
+        pairs = (
+            f"{quoted(each['label'])} for {quoted(each['taken_for'])} ({each['share']:.0%})" for each in confusions
+        )
+        yield (
+            f"The student mistakes {', '.join(pairs)}. Say more plainly what sets these labels apart, give real "
+            "examples of them, or merge them."
+        )
+    if worth["measured_on"] != "test":
+        yield "To learn what the dataset teaches about real texts, give some real labelled rows as test_file."
+        return
+    if worth["accuracy"] <= worth["baseline"]["accuracy"]:
+        yield (
+            "The dataset teaches no more than its baseline. Read some rows beside real ones, and say more exactly "
+            "what a text is like. Real examples, more rows or a larger model may help too."
+        )
+    if copied:
+        yield f"{copied:,} of the test texts are in the dataset too, which flatters it. Test on others."
+    if few := [label for label, each in worth["per_label"].items() if 0 < each["support"] < _FEW_TEST_ROWS]:
+        yield f"Fewer than {_FEW_TEST_ROWS} test rows have the label {listed(few)}, so the figures are rough. Add some."

@@ -1,0 +1,38 @@
+"""A report's `worth` in words, for a terminal and for a dataset's card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pplm.kinds.base import Table
+
+STUDENT = "a small classifier (logistic regression on TF-IDF)"
+
+
+def worth_in_words(worth: Mapping[str, Any]) -> str:
+    if worth["measured_on"] == "test":
+        return (
+            f"Trained on the dataset, {STUDENT} has a balanced accuracy of {worth['accuracy']:.3f} on "
+            f"{worth['rows']:,} real test rows. Trained only on the labels' descriptions and any examples, it has "
+            f"{worth['baseline']['accuracy']:.3f}. Chance is {worth['chance']:.3f}."
+        )
+    words = (
+        f"Not measured on real test rows. Cross-validated on the dataset's own rows, {STUDENT} has a balanced accuracy "
+        f"of {worth['accuracy']:.3f}, where chance is {worth['chance']:.3f}. Expect less on real texts."
+    )
+    if examples := worth.get("on_examples"):
+        words += (
+            f" On the {examples['rows']:,} examples it has {examples['accuracy']:.3f}, which flatters it too, since "
+            "the rows were written to be like them."
+        )
+    return words
+
+
+def recall_table(worth: Mapping[str, Any]) -> Table:
+    """The share of each label's rows that the student gets right, beside the baseline's if there is one."""
+    measured = {"recall": worth} | ({"baseline": worth["baseline"]} if worth["baseline"] else {})
+    rows = (
+        [label, own["support"], *(f"{each['per_label'][label]['recall']:.2f}" for each in measured.values())]
+        for label, own in worth["per_label"].items()
+        if own["support"]
+    )
+    return [["label", "test rows" if worth["measured_on"] == "test" else "own rows", *measured], *rows]

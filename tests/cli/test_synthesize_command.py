@@ -1,0 +1,90 @@
+"""`pplm synthesize`, and how a task file is read."""
+
+import json
+import signal
+import sys
+import time
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from click.testing import CliRunner
+
+from pplm.cli import main
+from pplm.cli.connection import Connection
+from pplm.cli.jobs import commands
+from pplm.cli.jobs.files import read_job
+from pplm.client.calls import Calls
+from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer
+
+
+@pytest.fixture
+def client(make_stack, monkeypatch):
+    """Of an API in this process, whose worker takes a step whenever the client waits."""
+    monkeypatch.setitem(sys.modules, "pplm.synthesis.synthesizer", SimpleNamespace(Synthesizer=FakeSynthesizer))
+    stack = make_stack()
+    connection = Connection(stack.settings.model_copy(update={"url": "http://localhost"}))
+    connection._calls = Calls("http://localhost", None, httpx.WSGITransport(stack.app))
+    monkeypatch.setattr("pplm.client.time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: stack.work(1)))
+    return connection
+
+
+@pytest.fixture
+def pplm(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(commands, "connect", lambda: client)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    return run
+
+
+def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm, tmp_path, tiny_model):
+    (tmp_path / "task.json").write_text(json.dumps(TASK | {"test": TEST[:1]}))
+    (tmp_path / "real.jsonl").write_text("\n".join(map(json.dumps, TEST)))
+    printed = pplm("synthesize", "task.json", "-o", "out", "-m", tiny_model, "--per-label", 5, "--test", "real.jsonl")
+    marks = [
+        "  land: landward",
+        "12/15 writing",
+        "15 rows from 21 samples",
+        "0.833 on 10 real",
+        '"land" for "sea" (50%)',
+    ]
+    assert [printed.index(mark) for mark in marks] == sorted(printed.index(mark) for mark in marks)
+    assert json.loads((tmp_path / "out/dataset.json").read_text())["name"] == "out"
+
+
+def test_a_task_can_be_previewed_and_its_job_exported_before_and_after_it_ends(pplm, client, tmp_path, tiny_model):
+    (tmp_path / "task.json").write_text(json.dumps(TASK | {"model": tiny_model}))
+    printed = pplm("preview", "task.json", "-n", 3)
+    assert printed.count("ward ") == 3 and "whole job, 18 rows" in printed
+
+    next(client.samples(job := client.synthesize(**TASK, model=tiny_model)))
+    pplm("export", job.id, "-o", "so_far.jsonl", "--partial")
+    client.wait(job)
+    pplm("export", job.id, "-o", "all.jsonl")
+    so_far, rows = ((tmp_path / name).read_text().splitlines() for name in ("so_far.jsonl", "all.jsonl"))
+    assert (len(so_far), len(rows), "label" in json.loads(rows[0])) == (6, 18, True)
+
+
+def test_a_task_s_names_and_texts_are_read_as_typed(tmp_path):
+    (tmp_path / "task.yaml").write_text(
+        "about: 1984\nlabels: {01: one, 1.10: two, yes: 3, True: four, null: five, test: }\nseed: 7\ntest:\n"
+        "per_label: {01: 5, test: 6}\nexamples: [{text: 2.50, label: null}]\nvary: {n: [1.0, ~]}\n"
+        "constraints: {include: [007], max_words: 9}\nsplits: {train: 0.5, test: 0.5}\n"
+    )
+    assert read_job(tmp_path / "task.yaml")["spec"] == {
+        "about": "1984",
+        "labels": {"01": "one", "1.10": "two", "yes": "3", "True": "four", "null": "five", "test": None},
+        "seed": 7,
+        "test": None,
+        "per_label": {"01": 5, "test": 6},
+        "examples": [{"text": "2.50", "label": "null"}],
+        "vary": {"n": ["1.0", "~"]},
+        "constraints": {"include": ["007"], "max_words": 9},
+        "splits": {"train": 0.5, "test": 0.5},
+    }

@@ -1,0 +1,108 @@
+"""The three phases of a `synthesize` job. Its chunks run one after another, since each depends on those before it."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pplm.backbones.base import Backbone
+from pplm.datasets.synthesized import build_synthesized
+from pplm.engine.loading import LoadedBackbones
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.settings import Settings
+from pplm.spec.resolved import Resolved
+from pplm.spec.sample import Sample
+from pplm.store.database import Database
+from pplm.store.queue import jobs, phases
+from pplm.store.queue.checkpoints import read_checkpoints
+from pplm.store.queue.leases import Lease
+from pplm.store.results import samples
+from pplm_workers.handlers.base import (
+    JOBS_KEPT,
+    Commit,
+    Handler,
+    drift_warnings,
+    environment,
+    pinned_backbone,
+    provenance,
+)
+from pplm_workers.handlers.build_dataset import store_dataset
+
+if TYPE_CHECKING:
+    from pplm.synthesis.synthesizer import Synthesizer
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """A job's synthesizer, which has replayed the stored records up to and including `chunk`."""
+
+    synthesizer: "Synthesizer"
+    backbone: Backbone[Any]
+    chunk: int
+
+
+class SynthesizeHandler(Handler):
+    def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
+        super().__init__(database, backbones, settings)
+        self._kept: dict[str, _Kept] = {}  # by job, oldest first
+        backbones.before_unloading.append(self._kept.clear)
+
+    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        spec: SynthesizeSpec = self._spec(lease)
+        backbone = self._backbones.get(spec.model, spec.revision)
+        synthesizer = self._caught_up(lease, backbone, check)
+        plan = synthesizer.plan(check)
+        pinned: Resolved = {**provenance(backbone), "batch_size": plan.batch_size}
+        commit = partial(phases.complete_prepare, self._database, lease, pinned, [[]], plan.warnings)
+        return partial(self._commit_and_keep, commit, lease, _Kept(synthesizer, backbone, lease.chunk))
+
+    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        with pinned_backbone(self._backbones, lease) as backbone:
+            synthesizer, start = self._caught_up(lease, backbone, check), time.perf_counter()
+            chunk = synthesizer.draw(lease.resolved["batch_size"], check)
+            synthesizer.replay(chunk.record)
+            seconds = time.perf_counter() - start
+        warnings = [*drift_warnings(lease.resolved, environment(backbone.device)), *chunk.warnings]
+        made = chunk.samples, chunk.record, synthesizer.is_done, seconds, warnings
+        commit = partial(phases.complete_sequential_chunk, self._database, lease, *made)
+        return partial(self._commit_and_keep, commit, lease, _Kept(synthesizer, backbone, lease.chunk))
+
+    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+        spec: SynthesizeSpec = self._spec(lease)
+        job = jobs.get_job(self._database, lease.job_id)
+
+        def stored() -> Iterator[Sample]:
+            for page in samples.read_in_order(self._database, job.id, job.progress.done):
+                check()
+                yield from page
+
+        if "preview_of" in lease.resolved:  # which leaves no dataset behind
+            counts = Counter(sample.condition for sample in stored())
+            conditions = {label: {"samples": counts[label], "accepted": counts[label]} for label in spec.labels}
+            result = {"samples": counts.total(), "accepted": counts.total(), "conditions": conditions}
+            return partial(phases.complete_job, self._database, lease, result)
+        with pinned_backbone(self._backbones, lease) as backbone:
+            tally = self._caught_up(lease, backbone, check)
+        built = build_synthesized(spec, job.id, stored(), tally, check)
+        return store_dataset(self._database, lease, built, spec, {job.id: job.resolved}, check)
+
+    def _caught_up(self, lease: Lease, backbone: Backbone[Any], check: Callable[[], None]) -> "Synthesizer":
+        """The job's synthesizer, once it has replayed every stored record that it lacked."""
+        from pplm.synthesis.synthesizer import Synthesizer
+
+        kept = self._kept.pop(lease.job_id, None)
+        if kept is None or kept.backbone is not backbone:
+            kept = _Kept(Synthesizer(backbone, self._spec(lease), self._backbones.get), backbone, 0)
+        for record in read_checkpoints(self._database, lease.job_number, after=kept.chunk):
+            check()
+            kept.synthesizer.replay(record)
+        return kept.synthesizer
+
+    def _commit_and_keep(self, commit: Commit, lease: Lease, kept: _Kept) -> None:
+        """A synthesizer whose last chunk was not stored is ahead of the job, so only one that commits is kept."""
+        commit()
+        self._kept[lease.job_id] = kept
+        if len(self._kept) > JOBS_KEPT:
+            del self._kept[next(iter(self._kept))]
