@@ -11,12 +11,15 @@ SLOW_FOLDERS = {"benchmarks", "chaos", "dashboard", "end_to_end"}
 SLOW_FIXTURES = {"postgres", "redis", "program"}
 # Patterns of test ids. These need nothing special, but take seconds each.
 SLOW_TESTS = (
+    "api/test_datasets.py::*",
     "api/test_generators.py::*",
     "api/test_races.py::*",
+    "api/test_training.py::*",
     "api/test_webhooks.py::*",
     "engine/test_devices.py::*",
     "generators/test_masked_lm.py::*",
     "generators/test_vae.py::*",
+    "promises/test_stored.py::*",
     "workers/test_revisions.py::*",
     "*::test_a_heavier_attribute_gets_more*",
     "*::test_a_rows_text_does_not_depend_on_its_batch*",
@@ -25,11 +28,11 @@ SLOW_TESTS = (
     "*::test_each_row_of_a_mixed_batch_equals*llama*",
     "*::test_each_row_of_a_mixed_batch_equals*neox*",
     "*::test_each_row_of_a_mixed_batch_equals*qwen*",
-    "*::test_exports_open_in_pandas*",
     "*::test_no_character_is_split*",
     "*::test_recorded_steps_never_wait*",
     "*::test_the_api_serves_without_torch",
     "*::test_toward_raises_an_attribute_score*",
+    "*::test_what_cannot_be_read_is_refused*",
 )
 
 
