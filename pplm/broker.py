@@ -24,7 +24,7 @@ def queue_name(model: str) -> str:
 
 
 class Broker:
-    """Redis, or else a SQLite file in PPLM_HOME."""
+    """The queue's transport: Redis, or else a SQLite file in PPLM_HOME."""
 
     def __init__(self, settings: Settings) -> None:
         self._file = None if settings.broker_url else settings.in_home("queue.db")
@@ -78,7 +78,7 @@ class Broker:
             raise Unavailable(f"The broker did not answer ({error}). Check it.", "broker_unavailable") from error
 
     def prune(self) -> None:
-        """The embedded transport never deletes the messages that it has delivered."""
+        """Delete the messages that the embedded transport has delivered, which it never does itself."""
         if self._file:
             with suppress(sqlite3.OperationalError):
                 self._execute("DELETE FROM kombu_message WHERE NOT visible")

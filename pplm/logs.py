@@ -14,7 +14,7 @@ _fields: ContextVar[Mapping[str, object]] = ContextVar("log_fields", default=Map
 
 @contextmanager
 def about(**fields: object) -> Iterator[None]:
-    """Whatever this thread logs meanwhile has these fields, a library's lines too."""
+    """Give these fields to whatever this thread logs meanwhile, a library's lines too."""
     outer = _fields.set({**_fields.get(), **fields})
     try:
         yield

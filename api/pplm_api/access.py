@@ -35,7 +35,10 @@ def guard() -> None:
 
 
 def _is_local() -> bool:
-    """A page from elsewhere can make a browser here send a request, but not with this Host and Origin."""
+    """Whether the request is from a program on this machine.
+
+    A page from elsewhere can make a browser here send a request, but not with this Host and Origin.
+    """
     try:
         host = urlsplit(f"//{request.host}").hostname or ""
     except ValueError:

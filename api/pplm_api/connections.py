@@ -16,7 +16,7 @@ _OWN_THREADS = {"/healthz": 1, "/readyz": 2}
 
 
 class _ProblemTask(ErrorTask):
-    """For the requests that Waitress refuses before Flask sees them."""
+    """The problem response to a request that Waitress refuses before Flask sees it."""
 
     def execute(self) -> None:
         error = cast(Any, self.request).error
@@ -39,7 +39,10 @@ class Channel(HTTPChannel):
         super().__init__(server, *arguments, **options)
 
     def writable(self) -> bool:
-        """Waitress would wait for ever on a client that has stopped reading, and hold a thread for it."""
+        """Whether there is output to send.
+
+        Waitress would wait for ever on a client that has stopped reading, and hold a thread for it.
+        """
         if self.total_outbufs_len and time.time() - self.last_activity > SILENT_SECONDS:
             self.hang_up()
         return bool(super().writable())
@@ -52,7 +55,10 @@ class Channel(HTTPChannel):
 
 
 class Dispatcher:
-    """Each health check has threads of its own, and all other requests share the usual ones."""
+    """Hands requests to threads.
+
+    Each health check has threads of its own, and all other requests share the usual ones.
+    """
 
     def __init__(self, usual: ThreadedTaskDispatcher) -> None:
         self._usual, self._own = usual, {path: ThreadedTaskDispatcher() for path in _OWN_THREADS}

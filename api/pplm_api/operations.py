@@ -17,7 +17,7 @@ View = TypeVar("View", bound=Callable[..., Any])
 
 
 class Query(Request):
-    """A query string's values are all text, so they are converted."""
+    """A query string's parameters. Their values are all text, so they are converted."""
 
     model_config = ConfigDict(strict=False)
 
@@ -56,7 +56,7 @@ def raw_body() -> bytes:
 
 
 def query_string() -> dict[str, str]:
-    """A parameter left empty, as in `?after=`, counts as absent."""
+    """The request's query parameters. A parameter left empty, as in `?after=`, counts as absent."""
     return {name: value for name, value in request.args.items() if value}
 
 

@@ -17,7 +17,7 @@ from pplm_api.webhooks import keep_sending
 
 
 class Server:
-    """Listens from the moment that it is made."""
+    """The API's HTTP server, which listens from the moment that it is made."""
 
     def __init__(self, settings: Settings, host: str, port: int) -> None:
         if not settings.api_token and not is_loopback(host):
@@ -48,7 +48,7 @@ class Server:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listeners[0].effective_port}"
 
     def run(self) -> None:
-        """Until interrupted."""
+        """Serve until interrupted."""
         # At the usual threshold, most of the time that a large job takes to parse goes to the collector.
         gc.set_threshold(100_000)
         sending = self._services.settings, self._services.database

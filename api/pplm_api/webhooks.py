@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def checked_url(text: str, hosts: Collection[str]) -> httpx.URL:
-    """Read by the library that makes the call, so that the host which is checked is the host which is called."""
+    """A webhook's URL, if its host is listed.
+
+    Read by the library that makes the call, so that the host which is checked is the host which is called.
+    """
     if not hosts:
         raise invalid("webhook", "this server calls no webhooks. Remove it, or have PPLM_WEBHOOK_HOSTS set there.")
     try:
@@ -43,7 +46,7 @@ def checked_url(text: str, hosts: Collection[str]) -> httpx.URL:
 
 
 def keep_sending(settings: Settings, database: Database) -> None:
-    """For as long as the process lives. A call that is cut short comes due again."""
+    """Send webhook calls for as long as the process lives. A call that is cut short comes due again."""
     while True:
         try:
             if send_due(settings, database):
@@ -86,7 +89,7 @@ async def _attempt(settings: Settings, database: Database, client: httpx.AsyncCl
 
 
 async def _post(settings: Settings, client: httpx.AsyncClient, call: DueCall) -> int:
-    """The answer's body is never read."""
+    """Make one signed call and return its status. The answer's body is never read."""
     url = checked_url(call.url, settings.webhook_hosts)
     message, sent_at = f"msg_{call.job_id}_{call.number}", datetime.now(UTC)
     headers = {

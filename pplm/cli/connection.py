@@ -10,7 +10,7 @@ from pplm.settings import Settings
 
 
 class Connection(Client):
-    """PPLM_URL, or else the real API called in this process, so that no port is opened."""
+    """A client of PPLM_URL, or else of the real API called in this process, so that no port is opened."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -23,7 +23,7 @@ class Connection(Client):
             self._calls = Calls("http://localhost", settings.api_token, httpx.WSGITransport(create_app(settings)))
 
     def store_attribute(self, body: dict[str, Any]) -> Any:
-        """Tried once, since every call makes a version."""
+        """Store a version of an attribute. It is tried once, since every call makes one."""
         return self._calls.json("POST", "/v1/attributes", may_repeat=False, json=body)
 
     def models(self) -> list[dict[str, Any]]:
@@ -34,7 +34,10 @@ class Connection(Client):
 
 
 def call_webhooks(settings: Settings) -> None:
-    """An API in this process has no thread for it. Calls that fail now are left for the next server."""
+    """Make the webhook calls that are due.
+
+    An API in this process has no thread for it. Calls that fail now are left for the next server.
+    """
     from pplm.store.database import Database
     from pplm_api.webhooks import send_due
 

@@ -17,7 +17,10 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print the resu
 
 
 def start(log_level: int = logging.INFO) -> "Settings":
-    """The commands that log at INFO are the servers, whose logs a program reads unless they go to a terminal."""
+    """Read the settings and set up logging.
+
+    The commands that log at INFO are the servers, whose logs a program reads unless they go to a terminal.
+    """
     from pplm.logs import set_up_logging
     from pplm.settings import Settings
 

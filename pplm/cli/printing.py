@@ -18,7 +18,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def printable(text: str) -> str:
-    """A user's text must not reach the terminal as a control sequence."""
+    """A user's text, escaped if it could reach the terminal as a control sequence."""
     return (
         text
         if text.isprintable()

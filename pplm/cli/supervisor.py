@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def stop_with_parent() -> None:
-    """For a supervised worker. Its standard input closes however its parent ends, even by SIGKILL."""
+    """Stop this worker when its standard input closes, as it does however its parent ends, even by SIGKILL."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

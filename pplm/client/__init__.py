@@ -23,7 +23,9 @@ _POLL_SECONDS = 0.5
 
 
 class Client:
-    """`url` defaults to PPLM_URL or else to a local `pplm serve`, and `token` to PPLM_API_TOKEN.
+    """A client of the HTTP API.
+
+    `url` defaults to PPLM_URL or else to a local `pplm serve`, and `token` to PPLM_API_TOKEN.
 
     Every call is safe to repeat, so a lost answer or a restart of the server is tried again for a minute.
     """
@@ -67,7 +69,7 @@ class Client:
         return Job.model_validate(self._calls.json("GET", _job_path(job)))
 
     def jobs(self, status: Status | None = None) -> Iterator[Job]:
-        """Newest first."""
+        """The jobs, newest first."""
         return map(Job.model_validate, self._listed("/v1/jobs", status=status))
 
     def cancel(self, job: Job | str) -> Job:
@@ -121,14 +123,14 @@ class Client:
         return map(FileSummary.model_validate, self._listed("/v1/files"))
 
     def dataset(self, dataset: Job | str) -> Dataset:
-        """By its id, or from the job that built it."""
+        """A dataset's counts and report, by its id or from the job that made it."""
         return Dataset.model_validate(self._calls.json("GET", self._dataset_path(dataset)))
 
     def datasets(self) -> Iterator[DatasetSummary]:
         return map(DatasetSummary.model_validate, self._listed("/v1/datasets"))
 
     def export_dataset(self, dataset: Job | str, path: AnyPath, *, split: str | None = None) -> None:
-        """As `export`. A path with no extension becomes a Hugging Face folder, and a .zip holds one."""
+        """Write a dataset's rows. A path with no extension becomes a Hugging Face folder, and a .zip holds one."""
         self._download(self._dataset_path(dataset), Path(path), paths.DATASET_FORMATS, split=split)
 
     def _submit(self, job: Mapping[str, Any], key: str | None, preview: int | None) -> Job:

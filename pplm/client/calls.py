@@ -17,7 +17,10 @@ _TRY_AGAIN = (429, 502, 503, 504)
 
 
 class Calls:
-    """A server that has never been reached is an error at once. After that, its absence is waited out."""
+    """Requests to one server.
+
+    A server that has never been reached is an error at once. After that, its absence is waited out.
+    """
 
     def __init__(self, url: str, token: str | None, transport: httpx.BaseTransport | None = None) -> None:
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
@@ -27,7 +30,7 @@ class Calls:
         self._was_reached = False
 
     def json(self, method: str, path: str, may_repeat: bool = True, **options: Any) -> Any:
-        """A parameter that is None is left out."""
+        """Make a request and return its answer's JSON. A parameter that is None is left out."""
         options["params"] = _given(options.get("params", {}))
         response = self._retrying(lambda: self._checked(self.http.request(method, path, **options)), may_repeat)
         return response.json() if response.content else None

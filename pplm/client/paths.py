@@ -48,7 +48,7 @@ def _uploaded(named: Any, upload: Callable[[Path], str], folder: Path) -> dict[s
 
 
 def checked_output(path: Path, extensions: Collection[str], field: str) -> str:
-    """Its extension, if it is one of these and can be written."""
+    """The path's extension, if it is one of these and the path can be written."""
     if (extension := path.suffix.lower()) not in extensions:
         or_folder = ", or give a folder with no dot in its name" if "" in extensions else ""
         raise invalid(
@@ -66,7 +66,10 @@ def checked_output(path: Path, extensions: Collection[str], field: str) -> str:
 
 @contextmanager
 def whole_or_not_at_all(path: Path) -> Iterator[IO[bytes]]:
-    """For a path with no extension, what is written is a zip file, which becomes that folder."""
+    """A file that takes the path's place once it is written.
+
+    For a path with no extension, what is written is a zip file, which becomes that folder.
+    """
     with TemporaryDirectory(prefix=".pplm-", dir=path.absolute().parent) as scratch:
         written = Path(scratch, "file")
         with written.open("wb") as file:

@@ -45,7 +45,7 @@ class Built:
 
 
 def build(pool: Pool, stopped: dict[str, str], check: Callable[[], None]) -> Built:
-    """stopped: why each label that is short of `per_label` gets no more."""
+    """Cut the pool to its quotas, split it and report on it. stopped: why each short label gets no more."""
     spec, counts, draw = pool.spec, pool.counts(), Random(pool.spec.seed)
     warnings = [
         f"{quoted(label)} has {counts[label]:,} of {spec.per_label:,} rows: {why}. "

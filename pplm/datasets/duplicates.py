@@ -15,13 +15,13 @@ _BANDS, _BAND_SIZE = 21, 6
 
 
 def exact_repeats(texts: Sequence[str]) -> set[int]:
-    """Their positions. Only the spacing may differ."""
+    """The positions of the texts that repeat an earlier one. Only the spacing may differ."""
     first: dict[str, int] = {}
     return {at for at, text in enumerate(texts) if first.setdefault(" ".join(text.split()), at) != at}
 
 
 def near_repeats(texts: Sequence[str], check: Callable[[], None]) -> set[int]:
-    """Their positions. MinHash proposes earlier texts, and each proposal is then measured exactly."""
+    """The positions of the texts that nearly repeat an earlier one. MinHash proposes, and Jaccard's index decides."""
     earlier = _earlier_in_band(texts, check)
     kept_as = list(range(len(texts)))
     for at in np.flatnonzero((earlier >= 0).any(axis=1)).tolist():

@@ -67,7 +67,7 @@ def _jsonl(pages: Pages, _: pa.Schema) -> Iterator[bytes]:
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """A value as a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
     return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list) else value

@@ -77,14 +77,14 @@ class Pool:
             self.candidates.append(Candidate(label, source.round, group, completion, row.model_dump_json()))
 
     def dedupe(self, check: Callable[[], None]) -> None:
-        """The first of its kind stays, whatever its label, so a top-up never displaces a row."""
+        """Remove repeats. The first of its kind stays, whatever its label, so a top-up never displaces a row."""
         if self.spec.dedupe != "none":
             self._remove(exact_repeats([each.completion for each in self.candidates]), "duplicate")
         if self.spec.dedupe == "near":
             self._remove(near_repeats([each.completion for each in self.candidates], check), "near_duplicate")
 
     def cut_to_quota(self, draw: Random) -> None:
-        """Shuffles first, so that the rows kept are from all over the jobs."""
+        """Remove each label's surplus. It shuffles first, so that the rows kept are from all over the jobs."""
         draw.shuffle(self.candidates)
         most = self.spec.per_label or len(self.candidates)
         quota = min(most, *self.counts().values()) if self.spec.balance else most

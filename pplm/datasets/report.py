@@ -25,7 +25,10 @@ def make_report(
     check: Callable[[], None],
     sources: Sequence[Source] = (),
 ) -> dict[str, Any]:
-    """removed: by label, or None for none, and then by step. sources: the `generate` jobs that were read, if any."""
+    """A dataset's `report`, but for its worth.
+
+    removed: by label, or None for none, and then by step. sources: the `generate` jobs that were read, if any.
+    """
     by_label: dict[str, list[Candidate]] = {label: [] for label in removed if label}
     for each in candidates:
         by_label[each.label].append(each)

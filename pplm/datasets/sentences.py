@@ -11,7 +11,7 @@ _SHORT = re.compile(
 
 
 def whole_sentences(text: str) -> str:
-    """Empty if it has none."""
+    """The text up to the end of its last whole sentence; empty if it has none."""
     for end in reversed(list(_END.finditer(text))):
         if end[0] != "." or not _SHORT.search(text, max(end.start() - 8, 0), end.start()):
             return text[: end.end()]

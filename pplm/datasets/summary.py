@@ -33,7 +33,10 @@ class _Mean:
 
 
 def summarise(samples: Iterable[Sample]) -> dict[str, dict[str, Any]]:
-    """By condition, in the job's order. A score that is null, as an empty text's perplexity is, is left out."""
+    """Each score's mean and interval.
+
+    By condition, in the job's order. A score that is null, as an empty text's perplexity is, is left out.
+    """
     means: dict[str, dict[str, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
     first: dict[str, int] = {}
     for sample in samples:

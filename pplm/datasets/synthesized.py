@@ -23,7 +23,7 @@ class Tally(Protocol):
 
     @property
     def removed(self) -> Mapping[str, Mapping[str, int]]:
-        """By reason."""
+        """How many were dropped, by reason."""
 
     @property
     def stopped(self) -> Mapping[str, str]:
@@ -33,7 +33,7 @@ class Tally(Protocol):
 def build_synthesized(
     spec: SynthesizeSpec, job_id: str, samples: Iterable[Sample], tally: Tally, check: Callable[[], None]
 ) -> Built:
-    """samples: in index order."""
+    """Shuffle and split the samples, which are in index order, and report on them."""
     candidates, draw = [_candidate(spec, job_id, sample) for sample in samples], Random(spec.seed)
     draw.shuffle(candidates)
     counts, quotas = Counter(each.label for each in candidates), spec.quotas()

@@ -62,7 +62,10 @@ def _origins(pool: Pool, label: str) -> Iterator[tuple[Source, str, int]]:
 
 
 def _jobs(pool: Pool, wanted: Mapping[str, int], draw: Random) -> Iterator[tuple[Source, GenerateSpec]]:
-    """A label keeps its mix of conditions. Those that need as many samples of each prompt share a job."""
+    """The specs that make the samples wanted.
+
+    A label keeps its mix of conditions. Those that need as many samples of each prompt share a job.
+    """
     prompts: dict[tuple[str, int], dict[str, list[int]]] = defaultdict(dict)
     for label, samples in wanted.items():
         origins = list(_origins(pool, label))

@@ -119,7 +119,10 @@ def _cross_validated(rows: Sequence[Labelled], check: Callable[[], None]) -> tup
 
 
 def _metrics(asked: Sequence[Labelled], predicted: Sequence[str], labels: Sequence[str]) -> dict[str, Any]:
-    """`accuracy` is the mean recall of the labels that were asked. The matrix has a row for each true label."""
+    """How well the labels were predicted.
+
+    `accuracy` is the mean recall of the labels that were asked. The matrix has a row for each true label.
+    """
     from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
     true = [row.label for row in asked]

@@ -16,7 +16,7 @@ _JUDGED = 1000  # rows that a column is judged by
 
 
 class Columns:
-    """`named` is the request's `columns`, and `field` its path there."""
+    """The choice of a table's column for each field. `named` is the request's `columns`, and `field` its path."""
 
     def __init__(self, table: Table, named: Mapping[str, str | None], field: str, fields: Collection[str]) -> None:
         self.table, self._field = table, field
@@ -53,7 +53,7 @@ class Columns:
         return candidates[0]
 
     def text(self) -> str:
-        """By its name, or as the one column that holds prose."""
+        """The column of the texts: by its name, or as the one that holds prose."""
         if column := self.by_name("text", TEXT, LIKE_TEXT):
             return column
         free = [column for column in self.free() if plain_name(column) not in ("id", "label")] or self.free()
@@ -75,7 +75,10 @@ def as_text(value: Any) -> Any:
 def prompts_from(
     columns: Columns, placeholders: Collection[str], needs_text: bool, for_trained: bool = False
 ) -> list[dict[str, Any]]:
-    """`placeholders` are those of the job's templates, whose spelling the metadata's keys follow."""
+    """A table's rows as prompts.
+
+    `placeholders` are those of the job's templates, whose spelling the metadata's keys follow.
+    """
     table, id_is_named = columns.table, "id" in columns.chosen
     own = {key: columns.by_name(key, [key]) for key in ("messages", "id", "conditions", "metadata")}
     # Only for a trained generator, since for any other model these columns are metadata.
@@ -111,7 +114,10 @@ def prompts_from(
 
 
 def _field(key: str, value: Any) -> Any:
-    """A spreadsheet's cell holds a list or an object as JSON, or names with commas between them."""
+    """A cell as a prompt's field.
+
+    A spreadsheet's cell holds a list or an object as JSON, or names with commas between them.
+    """
     if key in ("id", "source_label"):
         return as_text(value)
     if isinstance(value, str) and value[:1] in ("[", "{"):
@@ -131,7 +137,10 @@ def examples_from(columns: Columns) -> list[dict[str, Any]]:
 
 
 def training_examples_from(columns: Columns, takes_labels: bool, has_pairs: bool | None) -> list[dict[str, Any]]:
-    """Unless the job says, they are pairs if columns are named so. Only a column of a label's name holds labels."""
+    """A table's rows as a generator's examples.
+
+    Unless the job says, they are pairs if columns are named so. Only a column of a label's name holds labels.
+    """
     named = {key for key, column in columns.chosen.items() if column}
     if has_pairs is None:
         by_headers = {"source", "target"} <= set(map(plain_name, columns.table.columns)) and not named
@@ -158,7 +167,7 @@ def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
 
 
 def _like_labels(columns: Columns) -> list[str]:
-    """Those whose values repeat, as an id's do not."""
+    """The free columns whose values repeat, as an id's do not."""
     rows, free = columns.table.rows, columns.free()
     return [column for column in free if len({str(row.get(column)) for row in rows}) < len(rows)] or free
 

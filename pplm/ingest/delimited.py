@@ -31,7 +31,7 @@ def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
 
 
 def _delimiter(table: Table, lines: Sequence[str], hints: Hints) -> str | None:
-    """None for plain text, in which a quote is a character like any other."""
+    """The file's delimiter, or None for plain text, in which a quote is a character like any other."""
     sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
     extension, found = table.filename[-4:].lower(), _detected(sample, hints)
     is_csv = extension == ".csv"
@@ -50,7 +50,10 @@ def _delimiter(table: Table, lines: Sequence[str], hints: Hints) -> str | None:
 
 
 def _detected(sample: Sequence[str], hints: Hints) -> str:
-    """Prose holds commas and semicolons, so the detector chooses only among those that a header or tabs allow."""
+    """The delimiter that the detector finds.
+
+    Prose holds commas and semicolons, so the detector chooses only among those that a header or tabs allow.
+    """
     if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
         return "\t"
     lines = [line.replace('"', "") for line in sample[:TOP]]

@@ -34,12 +34,15 @@ class Hints:
 
 
 def plain_name(name: Any) -> str:
-    """Names that differ only in case, or in spaces and underscores, are one name."""
+    """A key that names share if they differ only in case, or in spaces and underscores."""
     return " ".join(str(name).casefold().replace("_", " ").split())
 
 
 def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, is_ragged: bool = False) -> None:
-    """`is_ragged` allows rows of any length, as on a sheet. In a text file, a long row is a misplaced delimiter."""
+    """Find the header among the rows, and put the rest into the table.
+
+    `is_ragged` allows rows of any length, as on a sheet. In a text file, a long row is a misplaced delimiter.
+    """
     trimmed = ((number, [_cell(cell) for cell in cells]) for number, cells in rows)
     grid = table.within_limits(row for row in trimmed if _filled(row[1]))
     if not grid:
@@ -74,7 +77,10 @@ def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, 
 
 
 def _is_plainly_header(cells: Sequence[Any], hints: Hints) -> bool:
-    """Alone in its row, a usual name such as "message" may be the first word of a list."""
+    """Whether a row is a header by its names.
+
+    Alone in its row, a usual name such as "message" may be the first word of a list.
+    """
     known = hints.known_in(cells)
     return bool(known if len(cells) > 1 else known & {*TEXT, *map(plain_name, hints.names)})
 

@@ -16,7 +16,7 @@ from pplm.spec import limits
 
 
 def main() -> None:
-    """From standard input to standard output: the numbered `rows`, or a `refusal`."""
+    """Read Parquet from standard input, and write its numbered `rows`, or a `refusal`, to standard output."""
     table = Table("")
     try:
         answer: dict[str, Any] = {"rows": table.within_limits(enumerate(_rows(table, sys.stdin.buffer.read()), 1))}

@@ -16,7 +16,7 @@ _PARQUET_SECONDS = 60
 
 
 def read_json_rows(table: Table, content: bytes, hints: Hints) -> None:
-    """One document or one on each line, whichever the extension says."""
+    """Fill the table from one JSON document or one on each line, whichever the extension says."""
     text = decode(content, table.filename)
     first, _, rest = text.strip().partition("\n")
     is_lines = table.filename.lower().endswith("l") and not first.startswith("[")

@@ -36,7 +36,7 @@ class Table:
         self.warnings.append(f"{self.place(number)}: {message}")
 
     def within_limits(self, rows: Iterable[Numbered]) -> list[Numbered]:
-        """Stops reading at the first row past a limit. A little is allowed for a title and a header."""
+        """The rows, or an error at the first one past a limit. A little is allowed for a title and a header."""
         kept: list[Numbered] = []
         cells = characters = 0
         for row in rows:
@@ -65,7 +65,7 @@ class Table:
 
 
 def decode(content: bytes, filename: str) -> str:
-    """With every line break as \\n."""
+    """A file's text, with every line break as \\n."""
     found = from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
     if found is None or "\0" in (text := str(found)):
         raise invalid(filename, "is not text. Save it as UTF-8, or give it the extension of what it is.")

@@ -47,7 +47,7 @@ def _read(table: Table, book: Any, content: bytes, hints: Hints) -> None:
 
 
 def _likeliest(table: Table, sheets: dict[str, Any], hints: Hints) -> str:
-    """The first with a header that is known, since notes often come before it; or else the first that has cells."""
+    """The sheet to read: the first with a known header, since notes often come before it, or else with cells."""
     visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
     tops = {name: top for name in visible if (top := list(islice(_rows(table, sheets[name]), TOP)))}
     headed = [name for name, top in tops.items() if any(hints.known_in(cells) for _, cells in top)]
@@ -58,7 +58,7 @@ def _likeliest(table: Table, sheets: dict[str, Any], hints: Hints) -> str:
 
 
 def _rows(table: Table, sheet: Any, blanks: set[tuple[int, int]] | None = None) -> Iterator[tuple[int, list[Any]]]:
-    """Those that have a value. `blanks` gathers the cells that the file lists without one."""
+    """A sheet's rows that have a value. `blanks` gathers the cells that the file lists without one."""
     sheet.reset_dimensions()  # which some programs state wrongly
     seen = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):

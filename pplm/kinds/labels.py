@@ -47,7 +47,7 @@ def described(given: Any, field: str = "") -> dict[str, str]:
 
 
 def label_warnings(labels: Mapping[str, str], examples: Sequence[Example]) -> Iterator[str]:
-    """Of meanings that leave the model little to tell the labels apart by."""
+    """Warnings of meanings that leave the model little to tell the labels apart by."""
     alike: dict[frozenset[str], list[str]] = defaultdict(list)
     for name, meaning in labels.items():
         alike[frozenset(_ENDING.sub("", word) for word in identity(meaning).split() if word not in _FILLERS)] += [name]

@@ -19,7 +19,7 @@ def refuse(field: str, message: str) -> PydanticCustomError:
 
 
 def refuse_repeats(names: Iterable[str], field: str) -> None:
-    """`field` is a path with {} in place of the position."""
+    """Refuse a name that is there twice. `field` is a path with {} in place of the position."""
     first: dict[str, int] = {}
     for position, name in enumerate(names):
         if first.setdefault(name, position) != position:
@@ -27,14 +27,17 @@ def refuse_repeats(names: Iterable[str], field: str) -> None:
 
 
 class Request(BaseModel):
-    """Takes values as typed, so that "5" is no number and `true` is no count, and takes no unknown field."""
+    """A part of a request.
+
+    Takes values as typed, so that "5" is no number and `true` is no count, and takes no unknown field.
+    """
 
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _read_fields(cls, data: Any) -> Any:
-        """As in JSON Schema, 3.0 is a whole number. A null takes the field's default."""
+        """Refuse unknown fields. As in JSON Schema, 3.0 is a whole number. A null takes the field's default."""
         if not isinstance(data, dict):
             return data
         known, read = cls.__pydantic_fields__, {}
@@ -66,7 +69,7 @@ class Request(BaseModel):
 
 
 def _refuse_long(key: str, items: list[Any], field: FieldInfo) -> None:
-    """pydantic would say so only after checking as many items as are allowed."""
+    """Refuse a list past its limit. pydantic would say so only after checking as many items as are allowed."""
     for rule in field.metadata:
         if len(items) > (most := getattr(rule, "max_length", len(items))):
             raise refuse(key, f"has {len(items):,} items. Give at most {most}.")
@@ -85,7 +88,7 @@ def refuse_blank(text: str) -> str:
 
 
 def is_none(value: Any) -> bool:
-    """For `exclude_if`, on a field that few jobs have a use for."""
+    """Whether it is None. It is for `exclude_if`, on a field that few jobs have a use for."""
     return value is None
 
 

@@ -18,7 +18,10 @@ def prompts_by_condition(spec: GenerateSpec) -> dict[str, list[int]]:
 
 
 def narrowed(spec: GenerateSpec, prompts: Mapping[str, list[int]], samples_per_prompt: int, seed: int) -> GenerateSpec:
-    """Runs each condition on the given prompts alone. Every condition stays, so the scores keep their keys."""
+    """A spec with fewer prompts.
+
+    Runs each condition on the given prompts alone. Every condition stays, so the scores keep their keys.
+    """
     conditions = defaultdict(list)
     for name, positions in prompts.items():
         for position in positions:
@@ -28,7 +31,7 @@ def narrowed(spec: GenerateSpec, prompts: Mapping[str, list[int]], samples_per_p
 
 
 def preview_of(spec: GenerateSpec, samples: int) -> GenerateSpec:
-    """About so many samples, shared evenly among the conditions, which get the same prompts where they can."""
+    """A spec of about so many samples, shared evenly among the conditions, on the same prompts where it can."""
     available = prompts_by_condition(spec)
     each = math.ceil(samples / len(available))
     chosen = {name: Random(spec.seed).sample(own, min(each, len(own))) for name, own in available.items()}

@@ -78,7 +78,10 @@ def _fewest_values(text: str) -> int:
 
 
 def _is_plain(data: Any) -> bool:
-    """Level by level, which is far quicker than the search for a fault's place that it spares. Refuses too much."""
+    """Whether the data can be stored as JSON.
+
+    Level by level, which is far quicker than the search for a fault's place that it spares. Refuses too much.
+    """
     level, count, is_plain = [data], 0, True
     for _ in range(limits.NESTING + 1):
         objects = [each for each in level if type(each) is dict]

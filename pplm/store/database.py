@@ -39,7 +39,7 @@ class Database:
             self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
 
     def read(self) -> AbstractContextManager[Connection]:
-        """All of its statements see the same moment, so a job that it has found is not deleted under it."""
+        """A transaction whose statements all see the same moment, so a job that it finds is not deleted under it."""
         return self._transaction(self._snapshots, "BEGIN")
 
     def write(self) -> AbstractContextManager[Connection]:
@@ -80,7 +80,10 @@ def _is_full(error: DBAPIError) -> bool:
 
 
 def _ping(connection: psycopg.Connection[Any], *_: Any) -> None:
-    """The pool replaces a connection that fails this. Its own ping would wait for ever on a frozen server."""
+    """Check a connection as it leaves the pool.
+
+    The pool replaces a connection that fails this. Its own ping would wait for ever on a frozen server.
+    """
     wire = connection.pgconn
     try:
         wire.send_query(b"")
@@ -96,7 +99,7 @@ def _ping(connection: psycopg.Connection[Any], *_: Any) -> None:
 
 
 def now(connection: Connection) -> datetime:
-    """By the database's clock, which is the one clock that all workers share."""
+    """The time by the database's clock, which is the one clock that all workers share."""
     if connection.dialect.name == "sqlite":
         clock = func.strftime("%Y-%m-%d %H:%M:%f", "now", type_=Utc)
     else:

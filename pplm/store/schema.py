@@ -18,7 +18,10 @@ _MIGRATION_LOCK = int.from_bytes(b"pplm")
 
 
 def open_database(settings: Settings) -> Database:
-    """SQLite migrates itself. A server is migrated by its operator, who may want a backup first."""
+    """The database, at this release's schema.
+
+    SQLite migrates itself. A server is migrated by its operator, who may want a backup first.
+    """
     database = Database(settings)
     if database.sqlite_file:
         migrate(database)
@@ -28,7 +31,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def migrate(database: Database) -> None:
-    """Safe to run from several processes at once."""
+    """Bring the database to this release's schema. It is safe to run from several processes at once."""
     # SQLite's own lock does not cover the first switch to WAL.
     with FileLock(f"{database.sqlite_file}.lock") if database.sqlite_file else nullcontext():
         with database.read() as connection:
@@ -60,7 +63,7 @@ def _revision(connection: Connection) -> str | None:
 
 @cache
 def _known_revisions() -> list[str]:
-    """Newest first."""
+    """The migrations of this release, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 
 class Utc(TypeDecorator[datetime]):
-    """SQLite keeps no time zone, and PostgreSQL answers in the session's."""
+    """A time in UTC. SQLite keeps no time zone, and PostgreSQL answers in the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True

@@ -56,7 +56,7 @@ def start_clock() -> None:
 
 
 def count_request(response: Response) -> Response:
-    """By the route's name, since a client could make up any number of paths and methods."""
+    """Time the request under its route's name, since a client could make up any number of paths and methods."""
     operation = (request.endpoint or "none").rpartition(".")[2]
     _requests.labels(operation, response.status_code).observe(time.perf_counter() - g.started)
     return response

@@ -69,12 +69,12 @@ def read_job(path: Path) -> dict[str, Any]:
 
 
 def uploaded(client: Client, job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A path in a job is looked for in the job's folder, and then in the current one."""
+    """The job with its files uploaded. A path is looked for in the job's folder, and then in the current one."""
     return with_uploads(job, lambda path: client.upload(path).id, folder)
 
 
 def _read_yaml(path: Path) -> Any:
-    """As YAML 1.2, in which `no` and `off` are words."""
+    """A file's content as YAML 1.2, in which `no` and `off` are words."""
     loader = YAML(typ="safe", pure=True)
     loader.Constructor = _Constructor
     try:

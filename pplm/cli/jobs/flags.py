@@ -77,7 +77,7 @@ def _pairs(flag: str, given: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _merged(fields: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """A flag that was not given is None."""
+    """The fields with the flags laid over them. A flag that was not given is None."""
     merged = dict(fields)
     for name, value in flags.items():
         if isinstance(value, dict):

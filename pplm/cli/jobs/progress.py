@@ -21,7 +21,7 @@ _FIRST_ROWS = 6
 
 
 def run_to_end(client: Connection, job: Job) -> Job:
-    """For a job that this command has submitted. Raises unless it succeeds."""
+    """Follow a job that this command has submitted, on its own worker if there is no server. Raises on failure."""
     if client.settings.url:
         return _follow(client, job, lambda _: False)
     with Supervisor([client.settings.device] if job.status in ACTIVE else [], logging.WARNING) as workers:
@@ -43,7 +43,7 @@ def run_to_end(client: Connection, job: Job) -> Job:
 
 
 def watch(client: Connection, job: Job) -> Job:
-    """It never changes the job. On the embedded stack it starts a worker if there is none."""
+    """Follow a job without changing it. On the embedded stack it starts a worker if there is none."""
     with ExitStack() as stack:
         own: list[Supervisor] = []
 
@@ -60,7 +60,7 @@ def watch(client: Connection, job: Job) -> Job:
 
 
 def _follow(client: Connection, job: Job, has_own_worker: Callable[[Job], bool]) -> Job:
-    """A bar on a terminal, and elsewhere a line for each change."""
+    """Show a job's progress until it ends: a bar on a terminal, and elsewhere a line for each change."""
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(*columns, console=console, disable=not console.is_terminal)
     task, last = bar.add_task("", total=job.progress.total), None

@@ -49,7 +49,10 @@ class Lease:
 
 
 def claim(database: Database, claimant: Claimant, loaded_models: Collection[str] = ()) -> Lease | None:
-    """By priority; then a loaded model, unless another job has waited a minute; then the least recently served."""
+    """Lease a job's next step, if there is one for this claimant.
+
+    By priority; then a loaded model, unless another job has waited a minute; then the least recently served.
+    """
     with database.read() as connection:
         time = now(connection)
         waited = func.coalesce(jobs.c.served_at, jobs.c.created_at) < time - _PATIENCE
@@ -103,13 +106,13 @@ def holding(database: Database, lease: Lease) -> Iterator[tuple[Connection, JobR
 
 
 def hand_back(database: Database, lease: Lease) -> None:
-    """At no cost to the step's attempts."""
+    """Give the step back, at no cost to its attempts."""
     with settling(database, lease, "pending"):
         pass
 
 
 def fail(database: Database, lease: Lease, error: PplmError) -> None:
-    """For a cause that trying again would not mend."""
+    """Fail the job, for a cause that trying again would not mend."""
     with settling(database, lease, "pending") as (connection, job):
         fail_job(connection, job, error)
 

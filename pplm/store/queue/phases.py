@@ -27,7 +27,10 @@ def complete_prepare(
     warnings: Sequence[str],
     blob: Blob | None = None,
 ) -> None:
-    """plan: each chunk's ranges of sample indexes. blob: what they start from."""
+    """Store what Prepare pinned, and add the chunks.
+
+    plan: each chunk's ranges of sample indexes. blob: what they start from.
+    """
     with settling(database, lease, "done") as (connection, job):
         replace_blobs(connection, job.number, blob)
         add_chunks(connection, job.number, "work", 1, plan)

@@ -56,7 +56,7 @@ def _kept_dying(chunk: Row[Any]) -> PplmError:
 
 
 def _count_retry(connection: Connection, job: JobRow, chunk: Row[Any], most: int) -> bool:
-    """Whether it is one too many. The step goes behind the job's others, after a delay that grows."""
+    """Put the step behind the job's others, after a delay that grows, and return whether that is one too many."""
     time, attempts, in_a_row = now(connection), chunk.attempts + 1, job.retries
     delayed = {"attempts": attempts, "not_before": time + timedelta(seconds=min(2 ** (attempts - 1) - 1, 60))}
     connection.execute(update(chunks).where(chunk_of(job.number, chunk.number)).values(**delayed))

@@ -15,7 +15,7 @@ _source = jobs.alias("source")
 
 
 def awaits_a_source() -> ColumnElement[bool]:
-    """Of a row of `jobs`."""
+    """Whether a row of `jobs` reads a job that is still queued or running."""
     its_own = job_sources.c.job_number == jobs.c.number, job_sources.c.source_id == _source.c.id
     return exists().where(*its_own, _source.c.status.in_(ACTIVE))
 
@@ -27,7 +27,7 @@ def add_sources(connection: Connection, job_number: int, ids: Sequence[str], top
 
 
 def source_jobs(connection: Connection, job_number: int, only_top_ups: bool = False) -> Sequence[JobRow]:
-    """Those that still exist. Top-ups are read in order to change them, so they are locked."""
+    """The jobs that a build reads and that still exist. Top-ups are read in order to change them, so are locked."""
     query = select(jobs).join(job_sources, job_sources.c.source_id == jobs.c.id)
     query = query.where(job_sources.c.job_number == job_number).order_by(job_sources.c.position)
     return connection.execute(
@@ -36,7 +36,7 @@ def source_jobs(connection: Connection, job_number: int, only_top_ups: bool = Fa
 
 
 def list_sources(database: Database, job_number: int) -> Sequence[Row[Any]]:
-    """Each one's `source_id` and `round`."""
+    """The `source_id` and `round` of each job that a build reads."""
     with database.read() as connection:
         query = select(job_sources).where(job_sources.c.job_number == job_number)
         return connection.execute(query.order_by(job_sources.c.position)).all()

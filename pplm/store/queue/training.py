@@ -53,7 +53,7 @@ def complete_generator(
 
 
 def _show(connection: Connection, job: JobRow, reached: Reached) -> None:
-    """Progress stands still, and never goes back, while a slice that was lost is done again."""
+    """Store the progress. It stands still, and never goes back, while a slice that was lost is done again."""
     if reached.step >= job.done:
         update_job(connection, job, done=reached.step, curve=reached.curve)
     left = timedelta(seconds=(job.total - reached.step) * reached.seconds_a_step)

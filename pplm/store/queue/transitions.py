@@ -43,7 +43,7 @@ def add_chunks(connection: Connection, job_number: int, phase: Phase, first: int
 
 
 def end_job(connection: Connection, job: JobRow, status: Status, **values: Any) -> None:
-    """Revokes all of its leases, so that no worker can add to it."""
+    """End the job and revoke all of its leases, so that no worker can add to it."""
     leased = (chunks.c.job_number == job.number) & (chunks.c.state == "leased")
     connection.execute(update(chunks).where(leased).values(state="pending", **UNLEASED))
     update_job(connection, job, status=status, finished_at=now(connection), expected_at=None, **values)

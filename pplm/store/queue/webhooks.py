@@ -29,7 +29,7 @@ class DueCall:
 
 
 def add_call(connection: Connection, job_number: int) -> None:
-    """For a job that this transaction has ended."""
+    """Store the webhook call of a job that this transaction has ended."""
     job = connection.execute(select(jobs).where(jobs.c.number == job_number)).one()
     data = {field: getattr(job, field) for field in ("id", "kind", "name", "metadata", "status", "error")}
     body = json.dumps({"type": f"job.{job.status}", "timestamp": job.finished_at.isoformat(), "data": data})
@@ -66,7 +66,7 @@ def claim_due(database: Database) -> list[DueCall]:
 
 
 def record_attempt(database: Database, call: DueCall, error: str | None, is_final: bool = False) -> None:
-    """`error` is None if the receiver took the call."""
+    """Store how an attempt ended, and when the next is due. `error` is None if the receiver took the call."""
     with database.write() as connection:
         status, due_at = "failed" if error else "delivered", None
         if error and not is_final and call.attempt <= len(RETRY_SECONDS):

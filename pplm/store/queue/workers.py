@@ -12,7 +12,7 @@ from pplm.store.tables import chunks, jobs, workers
 
 
 def announce(database: Database, profile: WorkerProfile, seconds: float) -> None:
-    """It counts as alive for so long."""
+    """Record that a worker is alive, which holds for so many seconds."""
     with database.write() as connection:
         time = now(connection)
         stale = select(workers.c.name).where(workers.c.expires_at < time).with_for_update(skip_locked=True)
@@ -41,7 +41,7 @@ def alive(connection: Connection) -> Sequence[Row[Any]]:
 
 
 def why_waiting(model: str | None, device_type: str | None, live: Sequence[Row[Any]]) -> str | None:
-    """None if some live worker can take a job for this model that is pinned to this type of device."""
+    """Why no live worker can take a job for this model that is pinned to this type of device; None if one can."""
     if not live:
         return "No worker is alive. Start one with `pplm worker`, on the same database and broker."
     if model is None:

@@ -23,7 +23,7 @@ class Blob(NamedTuple):
 
 
 def write_blob(database: Database, lease: Lease, content: bytes, check: Callable[[], None]) -> Blob:
-    """Whatever earlier attempts left unfinished goes first. Raises LeaseLost."""
+    """Store a job's file, in place of whatever earlier attempts left unfinished. Raises LeaseLost."""
     digest = sha256(content).hexdigest()
     with holding(database, lease) as (connection, job):
         unfinished = (blobs.c.job_number == job.number) & (blobs.c.state == "partial")
@@ -40,14 +40,14 @@ def write_blob(database: Database, lease: Lease, content: bytes, check: Callable
 
 
 def replace_blobs(connection: Connection, job_number: int, blob: Blob | None) -> None:
-    """The job's others are left to `clear_discarded`."""
+    """Make this the job's whole blob. Its others are left to `clear_discarded`."""
     connection.execute(update(blobs).where(blobs.c.job_number == job_number).values(state="discarded"))
     if blob:
         connection.execute(update(blobs).where(blobs.c.number == blob.number).values(state="whole"))
 
 
 def clear_discarded(database: Database, check: Callable[[], None] = lambda: None) -> None:
-    """Of any job or model, so that what one process leaves, another clears."""
+    """Delete the discarded blobs of any job or model, so that what one process leaves, another clears."""
     with database.read() as connection:
         numbers = connection.scalars(select(blobs.c.number).where(blobs.c.state == "discarded")).all()
         parts = select(blob_parts.c.blob_number, blob_parts.c.number).where(blob_parts.c.blob_number.in_(numbers))
@@ -62,7 +62,7 @@ def clear_discarded(database: Database, check: Callable[[], None] = lambda: None
 
 
 def blob_of_job(database: Database, lease: Lease) -> Blob:
-    """For a step that follows one which stored it. Raises LeaseLost."""
+    """The whole blob that an earlier step of the job stored. Raises LeaseLost."""
     with holding(database, lease) as (connection, job):
         whole = (blobs.c.job_number == job.number) & (blobs.c.state == "whole")
         return Blob(*connection.execute(select(blobs.c.number, blobs.c.sha256).where(whole)).one())

@@ -31,7 +31,7 @@ def start_top_up(database: Database, lease: Lease, top_ups: Sequence[Accepted], 
 
 
 def write_part(database: Database, lease: Lease, number: int, rows: Sequence[DatasetRow]) -> None:
-    """The rows are of one split. Whatever an earlier attempt left from this number on goes."""
+    """Store some rows of one split. Whatever an earlier attempt left from this number on goes."""
     content = zlib.compress("\n".join(row.model_dump_json() for row in rows).encode(), 1)
     of_job = dataset_parts.c.job_number == lease.job_number
     with holding(database, lease) as (connection, _):
@@ -64,7 +64,7 @@ def list_datasets(database: Database, limit: int, after: int | None) -> tuple[li
 
 
 def read_rows(database: Database, dataset_id: str, split: str | None) -> Iterator[list[DatasetRow]]:
-    """A page is a transaction, so a slow reader holds none."""
+    """A dataset's rows in pages. Each page is a transaction, so a slow reader holds none."""
     number = -1
     while True:
         with database.read() as connection:
@@ -79,7 +79,7 @@ def read_rows(database: Database, dataset_id: str, split: str | None) -> Iterato
 
 
 def delete_dataset(database: Database, dataset_id: str) -> None:
-    """Its jobs stay, and can then be deleted."""
+    """Delete a dataset. Its jobs stay, and can then be deleted."""
     with database.write() as connection:
         number = _find(connection, dataset_id).job_number
         for table in (datasets, dataset_parts, job_sources):

@@ -17,7 +17,7 @@ _ABOUT = [column for column in files.c if column.name != "content"]
 
 
 def add_file(database: Database, filename: str, content: bytes, about: Mapping[str, Any]) -> File:
-    """The same name and content give the same id, so an upload is safe to repeat."""
+    """Store a file. The same name and content give the same id, so an upload is safe to repeat."""
     file_id = sha256(filename.encode() + b"\0" + content).hexdigest()[:32]
     with database.write() as connection:
         insert = (sqlite if database.sqlite_file else postgresql).insert(files)
@@ -32,7 +32,7 @@ def get_file(database: Database, file_id: str) -> File:
 
 
 def get_content(database: Database, file_id: str) -> tuple[str, bytes]:
-    """With its name."""
+    """A file's name and content."""
     with database.read() as connection:
         row = _find(connection, file_id, files.c.filename, files.c.content)
     return row.filename, row.content

@@ -25,7 +25,7 @@ class StoredModel(TrainedModel):
 def add_model(
     connection: Connection, name: str, weights: Blob, facts: Mapping[str, Any], metrics: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Takes the blob from its job. Returns the new `version` and `revision`."""
+    """Store a model's next version, taking the blob from its job, and return the `version` and `revision`."""
     made = {"version": next_version(connection, models, name), "revision": weights.sha256[:40]}
     about = {"blob_number": weights.number, "facts": facts, "metrics": metrics, "created_at": now(connection)}
     connection.execute(update(blobs).where(blobs.c.number == weights.number).values(job_number=None))
@@ -44,7 +44,7 @@ def list_models(database: Database) -> list[StoredModel]:
 
 
 def read_model(database: Database, pretrained: Collection[str], name: str, revision: str) -> bytes | None:
-    """None for a pretrained model, which is one of those listed or has a slash in its name."""
+    """A trained model's file. None for a pretrained one, which is listed or has a slash in its name."""
     query = (
         select(blobs.c.number, blobs.c.sha256).join(models).where(models.c.name == name, models.c.revision == revision)
     )
@@ -58,7 +58,7 @@ def read_model(database: Database, pretrained: Collection[str], name: str, revis
 
 
 def delete_model(database: Database, name: str) -> None:
-    """All of its versions. The samples and datasets that it made stay."""
+    """Delete all of a model's versions. The samples and datasets that it made stay."""
     with database.write() as connection:
         own = select(models.c.blob_number).where(models.c.name == name).with_for_update()
         if not (numbers := connection.scalars(own).all() if name.isprintable() else []):

@@ -68,7 +68,7 @@ class DatasetHandler(Handler):
         pins: dict[str, dict[str, Pinned]],
         number: int,
     ) -> Commit:
-        """Each job keeps the model's revision and the attributes' versions of the one that it continues."""
+        """Start top-up jobs. Each keeps the model's revision and the attributes' versions of the one it continues."""
         priority = jobs.get_job(self._database, lease.job_id).priority
         about: dict[str, Any] = {
             "name": f"{name[:180]}: top-up {number}",

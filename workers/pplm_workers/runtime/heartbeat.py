@@ -30,7 +30,7 @@ class Heartbeat:
         self._over.set()
 
     def check(self) -> None:
-        """Called between tokens."""
+        """Raise if the lease is lost or the worker is stopping. The work calls it between tokens."""
         self.checks += 1
         if self._lost.is_set():
             raise LeaseLost

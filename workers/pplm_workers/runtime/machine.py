@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class WorkerSlot:
-    """Taken before torch is imported, so that workers which start together all count each other."""
+    """A worker's place among those on its machine.
+
+    Taken before torch is imported, so that workers which start together all count each other.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.home / "workers" / socket.gethostname()
@@ -25,20 +28,20 @@ class WorkerSlot:
             log.warning("This worker takes itself to be alone on the machine, as PPLM_HOME is unusable: %s", error)
 
     def workers(self) -> int:
-        """Those alive now, this one included."""
+        """How many are alive on this machine now, this one included."""
         if not self._held:
             return 1
         with self._folder_lock():
             return sum(self._is_held(path.stem) for path in list(self._folder.glob("worker-*.lock")))
 
     def gpu(self, names: Sequence[str]) -> str:
-        """The first that no other worker has. If all are taken, workers spread over them."""
+        """The first GPU that no other worker has. If all are taken, workers spread over them."""
         if not self._held:
             return names[0]
         return next((name for name in names if self._take(name)), names[self._number % len(names)])
 
     def _folder_lock(self) -> BaseFileLock:
-        """Looking at a lock holds it for a moment, so workers look one at a time."""
+        """The lock on the folder. Looking at a slot's lock holds it for a moment, so workers look one at a time."""
         self._folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self._folder / "roll-call.lock")
 

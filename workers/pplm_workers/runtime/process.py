@@ -29,7 +29,10 @@ log = logging.getLogger(__name__)
 
 
 def claim_resources(settings: Settings, slot: WorkerSlot) -> Settings:
-    """Fixes the threads for good, since their number changes the rounding. Returns settings that name the device."""
+    """Take a device and a share of the cores.
+
+    Fixes the threads for good, since their number changes the rounding. Returns settings that name the device.
+    """
     device = choose_device(settings.device)
     if device.type == "cuda":
         gpus = available_devices() if settings.device in ("auto", "cuda") else [settings.device]

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def sweep(worker: Worker, heartbeat_file: Path | None = None) -> None:
-    """Runs until the worker stops."""
+    """Sweep every second until the worker stops."""
     trusted_from = announce_at = 0.0
     lease_seconds = worker.claimant.lease_seconds
     while not worker.stopping.is_set():

@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 
 def watch(worker: Worker, stall_seconds: float) -> NoReturn:
-    """Counts ticks rather than reading a clock, so that time spent frozen is not held against the work."""
+    """End the process if its step stalls.
+
+    Counts ticks rather than reading a clock, so that time spent frozen is not held against the work.
+    """
     faulthandler.enable()
     still = stopping = 0.0
     seen = None
@@ -72,7 +75,10 @@ def _hand_back(worker: Worker, step: Heartbeat | None) -> NoReturn:
 
 
 def _exit(worker: Worker, status: int, settle: Callable[[], None] = lambda: None) -> NoReturn:
-    """Waits only so long for the database. A lease that is not settled expires."""
+    """Settle the lease and end the process.
+
+    Waits only so long for the database. A lease that is not settled expires.
+    """
 
     def last_words() -> None:
         with suppress(LeaseLost, Unavailable):
