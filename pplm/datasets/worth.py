@@ -159,7 +159,7 @@ def _advice(worth: Mapping[str, Any], copied: int) -> Iterator[str]:
             f"{quoted(each['label'])} for {quoted(each['taken_for'])} ({each['share']:.0%})" for each in confusions
         )
         yield (
-            f"The student mistakes {', '.join(pairs)}. Say more plainly what sets these labels apart, give real "
+            f"The classifier mistakes {', '.join(pairs)}. Say more plainly what sets these labels apart, give real "
             "examples of them, or merge them."
         )
     if worth["measured_on"] != "test":

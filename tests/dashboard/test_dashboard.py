@@ -2,11 +2,16 @@
 
 import json
 import re
+import sys
+from threading import Thread
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from werkzeug.serving import make_server
 
+from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer
 from tests.support.forks import TOKEN, Deployment
 from tests.support.generators import REVIEWS
 from tests.support.models import WORDS, word_examples
@@ -207,3 +212,23 @@ def test_a_vae_is_trained_with_curves_and_then_interpolates_and_embeds(page, ser
     page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Delete")
     expect(page.get_by_text("Train one first.")).to_be_visible()
+
+
+def test_a_synthesis_shows_its_rows_as_they_come_and_then_what_they_teach(browser, make_stack, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pplm.synthesis.synthesizer", SimpleNamespace(Synthesizer=FakeSynthesizer))
+    stack, page, faults = make_stack(), browser.new_page(), []
+    page.on("pageerror", faults.append)
+    spec = TASK | {"about": MARKUP, "model": stack.model, "test": TEST, "vary": {"tone": ["calm"]}}
+    job_id = stack.http.post("/v1/jobs", json={"kind": "synthesize", "spec": spec}).json["id"]
+    stack.work(3)
+    Thread(target=(api := make_server("127.0.0.1", 0, stack.app, threaded=True)).serve_forever, daemon=True).start()
+    page.goto(f"http://127.0.0.1:{api.port}/#/jobs/{job_id}")
+    expect(page.get_by_text("sea · tone: calm")).to_have_count(2)
+    stack.work()
+    expect(page.get_by_text("sea · tone: calm")).to_have_count(6)
+    go(page, "Open the dataset: 18 rows")
+    expect(page.get_by_role("region", name="What it teaches")).to_contain_text("accuracy of 0.833 on 10 real test")
+    expect(page.get_by_role("region", name="Description")).to_contain_text(MARKUP)
+    assert_fits_a_phone(page)
+    page.close(), api.shutdown()
+    assert not faults

@@ -31,6 +31,7 @@ export function worthSection(worth) {
   const tested = labels.filter(label => measured[label].support);
   const columns = ["Label", baseline ? "Test rows" : "Own rows", "Recall", ...(baseline ? ["Baseline's recall"] : [])];
   const recalls = label => [worth, baseline].filter(Boolean).map(each => figure(each.per_label[label].recall));
+  const number = label => labels.indexOf(label) + 1;
   const counts = label => worth.confusion_matrix[labels.indexOf(label)].map((rows, at) => (labels[at] === label ? h("b", {}, count(rows)) : count(rows)));
   return section(
     "What it teaches",
@@ -38,7 +39,7 @@ export function worthSection(worth) {
     warnings(worth.advice),
     table(columns, tested.map(label => [label, count(measured[label].support), ...recalls(label)])),
     labels.length <= MOST_IN_A_MATRIX
-      ? [h("h3", {}, "Confusion matrix"), table(["true / predicted", ...labels], tested.map(label => [label, ...counts(label)]))]
+      ? [h("h3", {}, "Confusion matrix"), table(["true / predicted", ...labels.map(number)], tested.map(label => [`${number(label)}. ${label}`, ...counts(label)]))]
       : note("The report in the dataset's download has the confusion matrix."),
   );
 }
