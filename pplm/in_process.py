@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -57,6 +58,7 @@ def synthesize(spec: Mapping[str, Any], *, device: str = "auto", dtype: str = "a
     from pplm.synthesis.synthesizer import Synthesizer
 
     checked, read = _checked(spec)
+    _import_sklearn()
     noted: list[str] = []
 
     def note(sentences: list[str]) -> None:
@@ -104,6 +106,14 @@ def _checked(spec: Mapping[str, Any]) -> tuple[SynthesizeSpec, FilesRead]:
         checked = validate(NewSynthesizeJob, body).spec
     pin_chat_model(checked, None, ())
     return checked, read
+
+
+def _import_sklearn() -> None:
+    """Import scikit-learn, and take back the OpenMP variables that it adds to the host's environment."""
+    before = set(os.environ)
+    import_module("sklearn")
+    for name in set(os.environ) - before:
+        del os.environ[name]
 
 
 def _carry_on() -> None:

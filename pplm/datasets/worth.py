@@ -5,9 +5,10 @@ scikit-learn takes seconds to import, so each function imports what it uses.
 
 import re
 import warnings
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import accumulate, chain, islice, zip_longest
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _TRAINING_ROWS = 10_000
 _TEST_ROWS = 20_000
 _CHARACTERS = 1_000  # read of each text
-_ROWS_TIMES_LABELS = 250_000  # which the time of a solver's step follows
+_TRAINING_CHARACTERS = 2_000_000  # which the memory for counting n-grams follows
+_ROWS_TIMES_LABELS = 1_000_000  # which the time of a solver's step follows
 _FEATURES_TIMES_LABELS = 1_000_000  # of each vectorizer; the solver keeps about 25 copies of the weights
 _FOLDS = 5
 _ROWS_FOR_ONE_FOLD = 2_000  # from here on, a fifth of the rows measures well enough
@@ -63,13 +65,13 @@ def measure_worth(
     rows: in random order. meanings: of all the labels, for the baseline.
     """
     labels, real = list(meanings), [Labelled(each.text, each.label) for each in examples]
-    training = _evenly(rows, min(_TRAINING_ROWS, _ROWS_TIMES_LABELS // len(labels)))
+    training = _training_rows(rows, len(labels))
     if sum(count >= (1 if test else 2) for count in Counter(row.label for row in training).values()) < 2:
         return None
     worth: dict[str, Any] = {"metric": "balanced_accuracy", "measured_on": "test" if test else "own_rows"}
     if test:
         tested = _evenly([Labelled(each.text, each.label) for each in Random(0).sample(test, len(test))], _TEST_ROWS)
-        described = _evenly([*(Labelled(meanings[label], label) for label in labels), *real], _TRAINING_ROWS)
+        described = _training_rows([*(Labelled(meanings[label], label) for label in labels), *real], len(labels))
         worth |= _metrics(tested, _predicted(training, tested, check), labels)
         worth["baseline"] = _metrics(tested, _predicted(described, tested, check), labels)
     else:
@@ -79,7 +81,13 @@ def measure_worth(
             worth["on_examples"] = _metrics(real, _predicted(training, real, check), labels)
     worth |= {"labels": labels, "training_rows": len(training), "confusions": _confusions(worth, labels)}
     copied = {identity(each.text) for each in test} & {identity(row.text) for row in training}
-    return worth | {"advice": list(_advice(worth, len(copied)))}
+    return worth | {"advice": list(_advice(worth, len(rows), len(copied)))}
+
+
+def _training_rows(rows: Sequence[Labelled], labels: int) -> list[Labelled]:
+    """As many of the rows as a student may learn from."""
+    chosen = _evenly(rows, min(_TRAINING_ROWS, _ROWS_TIMES_LABELS // labels))
+    return chosen[: bisect(list(accumulate(len(row.text) for row in chosen)), _TRAINING_CHARACTERS)]
 
 
 def _evenly(rows: Sequence[Labelled], most: int) -> list[Labelled]:
@@ -152,7 +160,7 @@ def _confusions(worth: Mapping[str, Any], labels: Sequence[str]) -> list[dict[st
     return sorted(found, key=lambda each: -each["share"])[:_CONFUSIONS_NAMED]
 
 
-def _advice(worth: Mapping[str, Any], copied: int) -> Iterator[str]:
+def _advice(worth: Mapping[str, Any], rows: int, copied: int) -> Iterator[str]:
     """What to change, and what makes the figures doubtful. copied: the test rows that are in the dataset too."""
     if confusions := worth["confusions"]:
         pairs = (
@@ -162,6 +170,8 @@ def _advice(worth: Mapping[str, Any], copied: int) -> Iterator[str]:
             f"The classifier mistakes {', '.join(pairs)}. Say more plainly what sets these labels apart, give real "
             "examples of them, or merge them."
         )
+    if (read := worth["training_rows"]) < rows:
+        yield f"To bound its time, the classifier read only {read:,} of the {rows:,} rows. All of them may teach more."
     if worth["measured_on"] != "test":
         yield "To learn what the dataset teaches about real texts, give some real labelled rows as test_file."
         return

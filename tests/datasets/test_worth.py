@@ -64,3 +64,6 @@ def test_a_large_dataset_is_cut_evenly(monkeypatch):
     monkeypatch.setattr(worth, "_TRAINING_ROWS", 12)
     found = measured([*ROWS[:16] * 50, *ROWS[16:]])
     assert [each["support"] for each in found["per_label"].values()] == [4, 4, 4]
+    assert any("only 12 of the 832 rows" in each for each in found["advice"])
+    monkeypatch.setattr(worth, "_TRAINING_CHARACTERS", 70)
+    assert measured()["training_rows"] == 7

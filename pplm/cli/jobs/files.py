@@ -65,7 +65,7 @@ def read_job(path: Path) -> dict[str, Any]:
     if not isinstance(job, dict):
         raise invalid(str(path), 'must hold one job: an object with a "spec", or a task with "about" and "labels".')
     check_plain(job)
-    return {"kind": "synthesize", "spec": job} if "about" in job and "spec" not in job else job
+    return {"kind": "synthesize", "spec": job} if job.keys() & {"about", "labels"} and "spec" not in job else job
 
 
 def uploaded(client: Client, job: dict[str, Any], folder: Path) -> dict[str, Any]:
