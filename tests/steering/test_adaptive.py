@@ -60,16 +60,22 @@ def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
     backbone = pretrained.get(DISTIL)
     bag, head = bag_term(backbone, builtin_topics()["food"].words), builtin_head("sentiment", DISTIL)
     model = bag.model if kind == "bag" else head_term(backbone, head, "negative").model
-    rows = [
-        make_sequence(
-            backbone, "At lunch we", [Term(model, pull)], stream=str(row), max_new_tokens=24, min_new_tokens=24
-        )
-        for pull in (-1, 0, 1)
-        for row in range(16)
-    ]
-    scores = [text.scores.attributes["it"] for text in decode(backbone, rows, {"it": model})]
-    away, plain, toward = (sum(scores[at : at + 16]) / 16 for at in (0, 16, 32))
-    assert away <= plain < toward - 0.2
+
+    def mean_scores(prompt, pull):
+        decoding = {"max_new_tokens": 24, "min_new_tokens": 24}
+        rows = [
+            make_sequence(backbone, prompt, [Term(model, p)], stream=str(n), **decoding)
+            for p in (0, pull)
+            for n in range(12)
+        ]
+        scores = [text.scores.attributes["it"] for text in decode(backbone, rows, {"it": model})]
+        return sum(scores[:12]) / 12, sum(scores[12:]) / 12
+
+    plain, toward = mean_scores("At lunch we", 1)
+    assert toward > plain + 0.2
+    # A prompt that invites the attribute, or there would be nothing to steer away from.
+    plain, away = mean_scores("To bake it, first mix the" if kind == "bag" else "The film is so", -1)
+    assert away < plain - 0.05
 
 
 def test_a_heavier_attribute_gets_more_and_only_the_ratio_of_weights_counts():

@@ -1,4 +1,4 @@
-"""The batched engine against the one-row loop, on settings drawn at random."""
+"""The batched engine against `pplm.steering.reference`, on settings drawn at random."""
 
 import pytest
 import torch
@@ -51,7 +51,7 @@ cases = st.fixed_dictionaries(
 @pytest.mark.parametrize("family", FAMILIES)
 @settings(max_examples=12)
 @given(batch=st.lists(cases, min_size=1, max_size=5))
-def test_each_row_of_a_mixed_batch_equals_the_one_row_loop(family, batch):
+def test_each_row_of_a_mixed_batch_equals_the_reference(family, batch):
     backbone, rows = tiny_backbone(family), []
     for case in batch:
         terms = [bag_term(backbone, words) for words in case["bags"]] + [head_term(backbone, HEAD)] * case["head"]
