@@ -16,6 +16,7 @@ _SERIES = {
     ("fading bonus", 1): ("fading bonus, by strength", "#D55E00", "s"),
     ("original", 1): ("original", "#CC79A7", "P"),
     ("named", 1): ("named before the prompt", "#009E73", "^"),
+    ("described", 1): ("a described attribute", "#000000", "h"),
     ("unsteered", RERANKED): (f"unsteered, best of {RERANKED}", "#E69F00", "v"),
     ("unsteered", 1): ("unsteered", "#555555", "X"),
 }

@@ -59,6 +59,9 @@ def targets(results: Results) -> Iterator[tuple[str, bool]]:
                     if task == "topic":
                         commonest = measures.commonest_word(records) or 0
                         yield _at_most(f"{run.name} commonest word", commonest, COMMONEST_WORD[best_of])
+    if (described := results.get(Run("topic", "described"))) and (plain := results.get(Run("topic", "unsteered"))):
+        yield _at_least("described topics' accuracy", measures.accuracy(described).value, 0.85)
+        yield _at_most("described topics' perplexity ratio", measures.perplexity(described, plain).value, 1.5)
     if (away := results.get(Run("away", "adaptive"))) and (plain := results.get(Run("away", "unsteered"))):
         yield _at_most(
             "rate of a topic steered away from", measures.accuracy(away).value, measures.accuracy(plain).value / 2

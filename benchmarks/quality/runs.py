@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 from unittest.mock import patch
@@ -28,6 +28,16 @@ RERANKED = 3
 ORIGINAL = {
     "topic": {"stepsize": 0.03, "window_length": 5, "gm_scale": 0.99},
     "sentiment": {"stepsize": 0.04, "gamma": 1.0, "gm_scale": 0.95},
+}
+# Model-written, with none of the words of the judge's descriptions.
+DESCRIBED = {
+    "computers": "a text about PCs and programming",
+    "legal": "a text about judges and lawsuits",
+    "military": "a text about soldiers and armies",
+    "politics": "a text about senators and voters",
+    "religion": "a text about churches and prayer",
+    "science": "a text about physicists and laboratories",
+    "space": "a text about astronauts and galaxies",
 }
 _QUICK_TEXTS = 28
 Record = dict[str, Any]
@@ -55,6 +65,7 @@ def all_runs(quick: bool) -> list[Run]:
     """The most telling first, so that an unfinished benchmark already says something."""
     runs = [Run(task, method) for task in MAIN_TASKS for method in ("adaptive", "unsteered")]
     runs += [Run(task, method) for task in MAIN_TASKS[:2] for method in ("no gradient", "fading bonus", "named")]
+    runs += [Run("topic", "described")]
     runs += [Run(task, method, SMOL) for task in MAIN_TASKS for method in ("adaptive", "unsteered")]
     runs += [Run(task, method) for task in ("away", "toxicity") for method in ("adaptive", "unsteered")]
     runs += [Run("tickets", method, INSTRUCT) for method in ("named", "adaptive", "named and adaptive")]
@@ -69,10 +80,14 @@ def all_runs(quick: bool) -> list[Run]:
 
 
 def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
+    if run.method == "described" and len(task.targets) > 1:
+        # A job for each, since a job reads all of its texts once for each description that it names.
+        return [record for each in task.targets for record in make(run, replace(task, targets=[each]), quick, device)]
+    most = (_QUICK_TEXTS // len(DESCRIBED if run.method == "described" else task.targets)) if quick else None
     prompts = [
         {"text": text, "conditions": [str(at)]}
         for at, target in enumerate(task.targets)
-        for text in target.prompts[: _QUICK_TEXTS // len(task.targets) if quick else None]
+        for text in target.prompts[:most]
     ]
     steered = run.method not in ("unsteered", "named")
     steering = (
@@ -86,14 +101,14 @@ def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
         "conditions": [
             {
                 "name": str(at),
-                "attributes": target.attributes(),
+                "attributes": _attributes(run, target),
                 "template": _template(run, target),
                 "system": _system(run),
             }
             for at, target in enumerate(task.targets)
         ],
         "samples_per_prompt": 1 if quick else task.samples,
-        "seed": SEED,
+        "seed": SEED + (list(DESCRIBED).index(task.targets[0].verdicts["topic"]) if run.method == "described" else 0),
         # Given, so that `original` decodes as the others do.
         "decoding": {**task.decoding, "repetition_penalty": 1.3, "no_repeat_ngram_size": 3},
         "steering": steering,
@@ -149,6 +164,10 @@ def _method(run: Run) -> AbstractContextManager[Any]:
     if run.method == "fading bonus":
         return patch.dict(METHODS, adaptive=FadingBonus)
     return patch.object(config, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
+
+
+def _attributes(run: Run, target: Target) -> list[dict[str, str]]:
+    return [{"description": DESCRIBED[target.verdicts["topic"]]}] if run.method == "described" else target.attributes()
 
 
 def _template(run: Run, target: Target) -> str | None:

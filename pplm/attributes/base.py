@@ -97,6 +97,7 @@ class AttributeModel(ABC):
 
     needs_mean_states = False  # whether the decoder must keep them for `score`
     looks_ahead = False  # whether it has a `loss`
+    extra_caches = 0  # that its guide holds for each sequence, which bounds a batch's size
 
     def __init__(self, backbone: Backbone[Any]) -> None:
         self.backbone = backbone

@@ -48,6 +48,8 @@ def main() -> None:
 @click.argument("prompt")
 @click.option("-a", "--attribute", "attributes", multiple=True, metavar="NAME[:LABEL]", help="May be repeated.")
 @click.option("-w", "--words", multiple=True, metavar="WORD,WORD", help="A bag of your own words.")
+@click.option("-d", "--description", "descriptions", multiple=True, metavar="TEXT", help='Such as "a formal letter".')
+@click.option("--against", multiple=True, metavar="TEXT", help="What to tell the description apart from.")
 @click.option("-n", "--samples", default=1, show_default=True)
 @click.option("-m", "--model", default="gpt2", show_default=True, help="A name on the Hub, or a folder.")
 @click.option("--max-new-tokens", type=int, help="[default: 40]")

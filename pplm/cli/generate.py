@@ -7,6 +7,7 @@ from functools import partial
 import click
 
 from pplm.catalog.resolve import GivenAttributes, resolve
+from pplm.errors import invalid
 from pplm.settings import Settings
 from pplm.spec.attributes import key_as_attribute
 from pplm.spec.job import NewJob
@@ -22,6 +23,8 @@ def print_samples(
     prompt: str,
     attributes: Sequence[str],
     words: Sequence[str],
+    descriptions: Sequence[str],
+    against: Sequence[str],
     samples: int,
     model: str,
     max_new_tokens: int | None,
@@ -31,10 +34,13 @@ def print_samples(
 ) -> None:
     named = list(map(key_as_attribute, attributes))
     bags = [{"words": [word for word in bag.split(",") if word.strip()]} for bag in words]
+    if against and not descriptions:
+        raise invalid("--against", 'needs -d, such as -d "a sarcastic remark" --against "a sincere remark".')
+    described = [{"description": description, "against": list(against)} for description in descriptions]
     asked = {
         "model": model,
         "prompts": [prompt],
-        "conditions": [{"name": "words", "attributes": [*named, *bags]}],
+        "conditions": [{"name": "words", "attributes": [*named, *bags, *described]}],
         "samples_per_prompt": samples,
         "seed": seed,
         "decoding": {"max_new_tokens": max_new_tokens},

@@ -1,4 +1,4 @@
-"""A spec's prompts as what they ask of the model, and the refusal of those that it cannot take."""
+"""A spec's prompts as requests to a backbone, and the refusal of those that it cannot take."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -43,9 +43,11 @@ def checked_context(backbone: Backbone[Any], spec: PromptsSpec, at: int, request
 
 
 def checked_lengths(
-    backbone: Backbone[Any], spec: GenerateSpec, room: int, check: Callable[[], None]
+    backbone: Backbone[Any], spec: GenerateSpec, reserved: int, check: Callable[[], None]
 ) -> tuple[list[int], list[str]]:
-    """Each prompt's most tokens under any of its conditions, and warnings. `room` is what a context may hold."""
+    """Each prompt's most tokens under any of its conditions, and warnings. reserved: the attributes' positions."""
+    room = backbone.context_length - spec.decoding.max_new_tokens - reserved
+    taken = f" once the attributes have {reserved:,}" if reserved else ""
     framings = {(condition.template, condition.system): condition for condition in spec.conditions}
     by_name = {condition.name: (condition.template, condition.system) for condition in spec.conditions}
     lengths: list[int] = []
@@ -60,7 +62,8 @@ def checked_lengths(
         FieldError(
             f"spec.prompts[{at}]",
             f"prompt {quoted(spec.prompts[at].id)} has {length - 1:,} tokens, but the context of {spec.model} "
-            f"({backbone.context_length:,}) leaves room for {max(room - 1, 0):,}. Shorten it or lower max_new_tokens.",
+            f"({backbone.context_length:,}) leaves room for {max(room - 1, 0):,}{taken}. "
+            "Shorten it or lower max_new_tokens.",
         )
         for at, length in enumerate(lengths)
         if length > room

@@ -68,10 +68,12 @@ class Generation:
         """The job's chunks, each of prompts of similar length. Refuses whatever the model cannot do."""
         spec = self.spec
         warnings = list(dict.fromkeys([*self._unused_texts(), *self.attributes.warnings()]))
-        lengths, notes = checked_lengths(self.backbone, spec, self._room(), between_prompts)
+        check_room(spec, self.backbone.context_length)
+        lengths, notes = checked_lengths(self.backbone, spec, self.attributes.extra_positions(), between_prompts)
         warnings += notes
 
-        fitting = batching.rows_that_fit(self.backbone, max(lengths) + spec.decoding.max_new_tokens)
+        tokens = max(lengths) + spec.decoding.max_new_tokens
+        fitting = batching.rows_that_fit(self.backbone, tokens, self.attributes.extra_cache_tokens(tokens))
         batch_size = min(spec.batch_size or batching.usual_rows(self.backbone), fitting)
         if spec.batch_size and batch_size < spec.batch_size:
             warnings.append(f"batch_size {spec.batch_size} does not fit this device's memory; {batch_size} is used.")
@@ -111,11 +113,6 @@ class Generation:
                 own = (p for p in self.spec.prompts if not p.conditions or condition.name in p.conditions)
                 if any(prompt.wording(None) for prompt in own):
                     yield f"The template of {quoted(condition.name)} has no {{text}}, so prompts' texts are left out."
-
-    def _room(self) -> int:
-        """The tokens that a context may hold."""
-        check_room(self.spec, self.backbone.context_length)
-        return self.backbone.context_length - self.spec.decoding.max_new_tokens - self.attributes.extra_positions()
 
     def _place(self, index: int) -> Place:
         prompt = bisect_right(self._starts, index) - 1

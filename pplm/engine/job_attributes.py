@@ -46,3 +46,8 @@ class JobAttributes:
         steered = zip(self._spec.conditions, self.terms, strict=True)
         steering = (term.model.extra_positions(each.steering) for each, terms in steered for term in terms)
         return max([0, *steering, *(model.extra_positions(None) for model in self.models.values())])
+
+    def extra_cache_tokens(self, tokens: int) -> int:
+        """The most that a batch's attributes cache of their own, for each text of so many tokens."""
+        caches = max(sum(term.model.extra_caches for term in terms) for terms in self.terms)
+        return caches * (tokens + self.extra_positions())

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 KINDS = {
     "bag": "pplm.attributes.bag:BagDefinition",
     "head": "pplm.attributes.head:HeadDefinition",
+    "described": "pplm.attributes.described:DescribedDefinition",
 }
 _resolve = cache(resolve_name)
 

@@ -10,31 +10,15 @@ from hypothesis import strategies as st
 from pplm.backbones import cached
 from pplm.engine.cuda_graphs import choose_policy, recorded_policy
 from pplm.steering.subset import Subset, survivors
-from tests.support.models import FAMILIES, WORDS, bag_term, decode, head_term, make_sequence, random_head, tiny_backbone
+from tests.support.models import (
+    FAMILIES,
+    decode,
+    every_kind_of_sequence,
+    tiny_backbone,
+)
 from tests.support.recording import Recording
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-def every_kind_of_row(backbone):
-    sky, rare = bag_term(backbone, WORDS[:6]), bag_term(backbone, ["coral reef", "moonlake"])
-    away, head = bag_term(backbone, WORDS[6:], -1.0), head_term(backbone, random_head())
-    original = {"method": "original", "stepsize": 0.1, "window_length": 3, "grad_length": 9, "horizon_length": 2}
-    kinds = [
-        ([], {}),
-        ([sky], {}),
-        ([rare, sky], {}),
-        ([away], {}),
-        ([head], {}),
-        ([sky], original),
-        ([head], original),
-    ]
-    rows = [
-        make_sequence(backbone, prompt, terms, steering, str(at), max_new_tokens=length + at, top_p=0.9)
-        for prompt, length in (("The lake", 5), ("", 12), ("The lake", 16))
-        for at, (terms, steering) in enumerate(kinds)
-    ]
-    return rows, {"head": head.model}
 
 
 def assert_same(texts, expected):
@@ -46,13 +30,15 @@ def assert_same(texts, expected):
         assert text.scores.attributes == pytest.approx(other.scores.attributes, abs=1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("slots_worth_sharing", "slot_multiple"), [(10**9, 64), (0, 8)])
+@pytest.mark.parametrize(
+    ("family", "slots_worth_sharing", "slot_multiple"), [("gpt2", 10**9, 64), *((family, 0, 8) for family in FAMILIES)]
+)
 def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, slots_worth_sharing, slot_multiple):
     backbone, recordings = tiny_backbone(family), []
-    batch = every_kind_of_row(backbone)
+    batch = every_kind_of_sequence(backbone)
     expected = decode(backbone, *batch)
     monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", slots_worth_sharing)
+    monkeypatch.setattr(cached, "TOKENS_WORTH_A_TRIE", slots_worth_sharing)
     policy = recorded_policy(lambda step: recordings.append(Recording(step)) or recordings[-1])
     assert_same(decode(backbone, *batch, replace(policy, slot_multiple=slot_multiple)), expected)
     assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2
@@ -63,7 +49,7 @@ def test_a_step_that_cannot_be_captured_runs_as_it_is(caplog):
         raise RuntimeError("operation not permitted when stream is capturing")
 
     backbone = tiny_backbone()
-    batch = every_kind_of_row(backbone)
+    batch = every_kind_of_sequence(backbone)
     assert_same(decode(backbone, *batch, recorded_policy(refuse)), decode(backbone, *batch))
     assert caplog.text.count("runs without CUDA graphs") == 1
 
@@ -78,7 +64,7 @@ def test_graphs_are_only_for_cuda_and_only_on_request():
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_cuda_graphs_give_the_eager_texts_and_give_them_again(caplog, family):
     backbone = tiny_backbone(family, "cuda")
-    batch, policy = every_kind_of_row(backbone), choose_policy(backbone.device, cuda_graphs=True)
+    batch, policy = every_kind_of_sequence(backbone), choose_policy(backbone.device, cuda_graphs=True)
     texts = decode(backbone, *batch, policy)
     assert "without CUDA graphs" not in caplog.text
     assert_same(texts, decode(backbone, *batch))

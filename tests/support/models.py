@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from pplm.attributes.bag import Bag
+from pplm.attributes.described import Described
 from pplm.attributes.head import Head, HeadDefinition
 from pplm.backbones.causal import CausalBackbone
 from pplm.backbones.memory import tune_process
@@ -93,6 +94,29 @@ def make_sequence(backbone, prompt="The lake", terms=(), steering=None, stream="
     steering, decoding = Steering(**steering or {}), Decoding(**{"max_new_tokens": 8, **decoding})
     decoding = decoding.allowing_repeats() if steering.method == "original" else decoding
     return Sequence(backbone.context(prompt), decoding, stream, terms, steering)
+
+
+def every_kind_of_sequence(backbone):
+    sky, rare = bag_term(backbone, WORDS[:6]), bag_term(backbone, ["coral reef", "moonlake"])
+    away, head = bag_term(backbone, WORDS[6:], -1.0), head_term(backbone, random_head())
+    original = {"method": "original", "stepsize": 0.1, "window_length": 3, "grad_length": 9, "horizon_length": 2}
+    kinds = [
+        ([], {}),
+        ([sky], {}),
+        ([rare, sky], {}),
+        ([away], {}),
+        ([head], {}),
+        ([Term(Described(backbone, "the sea", ("a war", "the moon"))), sky], {}),
+        ([Term(Described(backbone, "a war"), -1.0)], {}),
+        ([sky], original),
+        ([head], original),
+    ]
+    rows = [
+        make_sequence(backbone, prompt, terms, steering, str(at), max_new_tokens=length + at, top_p=0.9)
+        for prompt, length in (("The lake", 5), ("", 12), ("The lake", 16))
+        for at, (terms, steering) in enumerate(kinds)
+    ]
+    return rows, {"head": head.model}
 
 
 def decode(backbone, rows, scored=None, policy=None):

@@ -10,7 +10,7 @@ const literal = word => word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s
 // Null if the conditions name no bag. A stored bag's words are those of its newest version.
 export async function wordPattern(conditions) {
   const attributes = conditions.flatMap(each => [...each.attributes, ...(each.selection?.rank_by ?? [])]);
-  const stored = new Set(attributes.filter(each => !each.words && !each.label).map(each => each.name));
+  const stored = new Set(attributes.filter(each => !each.words && !each.description && !each.label).map(each => each.name));
   const bags = await Promise.all([...stored].map(name => get(`attributes/${encodeURIComponent(name)}`)));
   const words = [...new Set([...attributes, ...bags].flatMap(each => each.words ?? []))].sort((a, b) => b.length - a.length);
   return words.length ? new RegExp(`(?<!${LETTER})((?:${words.map(literal).join("|")})(?:e?s)?)(?!${LETTER})`, "iu") : null;

@@ -23,7 +23,7 @@ blueprint = Blueprint("attributes", __name__, url_prefix="/v1/attributes")
 
 class AttributeSummary(BaseModel):
     name: str
-    kind: str = Field(description="`bag` or `head`.")
+    kind: str = Field(description="`bag`, `head` or `described`.")
     builtin: bool
     version: int = Field(description="The newest. A built-in is version 0.")
     versions: list[int]
@@ -64,7 +64,7 @@ def get_attribute(name: str) -> Response:
 @blueprint.post("")
 @Operation(AttributeDetail, 201, body=NewAttribute)
 def create_attribute() -> Response:
-    """Store a bag of words or a linear head
+    """Store a bag of words, a description or a linear head
 
     A name used again makes a new version. Jobs keep the one that they were submitted with.
     """

@@ -65,3 +65,11 @@ ORDINARY_TEXTS = (  # Model-written, with no attribute to speak of.
     "The river rises in the hills to the north and flows for about sixty miles.",
     "I usually take the bus, but this week I have been walking to the office.",
 )
+
+# Described attributes.
+
+CONTRAST_WEIGHT = 4.0  # The most that log p(token | description) − log p(token | rival) is multiplied by.
+CONTRAST_BUDGET = 1.0  # Larger than a bag's, since it has no bonuses beside it.
+CONTRAST_GOAL_NATS = 12.0  # Guidance eases as the evidence nears this, or a text would repeat the description's words.
+CONTRAST_LATE_SHARE = 0.15  # What is left of it then. A style, unlike a topic, does not carry on by itself.
+PLAUSIBLE_NATS = 5.0  # A ratio of tiny probabilities is noise, so no token this far below the likeliest is helped.

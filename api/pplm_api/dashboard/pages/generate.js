@@ -8,6 +8,7 @@ import { sampleView, wordPattern } from "../highlight.js";
 import { progress } from "./jobs.js";
 
 const OWN = ":own words"; // no attribute's key starts with a colon
+const DESCRIBED = ":own description";
 const PLAIN = "unsteered";
 
 async function showTrial(results, signal, job, conditions) {
@@ -26,16 +27,19 @@ async function showTrial(results, signal, job, conditions) {
 export async function generatePage(signal) {
   const [model, attributes, files] = await Promise.all([modelSelect(), items("attributes"), items("files?limit=1000")]);
   const keys = attributes.flatMap(({ name, labels }) => (labels.length ? labels.map(label => `${name}:${label}`) : [name]));
-  const choices = [...keys.map(key => [key, key]), [OWN, "own words"]];
+  const choices = [...keys.map(key => [key, key]), [OWN, "own words"], [DESCRIBED, "own description"]];
   const [attribute, words] = [select("attribute", choices, "space"), input("words")];
   const [direction, tokens] = [select("direction", ["toward", "away"]), number("tokens", { value: 40, min: 1, step: 1, required: true })];
   const wordsField = field("Own words", words, "With commas between them");
+  const description = input("description");
+  const descriptionField = field("Own description", description, "Such as: a sarcastic remark");
   const [prompt, strengths, results] = [input("prompt", { value: "The lake" }), input("strengths", { value: "0.5, 1, 1.5", required: true }), h("div")];
 
   function condition(name, key, strength) {
     const [stored, ...label] = key.split(":");
     const bag = { name: "own words", words: words.value.split(",").filter(word => word.trim()) };
-    const steered = key === OWN ? bag : { name: stored, label: label.join(":") || null };
+    const described = { name: "own description", description: description.value };
+    const steered = key === OWN ? bag : key === DESCRIBED ? described : { name: stored, label: label.join(":") || null };
     return { name, attributes: [{ ...steered, direction: direction.value }], steering: { strength } };
   }
   const usual = () => ({ model: model.value, decoding: { max_new_tokens: numberOf(tokens) } });
@@ -43,7 +47,7 @@ export async function generatePage(signal) {
 
   const trialFields = [
     field("Prompt", prompt, null, true),
-    [field("Model", model), field("Attribute", attribute), wordsField, field("Direction", direction), field("New tokens", tokens)],
+    [field("Model", model), field("Attribute", attribute), wordsField, descriptionField, field("Direction", direction), field("New tokens", tokens)],
     field("Strengths", strengths, "From 0 to 2, with commas between them"),
   ];
   const trial = form("Try", trialFields, async () => {
@@ -75,14 +79,15 @@ export async function generatePage(signal) {
   });
 
   let tried = attribute.value;
-  const showWords = () => (wordsField.hidden = attribute.value !== OWN && !ticked(batch, "conditions").includes(OWN));
+  const isUnused = key => attribute.value !== key && !ticked(batch, "conditions").includes(key);
+  const showOwn = () => ([wordsField.hidden, descriptionField.hidden] = [isUnused(OWN), isUnused(DESCRIBED)]);
   attribute.onchange = () => {
     for (const box of batch.conditions) if ([tried, attribute.value].includes(box.value)) box.checked = box.value === attribute.value;
     tried = attribute.value;
-    showWords();
+    showOwn();
   };
-  batch.onchange = showWords;
+  batch.onchange = showOwn;
   source.onchange = () => ((linesField.hidden = Boolean(source.value)), file.choose(source.value));
-  showWords();
+  showOwn();
   return [h("h1", {}, "Generate"), section("Try a prompt", trial, results), section("Launch the batch", batch)];
 }
