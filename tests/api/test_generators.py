@@ -231,8 +231,8 @@ def test_a_head_of_another_model_ranks_and_one_trained_on_this_version_steers(st
         **ranked,
     )
     reader = stack.worker.backbones.get(stack.model)
-    head = stack.worker._handlers["generate"]._generation(own, reader).attributes.scored_in_passing["kind:sky"]
-    expected = head.score(reader.read([reader.context(sample["completion"])]).mean(1)).item()
+    head = stack.worker._handlers["generate"]._generation(own, reader).attributes.models["kind:sky"]
+    expected = head.margin(reader.read([reader.context(sample["completion"])]).mean(1)).sigmoid().item()
     assert sample["scores"]["attributes"] == {"kind:sky": pytest.approx(expected, abs=1e-5)}
 
     steered = {"model": "menu", "prompts": ["soup"], "steering": {"method": method}, "decoding": SHORT}

@@ -28,6 +28,8 @@ def test_every_answer_is_documented(make_stack, postgres, tmp_path, request):
         deployment.start_api()
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{deployment.http.base_url}/v1/openapi.json"]
         options = ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS, "--seed", "0", "--mode", "all"]
+        # Most of the texts that it draws are unfit for a path, and by some seeds it gives up on a route for that.
+        options += ["--suppress-health-check", "filter_too_much"]
         examples = ["--max-examples", str(request.config.getoption("--schemathesis-examples"))]
         run = subprocess.run([*command, *options, *examples], cwd=tmp_path, capture_output=True, text=True, timeout=900)
         assert run.returncode == 0, run.stdout + run.stderr
