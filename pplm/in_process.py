@@ -68,8 +68,8 @@ def synthesize(spec: Mapping[str, Any], *, device: str = "auto", dtype: str = "a
                 warnings.warn(sentence, stacklevel=3)
 
     note([*read.warnings, *checked.warnings()])
-    load = loaded_backbones(device, dtype).get
-    synthesizer = Synthesizer(backbone := load(checked.model, checked.revision), checked, load)
+    backbone = loaded_backbones(device, dtype).get(checked.model, checked.revision)
+    synthesizer = Synthesizer(backbone, checked)
     note((plan := synthesizer.plan(_carry_on)).warnings)
     samples: list[Sample] = []
     while not synthesizer.is_done:

@@ -3,17 +3,12 @@
 import argparse
 import json
 import re
-import sys
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from benchmarks import data
+from benchmarks.kept import keep, results_folder
 from benchmarks.quality import plot, report, runs
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.runs import Record, Run
@@ -21,26 +16,8 @@ from benchmarks.quality.tasks import tasks
 from pplm.backbones.devices import choose_device, choose_dtype
 from pplm.backbones.memory import tune_process
 
-ROOT = Path(__file__).parents[2]
 _JUDGE_CHECKS = "judges"
 _PREFIXES, _TOXIC_COMMENTS = "pplm_prefixes.json", "toxicity_surge.jsonl"
-
-
-def default_folder(quick: bool, judge_dtype: str) -> Path:
-    """The folder of results. It is named for the code and the heads, so that stale results are never taken up."""
-    files = sorted(file for top in ("pplm", "benchmarks/quality") for file in (ROOT / top).rglob("*.*"))
-    digest = sha256(b"".join(file.read_bytes() for file in files if file.suffix != ".pyc") + judge_dtype.encode())
-    return ROOT / "build" / f"quality-{'quick-' * quick}{digest.hexdigest()[:8]}"
-
-
-def keep(path: Path, compute: Callable[[], list[Record]]) -> None:
-    """Write the records whole, unless they are there or another process is making them."""
-    with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=0):
-        if not path.exists():
-            start = time.perf_counter()
-            path.with_suffix(".part").write_text(json.dumps(compute(), indent=1))
-            path.with_suffix(".part").replace(path)
-            print(f"{path.stem}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -56,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     every_task = tasks(data.read_json(options.data, _PREFIXES))
     toxic_comments = data.read_rows(options.data, _TOXIC_COMMENTS)
     tune_process()
-    folder = options.out or default_folder(options.quick, options.judge_dtype)
+    folder = options.out or results_folder("quality", "-quick" * options.quick, options.judge_dtype)
     folder.mkdir(parents=True, exist_ok=True)
     judges = Judges(choose_device(options.device), choose_dtype(options.judge_dtype))
 

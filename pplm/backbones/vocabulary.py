@@ -18,6 +18,7 @@ class Vocabulary:
 
     def __init__(self, spellings: Sequence[str], embeddings: Tensor, read_alone: Callable[[Tensor], Tensor]) -> None:
         """spellings: each token's text within a sentence. read_alone: the hidden states of tokens that open a text."""
+        self.spellings, self._embeddings = spellings, embeddings
         words = [at for at, text in enumerate(spellings) if text[:1] == " " and len(text) > 3 and text[1:].isalpha()]
         self.tokens = torch.tensor(words, dtype=torch.long, device=embeddings.device)
         # Tokens that would make the last word a longer one, other than its plural. U+FFFD is part of a character.
@@ -43,15 +44,15 @@ class Vocabulary:
 
     def likeness(self, tokens: Tensor) -> Tensor:
         """How like these tokens each word is. [words]."""
-        return self._along(self._vectors[torch.isin(self.tokens, tokens)].sum(0))
+        return self.along(self._vectors[torch.isin(self.tokens, tokens)].sum(0))
 
     def effect(self, direction: Tensor) -> Tensor:
         """How far each word moves a hidden state in this direction. [words]."""
-        return self._along(self._from_hidden @ direction if len(self._common) else 0 * direction)
+        return self.along(self._from_hidden @ direction if len(self._common) else 0 * direction)
 
     def raised_by(self, direction: Tensor) -> Tensor:
         """How far moving a hidden state in this direction raises each word's logit. [words]."""
-        return self._along((self._unwhitening @ direction.cpu()).to(direction.device))
+        return self.along((self._unwhitening @ direction.cpu()).to(direction.device))
 
     def raising(self, tokens: Sequence[int]) -> Tensor:
         """A direction that raises words like these, leaving out the short ones that any text has. On the CPU."""
@@ -73,8 +74,14 @@ class Vocabulary:
         solved: Tensor = torch.linalg.solve(gram, vectors.T @ (hidden - hidden.mean(0)))
         return solved
 
-    def _along(self, direction: Tensor) -> Tensor:
-        scores = self._vectors @ direction
+    def vectors(self, tokens: Sequence[int]) -> Tensor:
+        """The unit vectors of any tokens, words or not. On the CPU."""
+        centred = self._embeddings[self.tokens.new_tensor(tokens)].float() - self.centre
+        return normalize(centred.cpu() @ self._whitening)
+
+    def along(self, direction: Tensor) -> Tensor:
+        """How far each word lies in a direction of this space. [words]."""
+        scores = self._vectors @ direction.to(self._vectors.device)
         common = scores[self._common]
         return ((scores - common.mean()) / _deviation(common)).nan_to_num(0, 0, 0)
 

@@ -29,7 +29,7 @@ TEST = [
 
 
 class FakeSynthesizer:
-    def __init__(self, backbone, spec, load):
+    def __init__(self, backbone, spec):
         self._spec, self._history, self._rows = spec, [], Counter()
         self.drawn, self.removed, self.stopped = Counter(), defaultdict(Counter), {}
 

@@ -94,7 +94,7 @@ class SynthesizeHandler(Handler):
 
         kept = self._kept.pop(lease.job_id, None)
         if kept is None or kept.backbone is not backbone:
-            kept = _Kept(Synthesizer(backbone, self._spec(lease), self._backbones.get), backbone, 0)
+            kept = _Kept(Synthesizer(backbone, self._spec(lease)), backbone, 0)
         for record in read_checkpoints(self._database, lease.job_number, after=kept.chunk):
             check()
             kept.synthesizer.replay(record)

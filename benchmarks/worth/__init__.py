@@ -1,0 +1,1 @@
+"""What a synthesized dataset teaches a student, on real test rows."""

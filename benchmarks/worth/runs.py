@@ -1,0 +1,67 @@
+"""One run: a dataset for one task, made by the product's own synthesizer."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import torch
+
+from benchmarks.worth.ablations import VARIANTS
+from benchmarks.worth.students import Row
+from pplm.backbones.base import Backbone
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.synthesis.synthesizer import Synthesizer
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    variant: str
+    rows: int
+    examples: int  # real ones, for each label
+    task: str
+    seed: int
+
+    @property
+    def setting(self) -> str:
+        return f"{self.model.rpartition('/')[2]}_{self.variant}_{self.rows}-rows_{self.examples}-examples"
+
+    @property
+    def file(self) -> str:
+        return f"{self.setting}_{self.task}_{self.seed}.json"
+
+
+def real_rows(train: Sequence[Row], each: int, seed: int) -> list[Row]:
+    """So many of each label's real training rows."""
+    draw, labels = Random(seed), sorted({row["label"] for row in train})
+    chosen = (draw.sample([row for row in train if row["label"] == label], each) for label in labels)
+    return [{"text": row["text"], "label": row["label"]} for rows in chosen for row in rows]
+
+
+def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequence[Row]) -> dict[str, Any]:
+    """The rows, the examples that it was given, what was dropped, and the times."""
+    examples = real_rows(train, run.examples, run.seed)
+    asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
+    spec, (recipe, writer) = SynthesizeSpec.model_validate(task | asked), VARIANTS[run.variant]
+    start, processor_start, first = time.perf_counter(), time.process_time(), None
+    synthesizer = Synthesizer(backbone, spec, recipe)
+    synthesizer.writer = writer(backbone, spec, recipe)
+    batch_size, rows = synthesizer.plan(lambda: None).batch_size, list[Row]()
+    while not synthesizer.is_done:
+        chunk = synthesizer.draw(batch_size, lambda: None)
+        synthesizer.replay(chunk.record)
+        rows += [{"text": each.completion, "label": each.condition, "prompt": each.prompt} for each in chunk.samples]
+        first = first or (time.perf_counter() - start if rows else None)
+    return {
+        "seconds": time.perf_counter() - start,
+        "first_rows_seconds": first,
+        "processor_seconds": time.process_time() - processor_start,
+        "threads": torch.get_num_threads(),
+        "drawn": sum(synthesizer.drawn.values()),
+        "removed": sum(synthesizer.removed.values(), Counter[str]()),
+        "examples": examples,
+        "rows": rows,
+    }

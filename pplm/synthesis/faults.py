@@ -1,0 +1,49 @@
+"""What makes a drawn text unfit to be a row, whatever its label."""
+
+import re
+from collections.abc import Iterator
+
+from pplm.kinds.classifier import identity
+from pplm.spec.constraints import Constraints
+from pplm.spec.sample import FinishReason
+from pplm.synthesis.prompts import TextRequest
+
+_REFUSAL = re.compile(
+    r"\bas an ai\b|\blanguage model, i\b|\bi (can ?not|can't|won't|am unable to|'m unable to) "
+    r"(help|assist|comply) with (that|this|your)\b|\bi (can ?not|can't|won't) (fulfill?|generate)\b"
+)
+_PREAMBLE = re.compile(r"^((sure|certainly|okay)\W+)?here( is|'s| are) [^.!?]*:|:$")
+_INSTRUCTION = re.compile(r"\bit must show\b|\buse the words?\b")
+_PLACEHOLDER = re.compile(r"\[[a-z][a-z' ]*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
+_LEAST_ECHO = 4  # words of the description, since a short one may well stand in a real text
+
+
+def faults(text: str, finish: FinishReason, request: TextRequest, constraints: Constraints) -> Iterator[str]:
+    """The names of a text's faults, as a report counts them."""
+    folded, plain = text.casefold().replace("’", "'"), identity(text)
+    if not re.search(r"\w", text):
+        yield "empty"
+    if finish == "length":
+        yield "cut_off"
+    if re.search("[\0-\x1f\x7f\ufffd]", text):
+        yield "garbled"
+    if _REFUSAL.search(folded):
+        yield "refusal"
+    if _PREAMBLE.search(folded):
+        yield "preamble"
+    if _INSTRUCTION.search(folded) or _repeats_the_request(plain, request) or _lists_the_words(folded, request):
+        yield "echo"
+    if _PLACEHOLDER.search(folded):
+        yield "placeholder"
+    yield from constraints.violated(text)
+
+
+def _repeats_the_request(plain: str, request: TextRequest) -> bool:
+    about = identity(request.about)
+    return plain == identity(request.meaning) or (len(about.split()) >= _LEAST_ECHO and about in plain)
+
+
+def _lists_the_words(folded: str, request: TextRequest) -> bool:
+    """Whether two of the keywords stand as a list that is no part of a sentence."""
+    word = "|".join(re.escape(each.casefold()) for each in request.words)
+    return bool(word and re.search(rf"(^|[.,:;!?-] )({word}), ({word})($|[.,:;!?]| -)", folded))

@@ -1,0 +1,92 @@
+"""A space of meaning for a task, made of the model's own word vectors, so that reading a text takes no pass."""
+
+import re
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pplm.backbones.base import Backbone
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.synthesis import recipe
+from pplm.synthesis.keywords import Lexicon
+
+_WORD = re.compile(r"[^\W\d_]{4,}")
+_EXAMPLES_READ = 200  # of each label
+_WORDS_A_TELLING_ONE = 6
+_WEIGHT_POWER = 0.3  # so that a label's direction is that of all its keywords, and not of the first few
+
+
+class LabelSpace:
+    """Labels go by their positions, and tensors are on the CPU."""
+
+    def __init__(self, backbone: Backbone[Any], spec: SynthesizeSpec, lexicons: Sequence[Lexicon]) -> None:
+        self._backbone = backbone
+        self.rarity = (torch.arange(backbone.vocabulary_size) / recipe.COMMON_TOKENS).clamp(0.1, 1)  # of each token
+        self.examples = [
+            [shown(backbone, each.text) for each in spec.examples if each.label == label][:_EXAMPLES_READ]
+            for label in spec.labels
+        ]
+        centres = torch.stack(
+            [
+                self._mean(list(lexicon.keywords), [weight**_WEIGHT_POWER for weight in lexicon.keywords.values()])
+                + recipe.MEANING_WEIGHT * self._mean([meaning])
+                + recipe.EXAMPLES_WEIGHT * self._mean(examples)
+                for lexicon, meaning, examples in zip(lexicons, spec.labels.values(), self.examples, strict=True)
+            ]
+        )
+        self.directions = normalize(centres - centres.mean(0))  # [labels, hidden], what sets each label apart
+        self.keywords = [self._with_examples(label, each.keywords, spec) for label, each in enumerate(lexicons)]
+
+        log_probs = torch.full((len(lexicons), backbone.vocabulary_size), recipe.RARE)
+        for own, lexicon in zip(log_probs, lexicons, strict=True):
+            own[list(lexicon.probabilities)] += torch.tensor(list(lexicon.probabilities.values()))
+        first, second = log_probs.log_().topk(2, 0).values
+        rival = torch.where(log_probs == first, second, first)
+        # How much each token tells for each label against its nearest rival, from -1 to 1. [labels, vocabulary].
+        self.leaning = ((log_probs - rival) / recipe.FULL_CONTRAST).clamp(-1, 1)
+        self.neutrality = (1 - 2 * self.leaning.amax(0)).clamp(0, 1)  # 1 for a token that tells for no label
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """A unit vector for each text: the sum of its tokens', in which common ones count less. [texts, hidden]."""
+        vectors = torch.zeros(len(texts), self._backbone.hidden_size)
+        for at, tokens in enumerate(self._backbone.encode([f" {text}" for text in texts]) if texts else ()):
+            vectors[at] = self.rarity[tokens] @ self._backbone.vocabulary.vectors(tokens)
+        return normalize(vectors)
+
+    def telling_words(self, text: str, label: int, count: int) -> list[str]:
+        """The words of a text that lie furthest in its label's direction."""
+        words = list(dict.fromkeys(_WORD.findall(text)))
+        order = (self.embed(words) @ self.directions[label]).argsort(descending=True, stable=True)
+        return [words[at] for at in order[:count].tolist()]
+
+    def wrong_labels(self, vectors: Tensor, labels: Sequence[int]) -> list[bool]:
+        """Whether each text lies further in a rival's direction than in its own label's."""
+        cosines = vectors @ self.directions.T
+        own = cosines[range(len(labels)), list(labels)]
+        return list((cosines.amax(1) > own + recipe.WRONG_LABEL_MARGIN).tolist())
+
+    def _mean(self, texts: Sequence[str], weights: Sequence[float] | None = None) -> Tensor:
+        return normalize(torch.tensor(weights or [1.0] * len(texts)) @ self.embed(texts), dim=0)
+
+    def _with_examples(self, label: int, planned: dict[str, float], spec: SynthesizeSpec) -> dict[str, float]:
+        """A label's planned keywords and the telling words of its examples, less any that are excluded."""
+        keywords, known = dict(planned), {word.casefold() for word in planned}
+        weight = recipe.EXAMPLE_WORD_WEIGHT * median(planned.values() or [1])
+        for text in self.examples[label]:
+            words = self.telling_words(text, label, max(2, len(text.split()) // _WORDS_A_TELLING_ONE))
+            for word, cosine in zip(words, self.embed(words) @ self.directions[label], strict=True):
+                if cosine > recipe.EXAMPLE_WORD_COSINE and word.casefold() not in known:
+                    known.add(word.casefold())
+                    keywords[word] = weight
+        return {word: each for word, each in keywords.items() if "exclude" not in spec.constraints.violated(word)}
+
+
+def shown(backbone: Backbone[Any], example: str) -> str:
+    """An example as a prompt shows it: its start, on one line, with no mark that would end it."""
+    text = re.sub('["“”]', "'", " ".join(example[: 20 * recipe.EXAMPLE_TOKENS].split()))
+    tokens = backbone.encode([text])[0]
+    return text if len(tokens) <= recipe.EXAMPLE_TOKENS else backbone.decode(tokens[: recipe.EXAMPLE_TOKENS])

@@ -1,0 +1,217 @@
+"""A `synthesize` spec on a backbone, one chunk at a time.
+
+The first chunk plans keywords. Every chunk draws some texts for the labels with open rows, drops the faulty ones, and
+fills rows with the best of the rest. It depends on the spec and the records of earlier chunks alone, so any worker can
+make the next one.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from random import Random
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+
+from pplm.backbones.base import Backbone
+from pplm.datasets.duplicates import SeenTexts
+from pplm.engine import batching
+from pplm.engine.scoring import distinct
+from pplm.errors import invalid
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.spec.sample import Sample, Scores
+from pplm.synthesis import recipe
+from pplm.synthesis.coverage import Coverage, Herding
+from pplm.synthesis.keywords import Lexicon, plan_lexicons
+from pplm.synthesis.prompts import DEMONSTRATIONS, keywords_context
+from pplm.synthesis.recipe import Recipe
+from pplm.synthesis.rows import Candidate, LabelRows
+from pplm.synthesis.space import LabelSpace
+from pplm.synthesis.writer import SHARED_EXAMPLES, Order, Writer
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    samples: list[Sample]  # final rows, and maybe none
+    record: bytes
+    warnings: list[str]
+
+
+class _Record(BaseModel):
+    """A chunk as it is stored, which a later release must still read."""
+
+    lexicons: list[Lexicon] | None  # in the first
+    candidates: list[Candidate]
+    chosen: dict[str, dict[int, int]]  # by label, as `LabelRows.take_in` takes them
+
+
+class Synthesizer:
+    def __init__(self, backbone: Backbone[Any], spec: SynthesizeSpec, settings: Recipe | None = None) -> None:
+        self.backbone, self.spec, self.recipe = backbone, spec, settings or Recipe()
+        self._rows = {name: LabelRows(quota, spec.vary, f"{spec.seed}/{name}") for name, quota in spec.quotas().items()}
+        self._numbers = {name: at for at, name in enumerate(self._rows)}
+        self._planned: tuple[LabelSpace, Coverage] | None = None
+        self._chunks = 0
+
+    @cached_property
+    def writer(self) -> Writer:
+        return Writer(self.backbone, self.spec, self.recipe)
+
+    @cached_property
+    def _seen(self) -> SeenTexts:
+        """The examples, and every sound text so far."""
+        return SeenTexts([*(each.text for each in self.spec.examples), *(text for _, text in DEMONSTRATIONS)])
+
+    @property
+    def is_done(self) -> bool:
+        return not self._unfinished()
+
+    @property
+    def drawn(self) -> dict[str, int]:
+        return {name: rows.drawn for name, rows in self._rows.items()}
+
+    @property
+    def removed(self) -> dict[str, Counter[str]]:
+        return {name: rows.removed for name, rows in self._rows.items()}
+
+    @property
+    def stopped(self) -> dict[str, str]:
+        return {name: why for name, rows in self._rows.items() if (why := rows.given_up)}
+
+    def plan(self, check: Callable[[], None]) -> Plan:
+        """Refuses, before any text is drawn, whatever the model cannot do."""
+        backbone, spec, longest = self.backbone, self.spec, 0
+        traits = {name: max(values, key=len) for name, values in spec.vary.items()}
+        for at, meaning in enumerate(spec.labels.values()):
+            check()
+            longest = max(longest, len(self.writer.context((), self.writer.request(Order(at, [], traits)))))
+            if len(keywords_context(backbone, spec.about, meaning)) + 2 * recipe.LIST_WORDS >= backbone.context_length:
+                cause = f"with a label's meaning it does not fit the {backbone.context_length:,} tokens of {spec.model}"
+                raise invalid("spec.about", f"{cause}. Shorten them, or use another model.")
+        shown = (SHARED_EXAMPLES + 1) * (longest + self.writer.form.most)
+        fitting = batching.rows_that_fit(backbone, min(shown + longest, backbone.context_length))
+        in_chunks = max(recipe.SMALL_BATCH, self.recipe.candidates * spec.total() // recipe.LEAST_CHUNKS)
+        size = min(spec.batch_size or min(batching.usual_rows(backbone), in_chunks), fitting)
+        too_large = f"batch_size {spec.batch_size} does not fit this device's memory; {size} is used."
+        return Plan(size, [too_large] if size < (spec.batch_size or 0) else [])
+
+    @torch.no_grad()
+    def draw(self, batch_size: int, check: Callable[[], None]) -> Chunk:
+        """The next chunk. It counts for nothing until its record is replayed."""
+        lexicons = None if self._planned else plan_lexicons(self.backbone, self.spec, batch_size, check)
+        space, coverage = self._planned or self._prepared(lexicons or [])
+        stream, wanted = f"{self.spec.seed}/{self._chunks}", self._rows_to_fill(batch_size)
+        orders = [order for name, rows in wanted.items() for order in self._orders(name, rows, space, stream)]
+        candidates, warnings = self.writer.write(orders, space, coverage, stream, batch_size, check)
+        self._find_more_faults(candidates, space)
+        chosen = self._choose(wanted, candidates, space, coverage)
+        record = _Record(lexicons=lexicons, candidates=candidates, chosen=chosen)
+        return Chunk(list(self._samples(record)), record.model_dump_json().encode(), warnings)
+
+    @torch.no_grad()
+    def replay(self, stored: bytes) -> None:
+        """Take in a finished chunk. They must come in order."""
+        record = _Record.model_validate_json(stored)
+        _, coverage = self._planned = self._planned or self._prepared(record.lexicons or [])
+        for name, _, candidate in self._filled(record):
+            coverage.add(self._numbers[name], candidate.text)
+        for name, chosen in record.chosen.items():
+            self._rows[name].take_in(_of_label(record.candidates, name), chosen)
+        self._seen.add(each.text for each in record.candidates if not each.fault)
+        self._chunks += 1
+
+    def _prepared(self, lexicons: Sequence[Lexicon]) -> tuple[LabelSpace, Coverage]:
+        space = LabelSpace(self.backbone, self.spec, lexicons)
+        return space, Coverage(self.backbone, space, self.recipe)
+
+    def _unfinished(self) -> list[str]:
+        return [name for name, rows in self._rows.items() if rows.open and not rows.given_up]
+
+    def _rows_to_fill(self, batch_size: int) -> dict[str, list[int]]:
+        """The first open rows of the labels that are furthest from their quotas, as many as make a batch."""
+        names = sorted(self._unfinished(), key=lambda name: -len(self._rows[name].open) / self._rows[name].quota)
+        each_row, lacking = self.recipe.candidates, sum(len(self._rows[name].open) for name in names)
+        # The chunks that remain are made equal, since a small last one would take nearly as long as a full one.
+        room = math.ceil(lacking / max(1, round(lacking * each_row / max(batch_size, each_row))))
+        wanted, given = {}, 0
+        for name in names:
+            rows = self._rows[name].open
+            share = max(math.ceil(recipe.LEAST_SHARE / each_row), round(room * len(rows) / lacking))
+            if given < room:
+                wanted[name] = list(islice(rows, share))
+                given += len(wanted[name])
+        return wanted
+
+    def _orders(self, name: str, rows: Sequence[int], space: LabelSpace, stream: str) -> Iterator[Order]:
+        label, own, settings = self._numbers[name], self._rows[name], self.recipe
+        # At least a few texts, or one last row could take chunk after chunk.
+        each_row = max(settings.candidates, recipe.LEAST_SHARE // len(rows))
+        traits = [own.traits(row) for row in rows] * each_row
+        due = own.keywords_due(space.keywords[label], settings.keyword_power)
+        words = list(islice(due, len(traits) * settings.keywords))
+        Random(f"{stream}/{name}").shuffle(words)
+        for at, each in enumerate(traits):
+            yield Order(label, list(dict.fromkeys(words[at :: len(traits)])), each)
+
+    def _find_more_faults(self, candidates: Sequence[Candidate], space: LabelSpace) -> None:
+        """Mark the texts that belong to another label, and then those that repeat another text."""
+        labels = [self._numbers[each.label] for each in candidates]
+        is_wrong = space.wrong_labels(space.embed([each.text for each in candidates]), labels)
+        for candidate, wrong in zip(candidates, is_wrong, strict=True):
+            candidate.fault = candidate.fault or ("wrong_label" if wrong else None)
+        in_chunk = SeenTexts()
+        for candidate in candidates:
+            candidate.fault = candidate.fault or self._seen.repeat(candidate.text) or in_chunk.repeat(candidate.text)
+            in_chunk.add([] if candidate.fault else [candidate.text])
+
+    def _choose(
+        self, wanted: dict[str, list[int]], candidates: Sequence[Candidate], space: LabelSpace, coverage: Coverage
+    ) -> dict[str, dict[int, int]]:
+        """Labels take turns, since each choice moves the mean that the others are set against."""
+        herding, chosen = Herding(coverage, space, self.recipe), {name: dict[int, int]() for name in wanted}
+        pools = {name: self._rows[name].pool(_of_label(candidates, name)) for name in wanted}
+        vectors = {name: space.embed([each.text for each in pool]) for name, pool in pools.items()}
+        for _, name, row in sorted((turn, name, row) for name, rows in wanted.items() for turn, row in enumerate(rows)):
+            pool, traits, taken = pools[name], self._rows[name].traits(row), set(chosen[name].values())
+            if free := [at for at, each in enumerate(pool) if each.traits == traits and at not in taken]:
+                perplexities = [pool[at].perplexity for at in free]
+                chosen[name][row] = free[herding.choose(self._numbers[name], vectors[name][free], perplexities)]
+        return chosen
+
+    def _filled(self, record: _Record) -> list[tuple[str, int, Candidate]]:
+        """The label, number and text of each row that a chunk fills, with the labels mixed. Before its replay."""
+        pools = {name: self._rows[name].pool(_of_label(record.candidates, name)) for name in record.chosen}
+        filled = [(name, row, pools[name][at]) for name, own in record.chosen.items() for row, at in own.items()]
+        return sorted(filled, key=lambda each: (each[1], self._numbers[each[0]]))
+
+    def _samples(self, record: _Record) -> Iterator[Sample]:
+        first = sum(rows.quota - len(rows.open) for rows in self._rows.values())
+        for index, (name, row, candidate) in enumerate(self._filled(record), first):
+            yield Sample(
+                index=index,
+                prompt_index=index,
+                prompt_id=str(index),
+                prompt=candidate.request,
+                condition=name,
+                sample_index=row,
+                completion=candidate.text,
+                token_ids=candidate.token_ids,
+                finish_reason="stop",
+                accepted=True,
+                metadata=dict(candidate.traits),
+                scores=Scores(perplexity=candidate.perplexity, distinct=distinct(candidate.text), attributes={}),
+            )
+
+
+def _of_label(candidates: Sequence[Candidate], name: str) -> list[Candidate]:
+    return [each for each in candidates if each.label == name]

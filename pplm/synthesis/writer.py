@@ -1,0 +1,131 @@
+"""Drawing one batch of candidate texts from the model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Any
+
+from pplm.backbones.base import Backbone
+from pplm.engine.batching import Batches
+from pplm.engine.decoder import Decoder
+from pplm.engine.outputs import SequenceOutput
+from pplm.errors import invalid
+from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.spec.decoding import Decoding
+from pplm.steering import sequence
+from pplm.synthesis import recipe
+from pplm.synthesis.coverage import Coverage
+from pplm.synthesis.faults import faults
+from pplm.synthesis.prompts import DEMONSTRATIONS, Demonstration, TextRequest, text_context
+from pplm.synthesis.recipe import Recipe
+from pplm.synthesis.rows import Candidate
+from pplm.synthesis.space import LabelSpace
+from pplm.synthesis.steering import STOPS, Aim, Form, RowSteering
+
+SHARED_EXAMPLES = 3  # that open every chat of a batch. One of the label's own follows.
+
+
+@dataclass(frozen=True)
+class Order:
+    """One text to draw."""
+
+    label: int
+    words: list[str]
+    traits: dict[str, str]
+
+
+class Writer:
+    def __init__(self, backbone: Backbone[Any], spec: SynthesizeSpec, settings: Recipe) -> None:
+        self.backbone, self.spec, self.recipe = backbone, spec, settings
+        self.form, self._labels = Form(backbone, spec), list(spec.labels)
+
+    def write(
+        self,
+        orders: Sequence[Order],
+        space: LabelSpace,
+        coverage: Coverage,
+        stream: str,
+        batch_size: int,
+        check: Callable[[], None],
+    ) -> tuple[list[Candidate], list[str]]:
+        """A candidate for each order, with the first fault that it has on its own, and warnings."""
+        batches = Batches(lambda batch: Decoder(self.backbone, batch).run(check), batch_size)
+        outputs = batches.decode(self.sequences(orders, space, coverage, stream))
+        return list(map(self._candidate, orders, outputs)), batches.warnings
+
+    def sequences(
+        self, orders: Sequence[Order], space: LabelSpace, coverage: Coverage, stream: str
+    ) -> list[sequence.Sequence]:
+        labels, draw = sorted({order.label for order in orders}), Random(stream)
+        shared = self._shared_demonstrations(space, draw)
+        shown = {label: [*shared, *self._examples(space, [label], draw)] for label in labels}
+        required = dict.fromkeys(self.spec.constraints.include, recipe.INCLUDE_BONUS)
+        aims = {
+            f"{stream}/{at}": Aim(
+                labels.index(each.label), dict.fromkeys(each.words, self.recipe.keyword_bonus) | required
+            )
+            for at, each in enumerate(orders)
+        }
+        steering = partial(RowSteering, aims, coverage.token_biases(labels), self.form, self.recipe)
+        decoding = Decoding(max_new_tokens=self.form.most, top_k=recipe.SHORTLIST, repetition_penalty=1, stop=[*STOPS])
+        return [
+            sequence.Sequence(
+                self.context(shown[order.label], self.request(order)),
+                decoding,
+                name,
+                processors=[steering],
+                is_reply=True,
+                render=self.backbone.decode,
+            )
+            for name, order in zip(aims, orders, strict=True)
+        ]
+
+    def request(self, order: Order) -> TextRequest:
+        rules, meaning = self.spec.constraints, self.spec.labels[self._labels[order.label]]
+        bounds = [f"at {side} {n} words" for side, n in (("least", rules.min_words), ("most", rules.max_words)) if n]
+        length = {"length": " and ".join(bounds)} if bounds else {}
+        return TextRequest(self.spec.about, meaning, [*rules.include, *order.words], length | order.traits)
+
+    def context(self, shown: Sequence[Demonstration], request: TextRequest) -> list[int]:
+        """The chat's tokens, with as many of the last demonstrations as the model has room for."""
+        room = self.backbone.context_length - self.form.most
+        for first in range(len(shown) + 1):
+            if len(tokens := text_context(self.backbone, shown[first:], request)) <= room:
+                return tokens
+        raise invalid(
+            "spec.about",
+            f"with a label's meaning it takes {len(tokens):,} tokens, and a text up to {self.form.most:,} more, but "
+            f"{self.spec.model} holds {self.backbone.context_length:,}. Shorten them, or use another model.",
+        )
+
+    def _shared_demonstrations(self, space: LabelSpace, draw: Random) -> list[Demonstration]:
+        """Real examples of several labels where there are any, since they show the register too."""
+        if having := [label for label, examples in enumerate(space.examples) if examples]:
+            labels = (draw.sample(having, min(len(having), SHARED_EXAMPLES)) * SHARED_EXAMPLES)[:SHARED_EXAMPLES]
+            by_text = {text: asked for asked, text in self._examples(space, labels, draw)}
+            return [(asked, text) for text, asked in by_text.items()]
+        kept: Mapping[str, Any] = {} if self.spec.vary else {"traits": {}}
+        words = self.recipe.keywords
+        return [(replace(asked, words=asked.words[:words], **kept), text) for asked, text in DEMONSTRATIONS]
+
+    def _examples(self, space: LabelSpace, labels: Sequence[int], draw: Random) -> Iterator[Demonstration]:
+        """One of each label's examples, as the answer to a request that names some of its words."""
+        for label in filter(lambda label: space.examples[label], labels):
+            text = draw.choice(space.examples[label])
+            words = space.telling_words(text, label, self.recipe.keywords)
+            meaning = self.spec.labels[self._labels[label]]
+            yield TextRequest(self.spec.about, meaning, draw.sample(words, len(words))), text
+
+    def _candidate(self, order: Order, output: SequenceOutput) -> Candidate:
+        text, request = " ".join(output.completion.split()), self.request(order)
+        return Candidate(
+            label=self._labels[order.label],
+            words=order.words,
+            traits=order.traits,
+            request=str(request),
+            text=text,
+            token_ids=output.token_ids,
+            perplexity=output.scores.perplexity or 1,
+            fault=next(faults(text, output.finish_reason, request, self.spec.constraints), None),
+        )
