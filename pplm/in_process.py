@@ -22,6 +22,7 @@ from pplm.spec import limits
 from pplm.spec.parsing import check_plain, validate
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
+from pplm.synthesis.synthesizer import Synthesizer
 
 
 class SynthesizedDataset:
@@ -55,8 +56,6 @@ def synthesize(spec: Mapping[str, Any], *, device: str = "auto", dtype: str = "a
 
     Bad input raises InvalidInput, and whatever is not done as asked is a UserWarning too.
     """
-    from pplm.synthesis.synthesizer import Synthesizer
-
     checked, read = _checked(spec)
     _import_sklearn()
     noted: list[str] = []

@@ -2,9 +2,7 @@
 
 import io
 import json
-import sys
 from collections import Counter
-from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pandas as pd
@@ -15,13 +13,13 @@ import pplm
 from pplm.store.queue import leases
 from pplm.store.queue.leases import LeaseLost
 from pplm_workers.worker import Worker
-from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer
+from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer, use_fake_synthesizer
 from tests.support.saving import as_csv
 
 
 @pytest.fixture(autouse=True)
 def _fake(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pplm.synthesis.synthesizer", SimpleNamespace(Synthesizer=FakeSynthesizer))
+    use_fake_synthesizer(monkeypatch)
 
 
 def post(stack, query="", **spec):

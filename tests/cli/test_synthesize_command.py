@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 import time
 from types import SimpleNamespace
 
@@ -15,13 +14,13 @@ from pplm.cli.connection import Connection
 from pplm.cli.jobs import commands
 from pplm.cli.jobs.files import read_job
 from pplm.client.calls import Calls
-from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer
+from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
 
 
 @pytest.fixture
 def client(make_stack, monkeypatch):
     """Of an API in this process, whose worker takes a step whenever the client waits."""
-    monkeypatch.setitem(sys.modules, "pplm.synthesis.synthesizer", SimpleNamespace(Synthesizer=FakeSynthesizer))
+    use_fake_synthesizer(monkeypatch)
     stack = make_stack()
     connection = Connection(stack.settings.model_copy(update={"url": "http://localhost"}))
     connection._calls = Calls("http://localhost", None, httpx.WSGITransport(stack.app))

@@ -2,16 +2,14 @@
 
 import json
 import re
-import sys
 from threading import Thread
-from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
-from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer
+from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
 from tests.support.forks import TOKEN, Deployment
 from tests.support.generators import REVIEWS
 from tests.support.models import WORDS, word_examples
@@ -215,7 +213,7 @@ def test_a_vae_is_trained_with_curves_and_then_interpolates_and_embeds(page, ser
 
 
 def test_a_synthesis_shows_its_rows_as_they_come_and_then_what_they_teach(browser, make_stack, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pplm.synthesis.synthesizer", SimpleNamespace(Synthesizer=FakeSynthesizer))
+    use_fake_synthesizer(monkeypatch)
     stack, page, faults = make_stack(), browser.new_page(), []
     page.on("pageerror", faults.append)
     spec = TASK | {"about": MARKUP, "model": stack.model, "test": TEST, "vary": {"tone": ["calm"]}}

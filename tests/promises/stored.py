@@ -16,10 +16,12 @@ from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import Stack, job_body
+from tests.support.synthesis import CHAT, CHAT_TASK, tiny_chat_model
 
 RELEASES = Path(__file__).with_name("releases")
 MODEL = "tiny"  # a folder there, kept because jobs pin its files
 GENERATORS = "generators"  # the name of the jobs that train or use one
+SYNTHESIS = "synthesis"  # likewise, of those that make a dataset from a description
 _BASE = "tiny-masked"
 
 
@@ -66,6 +68,17 @@ def fill_generators(stack):
         submit("generate", job_body(model, task=task)["spec"])
 
 
+def fill_synthesis(stack):
+    """A dataset from a description with its worth, and the same job cancelled after one chunk."""
+    test = [{"text": "the moon", "label": "sky"}, {"text": "the tide", "label": "sea"}]
+    body = {"kind": "synthesize", "name": SYNTHESIS, "spec": CHAT_TASK | {"test": test}}
+    for steps in (1000, 2):
+        job_id = stack.http.post("/v1/jobs", json=body).json["id"]
+        with tiny_chat_model():
+            stack.work(steps)
+        stack.http.post(f"/v1/jobs/{job_id}/cancel")
+
+
 def answers(stack):
     jobs = [f"/v1/jobs/{job['id']}" for job in stack.http.get("/v1/jobs").json["items"]]
     paths = [
@@ -85,9 +98,10 @@ def record(folder):
     folder.mkdir()
     with TemporaryDirectory() as home, chdir(RELEASES):
         hooks = {"webhook_hosts": "hooks.test", "webhook_secret": "A" * 32}
-        stack = Stack(MODEL, home=Path(home), models=(MODEL, shutil.copytree(masked_base(), _BASE)), **hooks)
+        stack = Stack(MODEL, home=Path(home), models=(MODEL, CHAT, shutil.copytree(masked_base(), _BASE)), **hooks)
         fill_generators(stack)
         shutil.rmtree(_BASE)  # a trained model needs its base no more
+        fill_synthesis(stack)
         finished, dataset = fill(stack)
         (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
         (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())

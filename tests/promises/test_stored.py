@@ -16,12 +16,14 @@ from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine, select
 
 import pplm
 from pplm.attributes.head import HeadDefinition
+from pplm.catalog.models import KNOWN_MODELS
 from pplm.settings import Settings
 from pplm.store import schema
 from pplm.store.database import Database
 from pplm.store.results.attributes import StoredAttributes
-from tests.promises.stored import GENERATORS, MODEL, RELEASES
+from tests.promises.stored import GENERATORS, MODEL, RELEASES, SYNTHESIS
 from tests.support.stack import Stack
+from tests.support.synthesis import CHAT, tiny_chat_model
 
 VERSIONS = sorted(path.parent.name for path in RELEASES.glob("*/pplm.db"))
 READERS = {
@@ -76,8 +78,8 @@ def is_within(old, new):
 @pytest.fixture
 def open_stack(database_url, tmp_path, monkeypatch):
     monkeypatch.chdir(RELEASES)
-    opened = []
-    yield lambda: opened.append(Stack(MODEL, home=tmp_path, database_url=database_url)) or opened[0]
+    opened, settings = [], {"home": tmp_path, "database_url": database_url, "models": (*KNOWN_MODELS, MODEL, CHAT)}
+    yield lambda: opened.append(Stack(MODEL, **settings)) or opened[0]
     for stack in opened:
         stack.database.engine.dispose()
 
@@ -98,7 +100,9 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
         assert is_within(answer, stack.http.get(path).json), path
 
     jobs = stack.http.get("/v1/jobs").json["items"]
-    *builds, finished, half_made, half_trained, _ = (job["id"] for job in jobs if job["name"] != GENERATORS)
+    *builds, finished, half_made, half_trained, _ = (
+        job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS)
+    )
     for form, read in READERS.items():
         again = stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data
         assert is_within(read((folder / f"export.{form}").read_bytes()), read(again)), form
@@ -131,6 +135,14 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
             for old, new in zip(stack.samples(job["id"]), stack.samples(again), strict=True):
                 assert new.get("embedding") == pytest.approx(old.get("embedding"), abs=1e-4)
                 assert old["condition"] == "sky" or new["completion"] == old["completion"]
+
+    for job in (job for job in jobs if job["name"] == SYNTHESIS):
+        before = {sample["completion"] for sample in stack.samples(job["id"])}
+        stack.http.post(f"/v1/jobs/{job['id']}/resume")
+        with tiny_chat_model():
+            stack.work()
+        texts = {row["text"] for row in stack.rows(stack.job(job["id"]))}
+        assert before and before <= texts and len(texts) == job["progress"]["total"]
 
 
 def test_schema_0001_opens_whole_and_its_unfinished_job_carries_on(database_url, tmp_path, open_stack):

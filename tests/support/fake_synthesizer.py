@@ -66,3 +66,8 @@ class FakeSynthesizer:
     def _wanted(self):
         lacking = {label: quota - self._rows[label] for label, quota in self._spec.quotas().items()}
         return {label: count for label, count in lacking.items() if count and label not in self.stopped}
+
+
+def use_fake_synthesizer(monkeypatch):
+    for module in ("pplm.in_process", "pplm_workers.handlers.synthesize"):
+        monkeypatch.setattr(f"{module}.Synthesizer", FakeSynthesizer)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pplm.backbones.base import Backbone
 from pplm.datasets.synthesized import build_synthesized
@@ -19,6 +19,7 @@ from pplm.store.queue import jobs, phases
 from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.queue.leases import Lease
 from pplm.store.results import samples
+from pplm.synthesis.synthesizer import Synthesizer
 from pplm_workers.handlers.base import (
     JOBS_KEPT,
     Commit,
@@ -30,15 +31,12 @@ from pplm_workers.handlers.base import (
 )
 from pplm_workers.handlers.build_dataset import store_dataset
 
-if TYPE_CHECKING:
-    from pplm.synthesis.synthesizer import Synthesizer
-
 
 @dataclass(frozen=True)
 class _Kept:
     """A job's synthesizer, which has replayed the stored records up to and including `chunk`."""
 
-    synthesizer: "Synthesizer"
+    synthesizer: Synthesizer
     backbone: Backbone[Any]
     chunk: int
 
@@ -88,10 +86,8 @@ class SynthesizeHandler(Handler):
         built = build_synthesized(spec, job.id, stored(), tally, check)
         return store_dataset(self._database, lease, built, spec, {job.id: job.resolved}, check)
 
-    def _caught_up(self, lease: Lease, backbone: Backbone[Any], check: Callable[[], None]) -> "Synthesizer":
+    def _caught_up(self, lease: Lease, backbone: Backbone[Any], check: Callable[[], None]) -> Synthesizer:
         """The job's synthesizer, once it has replayed every stored record that it lacked."""
-        from pplm.synthesis.synthesizer import Synthesizer
-
         kept = self._kept.pop(lease.job_id, None)
         if kept is None or kept.backbone is not backbone:
             kept = _Kept(Synthesizer(backbone, self._spec(lease)), backbone, 0)

@@ -1,0 +1,43 @@
+"""A `synthesize` job with the real synthesizer."""
+
+import pytest
+
+import pplm
+from pplm.store.queue import leases
+from pplm.store.queue.leases import LeaseLost
+from pplm_workers.worker import Worker
+from tests.support.synthesis import CHAT, CHAT_TASK, tiny_chat_model
+
+
+def submit(stack, **spec):
+    return stack.http.post("/v1/jobs", json={"kind": "synthesize", "spec": CHAT_TASK | spec}).json["id"]
+
+
+def without_job(rows):
+    return [row | {"job": None} for row in rows]
+
+
+def test_lost_leases_other_workers_and_a_cancel_leave_the_rows_that_the_library_gives(make_stack, database_url):
+    stack = make_stack(database_url=database_url, models=(CHAT,))
+    with tiny_chat_model():
+        expected = pplm.synthesize(CHAT_TASK, device="cpu")
+        path = f"/v1/jobs/{(job_id := submit(stack))}"
+        stack.work(2)
+        assert 0 < stack.job(job_id)["progress"]["done"] < 12
+
+        lease = leases.claim(stack.database, stack.worker.claimant)
+        late = stack.worker._handlers["synthesize"].work(lease, lambda: None)
+        stack.http.post(f"{path}/cancel"), stack.http.post(f"{path}/resume")
+        Worker(stack.settings, stack.database, stack.broker).work()
+        with pytest.raises(LeaseLost):
+            late()
+        stack.work()
+    job = stack.job(job_id)
+    assert (job["status"], len(expected), job["result"]["report"]) == ("succeeded", 12, expected.report)
+    assert without_job(stack.rows(job)) == without_job(row.model_dump() for row in expected)
+
+
+def test_a_model_that_turns_out_to_have_no_chat_template_fails_the_job_in_words(make_stack):
+    job_id = submit(stack := make_stack(), model=stack.model)
+    stack.work()
+    assert "chat template" in stack.job(job_id)["error"]["detail"]
