@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+from benchmarks.worth import __main__ as command
+from benchmarks.worth.ablations import VARIANTS
+from benchmarks.worth.runs import Run, make
+from benchmarks.worth.students import Students
+from pplm.synthesis import synthesizer
+from pplm.synthesis.keywords import Lexicon
+from tests.support.chat_model import chat_backbone
+from tests.support.models import WORDS
+
+TASK = {"about": "a note", "labels": {"sky": "moon star", "sea": "sea tide"}}
+OWN = {"sky": WORDS[:5], "sea": WORDS[8:]}
+
+
+def test_each_ablation_makes_other_rows_than_the_rest(monkeypatch):
+    lexicons = [Lexicon(keywords=dict.fromkeys(words, 1.0), probabilities={}) for words in OWN.values()]
+    monkeypatch.setattr(synthesizer, "plan_lexicons", lambda *_: lexicons)
+    made = [make(Run("tiny", variant, 8, 0, "notes", 0), chat_backbone(), TASK, [])["rows"] for variant in VARIANTS]
+    assert {len(rows) for rows in made} == {8}
+    assert len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(VARIANTS)
+
+
+def test_accuracy_is_balanced_and_only_the_second_student_knows_synonyms():
+    train = [{"text": "sun", "label": "sky"}, {"text": "cloud", "label": "sky"}, {"text": "fish", "label": "sea"}]
+    test = [{"text": "cloud", "label": "sky"}] * 3 + [{"text": "trout", "label": "sea"}]
+    test += [{"text": "rain", "label": "sky"}]
+    by_words, by_meaning = Students().accuracies(train, [*test, {"text": "trout", "label": "sea"}])
+    assert by_words in (0.5, 0.875) and by_meaning == 1
+
+
+def test_it_names_the_missing_data_and_fails(tmp_path):
+    with pytest.raises(SystemExit, match=r"tasks/banking\.jsonl, made from Banking77"):
+        command.main(["--data", str(tmp_path)])
