@@ -31,7 +31,7 @@ from pplm.synthesis.prompts import DEMONSTRATIONS, keywords_context
 from pplm.synthesis.recipe import Recipe
 from pplm.synthesis.rows import Candidate, LabelRows
 from pplm.synthesis.space import LabelSpace
-from pplm.synthesis.writer import SHARED_EXAMPLES, Order, Writer
+from pplm.synthesis.writer import Order, Writer
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,9 @@ class Synthesizer:
             if len(keywords_context(backbone, spec.about, meaning)) + 2 * recipe.LIST_WORDS >= backbone.context_length:
                 cause = f"with a label's meaning it does not fit the {backbone.context_length:,} tokens of {spec.model}"
                 raise invalid("spec.about", f"{cause}. Shorten them, or use another model.")
-        shown = (SHARED_EXAMPLES + 1) * (longest + self.writer.form.most)
-        fitting = batching.rows_that_fit(backbone, min(shown + longest, backbone.context_length))
+        # What all rows share is stored once. A row holds its request and text, after one of its label's examples.
+        own = longest + self.writer.form.most + (longest + recipe.EXAMPLE_TOKENS) * bool(spec.examples)
+        fitting = batching.rows_that_fit(backbone, min(own, backbone.context_length), takes_gradients=False)
         in_chunks = max(recipe.SMALL_BATCH, self.recipe.candidates * spec.total() // recipe.LEAST_CHUNKS)
         size = min(spec.batch_size or min(batching.usual_rows(backbone), in_chunks), fitting)
         too_large = f"batch_size {spec.batch_size} does not fit this device's memory; {size} is used."

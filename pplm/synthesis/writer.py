@@ -23,7 +23,7 @@ from pplm.synthesis.rows import Candidate
 from pplm.synthesis.space import LabelSpace
 from pplm.synthesis.steering import STOPS, Aim, Form, RowSteering
 
-SHARED_EXAMPLES = 3  # that open every chat of a batch. One of the label's own follows.
+_SHARED_EXAMPLES = 3  # that open every chat of a batch. One of the label's own follows.
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Writer:
     def _shared_demonstrations(self, space: LabelSpace, draw: Random) -> list[Demonstration]:
         """Real examples of several labels where there are any, since they show the register too."""
         if having := [label for label, examples in enumerate(space.examples) if examples]:
-            labels = (draw.sample(having, min(len(having), SHARED_EXAMPLES)) * SHARED_EXAMPLES)[:SHARED_EXAMPLES]
+            labels = (draw.sample(having, min(len(having), _SHARED_EXAMPLES)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]
             by_text = {text: asked for asked, text in self._examples(space, labels, draw)}
             return [(asked, text) for text, asked in by_text.items()]
         kept: Mapping[str, Any] = {} if self.spec.vary else {"traits": {}}
