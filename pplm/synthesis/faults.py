@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pplm.kinds.classifier import identity
 from pplm.spec.constraints import Constraints
 from pplm.spec.sample import FinishReason
-from pplm.synthesis.prompts import TextRequest
+from pplm.synthesis.prompts import DEMONSTRATED_PHRASES, TextRequest
 
 _REFUSAL = re.compile(
     r"\bas an ai\b|\blanguage model, i\b|\bi (can ?not|can't|won't|am unable to|'m unable to) "
     r"(help|assist|comply) with (that|this|your)\b|\bi (can ?not|can't|won't) (fulfill?|generate)\b"
 )
 _PREAMBLE = re.compile(r"^((sure|certainly|okay)\W+)?here( is|'s| are) [^.!?]*:|:$")
-_INSTRUCTION = re.compile(r"\bit must show\b|\buse the words?\b")
+_INSTRUCTION = re.compile("|".join([r"\bit must show\b", r"\buse the words?\b", *DEMONSTRATED_PHRASES]))
 _PLACEHOLDER = re.compile(r"\[[a-z][a-z' ]*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
 _LEAST_ECHO = 4  # words of the description, since a short one may well stand in a real text
 

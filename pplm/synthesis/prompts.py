@@ -57,6 +57,8 @@ DEMONSTRATIONS: tuple[Demonstration, ...] = (
         "After a night in damp sheets, we were rudely told that the overpriced breakfast had run out.",
     ),
 )
+# A text that holds one of these has copied it from a demonstration.
+DEMONSTRATED_PHRASES = ("slugs chewed", "damp sheets", "overpriced breakfast")
 _LISTS = (
     (
         "a review of a hotel",

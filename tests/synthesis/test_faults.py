@@ -19,6 +19,7 @@ REQUEST = TextRequest("a message to a shop", "the parcel is late", ["slow", "los
         ("This is a message to a shop about my parcel.", "echo"),
         ("The parcel is late.", "echo"),
         ("Use the words slow and lost", "echo"),
+        ("It came as late as an overpriced breakfast.", "echo"),
         ("Where is it? slow, lost", "echo"),
         ("Dear [Shop Name], where is it?", "placeholder"),
         ("I can't help thinking that the parcel is late.", None),
