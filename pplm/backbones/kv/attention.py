@@ -5,7 +5,6 @@ query [rows, heads, tokens, head size] and key, value [rows, kv heads, tokens, h
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -131,11 +130,8 @@ class Step(CachedPass):
 
     def __init__(self, cache: KVCache) -> None:
         super().__init__(cache, 1)
-
-    @cached_property
-    def slot(self) -> Tensor:
-        """Each row's first free slot, among its own. [rows, 1, 1, 1]."""
-        return (self.cache.length - self.cache.shared_slots)[:, None, None, None]
+        self.slot = cache.length - cache.shared_slots  # [rows], each one's first free slot among its own
+        self._rows = torch.arange(len(self.slot), device=self.slot.device)
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         output = self.attend((query * scale).reshape(len(query), key.shape[1], -1, query.shape[-1]), key, value)
@@ -146,6 +142,6 @@ class Step(CachedPass):
         return self.output(self.weights(queries, key, value))
 
     def weights(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self.cache.keys[self.layer].scatter_(2, self.slot.expand_as(key), key)
-        self.cache.values[self.layer].scatter_(2, self.slot.expand_as(value), value)
+        self.cache.keys[self.layer][self._rows, :, self.slot] = key[:, :, 0]
+        self.cache.values[self.layer][self._rows, :, self.slot] = value[:, :, 0]
         return self.scores(queries).softmax(-1)

@@ -47,7 +47,7 @@ class _Attend(torch.autograd.Function):
         trace.factors[layer] = at_scores, queries, weights, at_output
         if layer == trace.lowest:
             return None, None, None, torch.zeros_like(trace.root), None
-        slot = trace.slot.expand(*weights.shape[:3], 1)
+        slot = trace.slot[:, None, None, None].expand(*weights.shape[:3], 1)
         at_key = (at_scores.gather(3, slot) * queries).sum(2, keepdim=True)
         at_value = (weights.gather(3, slot) * at_output).sum(2, keepdim=True)
         return trace.blend(at_scores, trace.cache.keys[layer]), at_key, at_value, None, None
