@@ -89,6 +89,8 @@ def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
         for at, target in enumerate(task.targets)
         for text in target.prompts[:most]
     ]
+    # Each description's job has its own seed, or all would draw the same random numbers.
+    topic = list(DESCRIBED).index(task.targets[0].verdicts["topic"]) if run.method == "described" else 0
     steered = run.method not in ("unsteered", "named")
     steering = (
         {"method": "original", **ORIGINAL[run.task]}
@@ -108,7 +110,7 @@ def make(run: Run, task: Task, quick: bool, device: str) -> list[Record]:
             for at, target in enumerate(task.targets)
         ],
         "samples_per_prompt": 1 if quick else task.samples,
-        "seed": SEED + (list(DESCRIBED).index(task.targets[0].verdicts["topic"]) if run.method == "described" else 0),
+        "seed": SEED + topic,
         # Given, so that `original` decodes as the others do.
         "decoding": {**task.decoding, "repetition_penalty": 1.3, "no_repeat_ngram_size": 3},
         "steering": steering,

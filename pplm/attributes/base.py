@@ -39,7 +39,7 @@ class Definition(ABC):
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], allowed_models: Collection[str] | None = None) -> Self:
-        """From values that `Fields` has checked."""
+        """The definition, from values that `Fields` has checked."""
         return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
 
     def shown(self) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class AttributeModel(ABC):
         return self
 
     def warnings(self, use: Use, spec: GenerateSpec) -> Iterator[str]:
-        """Of steering that will not be done as asked. Raises InvalidInput if none of it can be."""
+        """Warnings of steering that will not be done as asked. Raises InvalidInput if none of it can be."""
         yield from ()
 
     def extra_positions(self, steering: Steering | None) -> int:

@@ -118,7 +118,7 @@ class Described(AttributeModel):
         return max(map(len, self.backbone.encode(worded))) + _SPARE_POSITIONS
 
     def _log_likelihoods(self, texts: Texts, description: str) -> list[float]:
-        """Each completion's after that description. A job's other attributes may have read the same."""
+        """Each completion's log-probability after a description, which a job's other attributes may have read too."""
         if (key := (Described, description)) not in texts.memo:
             pairs = zip(texts.sequences, texts.token_ids, strict=True)
             # The state at each token predicts the next, so the last is not read.
@@ -132,7 +132,7 @@ class Described(AttributeModel):
         return list(texts.memo[key])
 
     def _log_likelihood(self, states: Tensor, tokens: list[int]) -> float:
-        """Of `tokens`, which the last of `states` predict."""
+        """The log-probability of `tokens`, which the last of `states` predict."""
         total, predicting = 0.0, states[len(states) - len(tokens) :]
         for first in range(0, len(tokens), _LOGITS_A_PASS):
             log_probs = self.backbone.logits(predicting[first : first + _LOGITS_A_PASS]).log_softmax(-1)

@@ -47,7 +47,7 @@ class Probe(Protocol):
 
     @property
     def hidden(self) -> Tensor:
-        """[rows, hidden]."""
+        """The token's hidden state. [rows, hidden]."""
 
     def gradient(self, at_hidden: Tensor, mask: Tensor | None) -> CacheGradient:
         """The cache's gradient, each slot's times its mask. mask: [rows, slots]."""
@@ -121,7 +121,7 @@ class Backbone(Protocol[CacheT]):
         """The gradient of each token's logit with respect to the hidden state. [..., hidden]."""
 
     def probe(self, cache: CacheT, tokens: Tensor, mid_hidden: Tensor | None = None) -> Probe:
-        """Given the plain pass's `mid_hidden` for these tokens, the gradient reaches only the upper half."""
+        """A differentiable step. Given the plain pass's `mid_hidden`, the gradient reaches only the upper half."""
 
     def look_ahead(self, cache: CacheT, probs: Tensor, steps: int) -> Tensor:
         """Hidden states from feeding the expected embedding `steps` times, differentiable in `probs`.

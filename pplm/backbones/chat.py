@@ -13,7 +13,7 @@ _MARK = "\0"
 
 
 def chat_tokens(tokenizer: Any, messages: Sequence[Mapping[str, str]]) -> list[int]:
-    """Ends where the assistant is to speak, or within its last message. A special token that a user typed is text."""
+    """A chat's tokens, up to where the assistant is to speak or go on. A special token that a user typed is text."""
     if not tokenizer.chat_template:
         raise Refused(
             'is a chat, and it has no chat template. Use plain "text" and no "system", or an instruction model'

@@ -38,7 +38,7 @@ def device_name(device: torch.device) -> str:
 
 
 def is_usable(device: torch.device) -> bool:
-    """After some CUDA errors every later call fails, until the process ends."""
+    """Whether the device still computes. After some CUDA errors every later call fails, until the process ends."""
     try:
         return torch.ones(1, device=device).item() == 1
     except RuntimeError:
@@ -46,12 +46,12 @@ def is_usable(device: torch.device) -> bool:
 
 
 def usable_cores() -> int:
-    """torch's own count, which knows nothing of a container's quota."""
+    """The cores to use: torch's own count, within a container's quota."""
     return max(1, int(min(torch.get_num_threads(), container_limit("cpu.max"))))
 
 
 def container_limit(name: str) -> float:
-    """From a cgroup v2 file, which holds "max", an amount, or an amount and its period."""
+    """A container's limit, from a cgroup v2 file that holds "max", an amount, or an amount and its period."""
     path = _CGROUP / name
     amount, period, *_ = *(path.read_text().split() if path.exists() else ["max"]), "1"
     return math.inf if amount == "max" else int(amount) / int(period)

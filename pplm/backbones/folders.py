@@ -19,7 +19,7 @@ Stamp = list[tuple[str, int, int]]
 
 
 def folder_revision(folder: Path) -> str:
-    """As long as a commit's, so that a spec may pin either."""
+    """A digest of a model's folder. It is as long as a commit's, so that a spec may pin either."""
     digest = sha256()
     for path in _files(folder):
         with path.open("rb") as file:
@@ -28,7 +28,7 @@ def folder_revision(folder: Path) -> str:
 
 
 def folder_stamp(name: str) -> Stamp:
-    """Quick to take, and changes whenever the revision may have. A model on the Hub has an empty one."""
+    """A cheap mark that changes whenever a folder's revision may have. A model on the Hub has an empty one."""
     return [(path.name, (stat := path.stat()).st_size, stat.st_ctime_ns) for path in _files(Path(name))]
 
 

@@ -14,12 +14,12 @@ def triangular(present: Tensor) -> Tensor:
 
 
 def seq2seq(present: Tensor, in_source: Tensor) -> Tensor:
-    """Everything sees the whole source, which comes first. The target also sees its own past."""
+    """The mask in which everything sees the whole source, which comes first. The target also sees its own past."""
     return triangular(present) | (in_source & present)[:, None, None]
 
 
 def with_queries(present: Tensor) -> Tensor:
-    """For the slots followed by a query for each. A query sees what its slot sees, and itself. Nothing else sees it."""
+    """The mask for the slots and then a query for each, which sees what its slot sees and is seen by itself alone."""
     past = triangular(present)
     itself = torch.eye(present.shape[1], dtype=torch.bool, device=present.device).expand_as(past)
     return torch.cat([torch.cat([past, torch.zeros_like(past)], -1), torch.cat([past, itself], -1)], -2)

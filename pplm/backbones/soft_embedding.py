@@ -22,7 +22,7 @@ class SoftEmbedding:
         return [slab.contiguous() for slab in self._table.split(_SLAB_WIDTH, 1)]
 
     def __call__(self, probs: Tensor) -> Tensor:
-        """A CPU adds the tokens up one by one, as the published script's one-row product does.
+        """The expected embeddings. A CPU adds the tokens up one by one, as the published script's product does.
 
         That sum loses the least likely tokens, a part in 10,000, and a head's normalised steps make enough of it to
         move a probability by 6e-4. A batched product is more exact, and so does not reproduce the script.

@@ -66,7 +66,7 @@ class Vocabulary:
 
     @cached_property
     def _from_hidden(self) -> Tensor:
-        """A ridge regression over some words: far cheaper than reading them all, and less noisy."""
+        """A map from hidden states to word vectors, by ridge regression on some words: cheap, and less noisy."""
         probed = self._common[:: max(1, len(self._common) // _PROBED_WORDS)]
         vectors = self._vectors[probed] - self._vectors[probed].mean(0)
         gram = vectors.T @ vectors + _RIDGE * torch.eye(vectors.shape[1], device=vectors.device)
@@ -87,5 +87,5 @@ class Vocabulary:
 
 
 def _deviation(scores: Tensor) -> Tensor:
-    """Not `std`, which warns of a tokenizer that has no word tokens."""
+    """The standard deviation. torch's `std` warns of a tokenizer that has no word tokens."""
     return (scores - scores.mean()).square().mean().sqrt()

@@ -21,7 +21,7 @@ def builtin_topics() -> dict[str, BagDefinition]:
 
 @cache
 def builtin_heads() -> dict[str, dict[str, dict[str, Any]]]:
-    """By name and then model: each one's `file`, and its `metrics` on held-out examples."""
+    """The built-in heads by name and then model: each one's `file`, and its `metrics` on held-out examples."""
     index: dict[str, dict[str, dict[str, Any]]] = json.loads((_HEADS / "index.json").read_bytes())
     return index
 

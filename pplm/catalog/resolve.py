@@ -56,7 +56,7 @@ class Pinned:
     label: str | None
 
     def to_json(self) -> dict[str, Any]:
-        """As a job stores it, with a copy of any definition that is not in the database."""
+        """The form that a job stores, with a copy of any definition that is not in the database."""
         is_stored = self.version not in (None, BUILTIN_VERSION)
         return {"name": self.name, "version": self.version, "label": self.label, **self.definition.to_pin(is_stored)}
 

@@ -30,7 +30,7 @@ class TrainedModel:
 
     @property
     def tasks(self) -> list[str]:
-        """The default first."""
+        """The tasks that it can do, with the default first."""
         if self.has_pairs:
             return ["respond"]
         if self.kind == "vae":
@@ -44,7 +44,7 @@ def identity(name: str, revision: str | None) -> str:
 
 
 def name_and_revision(model: str) -> tuple[str, str | None]:
-    """Of a head's model."""
+    """The name and the revision in a head's `model`."""
     found = _IDENTITY.fullmatch(model)
     return (found[1], found[2]) if found else (model, None)
 
@@ -82,7 +82,7 @@ def check_task(spec: GenerateSpec, model: TrainedModel | None) -> None:
 def check_labels(
     name: str, model: TrainedModel | None, prompts: Sequence[Prompt], targets: Sequence[tuple[str, str | None]] = ()
 ) -> None:
-    """A model that has no labels passes a `source_label` on to datasets, whatever it is."""
+    """Refuse labels that the model lacks. One that has none passes any `source_label` on to datasets."""
     labels = model.labels if model else []
     sources = ((f"spec.prompts[{at}].source_label", each.source_label) for at, each in enumerate(prompts) if labels)
     for field, label in chain(targets, sources):

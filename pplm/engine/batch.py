@@ -20,7 +20,7 @@ _TENSORS = ("numbers", "step", "temperature", "tokens", "hidden", "past_sum", "p
 
 
 class Batch(PerSequence):
-    """Row i of everything here is the i-th sequence's. `PlainPass` says what the names that it shares mean."""
+    """The live sequences' state, with a row for each. `PlainPass` says what the names that it shares mean."""
 
     per_sequence = (*_TENSORS, "history", "sequences", "steps", "most_steps", "sampler", "cache")
 

@@ -17,7 +17,7 @@ PROMPTS_A_CHUNK = 256
 
 
 def embed(backbone: LatentBackbone, spec: EmbedSpec, check: Callable[[], None] = lambda: None) -> Tensor:
-    """[prompts, latent], on the CPU."""
+    """Each prompt's point in the latent space. [prompts, latent], on the CPU."""
     requests = [
         PromptRequest("embed", prompt.wordings(None), source_label=prompt.source_label) for prompt in spec.prompts
     ]

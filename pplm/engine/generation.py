@@ -126,7 +126,7 @@ class Generation:
         return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
 
     def _sequences(self, draws: list[tuple[Place, int]]) -> list[Sequence]:
-        """draws: each sequence's sample, and which of its candidates it is."""
+        """A sequence for each draw, which is a sample and the number of one of its candidates."""
         spec, streams, requests, contexts = self.spec, [], [], []
         known: dict[tuple[Any, ...], Context] = {}
         for place, candidate in draws:

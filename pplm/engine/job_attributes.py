@@ -34,7 +34,7 @@ class JobAttributes:
         self.terms = [[Term(steering[key], pull) for key, pull in own.items()] for own in pulls]
 
     def warnings(self) -> Iterator[str]:
-        """Of steering that will not be done as asked. Raises if none of it can be."""
+        """Warnings of steering that will not be done as asked. Raises if none of it can be."""
         for use in filter(lambda use: use.steers, uses(self._spec)):
             steering = self._spec.conditions[use.condition].steering
             if steering.decay and not steering.window_length:

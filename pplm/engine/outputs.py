@@ -57,7 +57,7 @@ class OutputRecorder:
         return first
 
     def note_draw(self, batch: Batch, log_q: Tensor, probs: Tensor) -> None:
-        """log_q: the plain model's distribution. probs: those that the batch's tokens were drawn by."""
+        """Note the tokens just drawn. log_q: the plain model's distribution. probs: those that they were drawn by."""
         stepped = torch.zeros_like(batch.tokens, dtype=torch.bool)
         for processor, members in batch.processors.items():
             stepped.index_copy_(0, members.index, members.of(stepped) | processor.stepped)

@@ -21,7 +21,7 @@ def perplexity(log_probs: Sequence[float]) -> float | None:
 
 
 def score(texts: Texts, log_probs: Sequence[Sequence[float]], attributes: Mapping[str, AttributeModel]) -> list[Scores]:
-    """log_probs: the plain model's, of each text's new tokens."""
+    """Each text's scores. log_probs: the plain model's, of its new tokens."""
     by_key = {key: model.score(texts) for key, model in attributes.items()}
     return [
         Scores(

@@ -32,7 +32,7 @@ class TrainedBackbone(CachedBackbone):
         return self._tokenizer.spellings
 
     def _source(self, request: PromptRequest, trained_on: int, marks: int) -> tuple[list[int], tuple[str, ...]]:
-        """Its first tokens, up to `trained_on`, and notes on what is lost. marks: the special tokens around it."""
+        """A source's tokens, up to `trained_on`, and notes on what is lost. marks: the special tokens around it."""
         most = max(1, min(trained_on, self.context_length - marks - request.new_tokens[-1]))
         tokens = self.encode(request.texts)[0]
         cut = (f"are cut to the {most:,} tokens of a source that the model takes",) if len(tokens) > most else ()

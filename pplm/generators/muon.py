@@ -14,7 +14,7 @@ _SIZE = 0.2  # of an update's entries, which is AdamW's, so that one learning ra
 
 
 class Muon(torch.optim.Optimizer):
-    """For matrices. torch's own needs release 2.9, and always works in bfloat16, which many CPUs only emulate."""
+    """The Muon optimizer, for matrices. torch's own always works in bfloat16, which many CPUs only emulate."""
 
     def __init__(self, weights: Iterable[Tensor], dtype: torch.dtype) -> None:
         super().__init__([{"params": list(weights)}], {"lr": 0.0})
@@ -32,7 +32,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With its singular values brought near 1."""
+    """The matrix with its singular values brought near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     (a, b, c), matrix = _NEWTON_SCHULZ, matrix / matrix.norm().clamp(min=1e-7)

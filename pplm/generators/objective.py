@@ -1,4 +1,4 @@
-"""What the training loop asks of a kind of generator, and the examples as both kinds take them."""
+"""An objective: what the training loop asks of a kind of generator. Also the split of its examples."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -42,11 +42,11 @@ class Objective(ABC, Generic[NetworkT, SpecT]):
     @classmethod
     @abstractmethod
     def new_network(cls, spec: SpecT) -> NetworkT:
-        """As it is before the first step. Its `about` has the `origin`: the revisions that it starts from."""
+        """The network before the first step. Its `about` has the `origin`: the revisions that it starts from."""
 
     @abstractmethod
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
-        """For each token."""
+        """The batch's mean loss for each token."""
 
     @abstractmethod
     def measure(self, examples: Sequence[int], check: Check) -> dict[str, float]:
@@ -64,7 +64,7 @@ class Objective(ABC, Generic[NetworkT, SpecT]):
         return []
 
     def fresh_matrices(self) -> list[nn.Parameter]:
-        """Those of the hidden layers that start from random weights."""
+        """The hidden layers' matrices that start from random weights."""
         return []
 
     def length(self, example: int) -> int:
@@ -85,7 +85,7 @@ class Objective(ABC, Generic[NetworkT, SpecT]):
         return random.sample(batches, len(batches))
 
     def check_room(self, room: int) -> None:
-        """room: the tokens of one example that the network can hold."""
+        """Refuse examples that are too long. room: the tokens of one that the network can hold."""
         if (longest := max(map(self.length, range(len(self.outputs))))) > room:
             field = "max_source_tokens" if self.spec.has_pairs else "max_text_tokens"
             raise invalid(

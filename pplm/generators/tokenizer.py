@@ -17,7 +17,7 @@ _SENTENCE_OPENING = re.compile(r"(^|[.!?] )(\w)")
 
 
 class TextTokenizer:
-    """saved: the `tokenizer` as its library writes it and, if that lower-cases, the `capitals` to put back."""
+    """Text to tokens and back. saved: the `tokenizer` as its library writes it, and any `capitals` to put back."""
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self._tokenizer = Tokenizer.from_str(json.dumps(saved["tokenizer"]))
@@ -35,7 +35,7 @@ class TextTokenizer:
         return [each.ids for each in self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """A token never changes the text before it, so a completion can be cut from the end of the whole."""
+        """The tokens' text. No token changes the text before it, so a completion can be cut from the whole's end."""
         if not self._has_pieces:
             return str(self._tokenizer.decode(list(tokens))).removeprefix(" ")
         return self._cased(reduce(self._joined, (token for token in tokens if token not in self.special), ""))
@@ -51,7 +51,7 @@ class TextTokenizer:
         return text + (piece[2:] if piece.startswith("##") else piece if _touches(text, piece) else f" {piece}")
 
     def _cased(self, text: str) -> str:
-        """Of the same length."""
+        """The text with its capitals put back, at the same length."""
         text = WORD.sub(lambda word: self._capitals.get(word[0], word[0]), text)
         if self._capitalises_sentences:
             return _SENTENCE_OPENING.sub(lambda at: at[1] + at[2].title()[0], text)

@@ -32,7 +32,7 @@ _OVERFITTING = 1.1  # times the lowest held-out loss
 
 
 def working_dtype(device: torch.device) -> torch.dtype:
-    """Of the matrix products: bfloat16 where the hardware has it. The weights are always float32."""
+    """The matrix products' dtype: bfloat16 where the hardware has it. The weights are always float32."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
@@ -95,7 +95,7 @@ class Run:
         return content
 
     def advance(self, seconds: float = math.inf, check: Check = lambda: None) -> None:
-        """At least one step, and more until the time is up or the run is over."""
+        """Train for at least one step, and more until the time is up or the run is over."""
         end, first = time.monotonic() + seconds, self.step
         while self.step < self.spec.steps and (self.step == first or time.monotonic() < end):
             with self._seeded(str(self.step), training=True) as random:

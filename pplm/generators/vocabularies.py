@@ -29,7 +29,7 @@ def learnt(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def pretrained(tokenizer: Any, outputs: Sequence[str] = ()) -> dict[str, Any]:
-    """If it lower-cases, with the way that `outputs` most often write each word."""
+    """A pretrained tokenizer as it is saved. If it lower-cases, with how `outputs` most often write each word."""
     backend = tokenizer.backend_tokenizer
     saved = {"tokenizer": json.loads(backend.to_str()) | {"post_processor": None}}
     if not (outputs and backend.normalizer and backend.normalizer.normalize_str("A") == "a"):

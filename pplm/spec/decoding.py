@@ -54,6 +54,6 @@ class Decoding(Request):
         return self
 
     def allowing_repeats(self) -> Self:
-        """With the repetition settings off, unless they were given."""
+        """A copy with the repetition settings off, unless they were given."""
         off = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         return self.model_copy(update={name: off[name] for name in off.keys() - self.model_fields_set})

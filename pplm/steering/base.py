@@ -68,7 +68,7 @@ class LogitsProcessor(PerSequence, ABC):
         """Take in each sequence's last token, which is a new one or the context's last."""
 
     def prepare(self, steps: list[int]) -> Hashable:
-        """Between steps, with each sequence's new tokens so far. Returns whatever decides the next step's shapes."""
+        """Get ready for a step, and return whatever decides its shapes. steps: each sequence's new tokens so far."""
         return None
 
     @abstractmethod
@@ -87,5 +87,5 @@ class Method(LogitsProcessor):
 
     @staticmethod
     def variant(sequence: Sequence) -> Hashable:
-        """Sequences share a processor only if they agree in this. None leaves the sequence unsteered."""
+        """What sequences must agree in to share a processor. None leaves the sequence unsteered."""
         return True

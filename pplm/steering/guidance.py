@@ -21,14 +21,14 @@ class SecondContext(PerSequence):
         self.hidden = group.backbone.step(self._cache, last).clone()  # [rows, hidden], of the latest token
 
     def prepare(self, steps: list[int]) -> int:
-        """To call from the processor's `prepare`, which must return this among its shapes."""
+        """Ready the cache for the next step. The processor's `prepare` must return the result among its shapes."""
         self._cache.expect(1 + self._policy.slots(max(steps) + 1))
         return int(self._cache.width)
 
     def feed(self, tokens: Tensor) -> None:
-        """To call from the processor's `observe`, with each new token."""
+        """Read each sequence's new token. The processor's `observe` calls it."""
         self.hidden.copy_(self._backbone.step(self._cache, tokens))
 
     def log_probs(self) -> Tensor:
-        """Of the next token. [rows, vocabulary]."""
+        """The next token's log-probabilities. [rows, vocabulary]."""
         return self._backbone.logits(self.hidden).log_softmax(-1)

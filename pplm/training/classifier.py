@@ -42,7 +42,7 @@ def fit_head(
     views: Tensor,
     check: Callable[[], None],
 ) -> Trained:
-    """From each example's tokens and pooled views. `check` is called often enough to stop the work by raising."""
+    """A head fitted to each example's tokens and pooled views. `check` is called often, and may raise to stop it."""
     texts, names = [example.text for example in spec.examples], [example.label for example in spec.examples]
     labels = spec.labels()
     targets = torch.tensor([labels.index(name) for name in names])
@@ -69,7 +69,7 @@ def fit_head(
 
 
 def measure(targets: Tensor, predicted: Tensor, labels: Sequence[str]) -> dict[str, Any]:
-    """The confusion matrix has a row for each true label and a column for each predicted one."""
+    """A head's metrics. The confusion matrix has a row for each true label and a column for each predicted one."""
     confusion = (targets * len(labels) + predicted).bincount(minlength=len(labels) ** 2).view(len(labels), -1)
     right, support, called = confusion.diagonal().double(), confusion.sum(1), confusion.sum(0)
     by_label = {

@@ -19,7 +19,7 @@ _BYTES_A_SLICE = 4 * 2**20
 def pooled_views(
     backbone: Backbone[Any], contexts: Sequence[Sequence[int]], check: Callable[[], None] = lambda: None
 ) -> Tensor:
-    """[texts, views, hidden], on the CPU. Of a text that is too long for the model, the start is read."""
+    """Pooled hidden states, [texts, views, hidden], on the CPU. Of a text that is too long, the start is read."""
     contexts = [context[: backbone.context_length] for context in contexts]
     pooled = torch.empty(len(contexts), len(VIEWS), backbone.hidden_size)
     for batch in _batches(list(map(len, contexts))):

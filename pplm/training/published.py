@@ -60,7 +60,7 @@ def _read_weights(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _unpacked_bytes(path: Path) -> int:
-    """torch saves a ZIP archive, and reads a compressed one too. Its older format is no archive."""
+    """The size of the ZIP archive that torch saves, once unpacked. 0 for its older format, which is no archive."""
     if not is_zipfile(path):
         return 0
     with ZipFile(path) as archive:
@@ -68,7 +68,7 @@ def _unpacked_bytes(path: Path) -> int:
 
 
 def _meta_beside(path: Path) -> Path | None:
-    """The script saves NAME_epoch_3.pt and NAME_meta.json."""
+    """The JSON file beside a head. The script saves NAME_epoch_3.pt and NAME_meta.json."""
     names = (f"{path.stem}.json", re.sub(r"(_epoch_\d+)?$", "_meta.json", path.stem, count=1))
     return next(filter(Path.is_file, map(path.with_name, names)), None)
 

@@ -29,7 +29,7 @@ class OuterProduct:
 
 
 def _gram(factor: Tensor) -> Tensor:
-    """Not a batched product, which is slow on matrices this small."""
+    """AAᵀ of each matrix. Not by a batched product, which is slow on matrices this small."""
     return (factor[..., None, :] * factor[..., None, :, :]).sum(-1)
 
 

@@ -10,7 +10,7 @@ from pplm.backbones.kv.attention import Pass
 
 
 def split_layers(model: nn.Module, layers: int) -> None:
-    """A pass then learns its `mid_hidden`, or, if it has one, skips the layers below."""
+    """Wrap the layers so that a pass notes its `mid_hidden`, or, if it has one, skips the layers below."""
     stacks = (each for each in model.modules() if isinstance(each, nn.ModuleList) and len(each) == layers)
     for at, block in enumerate(next(stacks, ())):
         if at <= layers // 2:

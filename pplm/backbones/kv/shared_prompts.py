@@ -19,7 +19,7 @@ class RowGroups(NamedTuple):
 
 
 def group_rows(prompts: Sequence[int]) -> RowGroups:
-    """prompts: each row's. A popular prompt gets several groups, so at most half of all places stay empty."""
+    """Group the rows by their `prompts`. A popular one gets several groups, so at most half of all places are empty."""
     size = math.ceil(len(prompts) / len(set(prompts)))
     seen: Counter[int] = Counter()
     numbers: dict[tuple[int, int], int] = {}

@@ -29,7 +29,7 @@ class MaskedBackbone(TrainedBackbone):
 
 class Seq2seqBackbone(MaskedBackbone):
     def context(self, prompt: str) -> list[int]:
-        """As the target of an empty source."""
+        """A prompt's tokens as the target of an empty source."""
         return [self._start_id, self.network.sep_id, *self.encode([prompt])[0]]
 
     def build_context(self, request: PromptRequest) -> Context:

@@ -19,7 +19,7 @@ def _stock_attention(visible: Tensor) -> dict[str, Any]:
 
 
 class MaskedNetwork(Network):
-    """Its hidden state is the one that enters the head's last layer, so logits are linear in it."""
+    """A masked language model. Its hidden state enters the head's last layer, so logits are linear in it."""
 
     def __init__(self, about: dict[str, Any]) -> None:
         super().__init__(about)
@@ -35,7 +35,7 @@ class MaskedNetwork(Network):
 
     @torch.no_grad()
     def start_from(self, base: Any, kept: list[int]) -> None:
-        """kept: the base's number for each of this vocabulary's tokens."""
+        """Take the base model's weights. kept: the base's number for each of this vocabulary's tokens."""
         weights = base.state_dict()
         for name, own in self.named_parameters():
             weight = weights[name.removeprefix("model.") if name.startswith("model.") else self._head_name + name[4:]]
@@ -67,11 +67,11 @@ class MaskedNetwork(Network):
         return self.forward(self.embed(tokens), positions, **attend(visible))[:, -present.shape[1] :]
 
     def in_source(self, tokens: Tensor, present: Tensor) -> Tensor:
-        """Up to the first [SEP], and with it."""
+        """Whether each slot is in the source, which runs up to the first [SEP] and holds it."""
         is_sep = (tokens == self.sep_id) & present
         return is_sep.cumsum(1) == is_sep
 
 
 def first_position(config: Any) -> int:
-    """RoBERTa counts positions from after its padding token's number."""
+    """The number of a text's first position. RoBERTa counts from after its padding token's number."""
     return int(config.pad_token_id) + 1 if config.model_type == "roberta" else 0

@@ -91,7 +91,7 @@ class PermutedBackbone(MaskedBackbone):
     def _around_gaps(
         self, text: list[int | None], request: PromptRequest, render: Callable[[list[int]], str]
     ) -> Context:
-        """The known tokens and the end come first. render takes the gaps' tokens in the text's order."""
+        """A context of the known tokens and the end. render takes the gaps' tokens in the text's order."""
         whole = [self._start_id, *text, self.network.sep_id]
         known = {at: token for at, token in enumerate(whole) if token is not None}
         gaps = [at for at in range(len(whole)) if at not in known]
@@ -107,7 +107,7 @@ class PermutedBackbone(MaskedBackbone):
         return Context(tokens, positions=[*known, *gaps], render=in_order, notes=self._unknown(tokens))
 
     def _drawn_count(self, request: PromptRequest, prompt_length: int) -> int:
-        """Of new tokens. The last cannot be written before its place is known, so a training text lends its length."""
+        """How many tokens to write, which must be known before the last is. A training text lends its length."""
         lengths = [(length - prompt_length, count) for length, count in self.network.about["lengths"]]
         allowed = [(new, count) for new, count in lengths if new in request.new_tokens] or [(request.new_tokens[0], 1)]
         totals = list(accumulate(count for _, count in allowed))
@@ -118,7 +118,7 @@ class PermutedBackbone(MaskedBackbone):
         return self.decode(prompt + tokens)[len(self.decode(prompt)) :]
 
     def _filled(self, parts: list[str], tokens: list[int]) -> str:
-        """The user's own characters stay as they are."""
+        """The parts with a token in each gap. The user's own characters stay as they are."""
         text = parts[0]
         for token, part in zip(tokens, parts[1:], strict=True):
             text = self._tokenizer.extended(text.rstrip(" "), token) + part

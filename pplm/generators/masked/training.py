@@ -73,7 +73,7 @@ class MaskedLmObjective(Objective[MaskedNetwork, MaskedLmSpec]):
         return result | {"perplexity": perplexity, "vocabulary_size": self.network.head.out_features}, warnings
 
     def _losses(self, batch: Sequence[int]) -> Tensor:
-        """Of each token that is predicted."""
+        """The loss of each token that is predicted."""
         network, sep = self.network, [self.network.sep_id]
         sources = [self.sources[at] + sep if self.spec.has_pairs else [] for at in batch]
         rows = [[network.cls_id, *source, *self.outputs[at], *sep] for source, at in zip(sources, batch, strict=True)]

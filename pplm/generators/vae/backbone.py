@@ -108,7 +108,7 @@ class LatentBackbone(TrainedBackbone):
     def _network(
         self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None
     ) -> Tensor:
-        """With nothing given, z reaches no token: the decoder reads a source, or a finished text."""
+        """One pass. With no conditioning, z reaches no token: the decoder reads a source, or a finished text."""
         reached = conditioning is not None
         conditioning = (
             embeddings.new_zeros(len(embeddings), self.network.lift.in_features)

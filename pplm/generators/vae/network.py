@@ -31,11 +31,11 @@ class Gaussian(NamedTuple):
         return self.mean + noise * (self.log_variance / 2).exp()
 
     def log_density(self, z: Tensor) -> Tensor:
-        """Of each unit, up to a constant."""
+        """Each unit's log-density, up to a constant."""
         return -(self.log_variance + (z - self.mean).square() / self.log_variance.exp()) / 2
 
     def divergence(self, prior: "Gaussian") -> Tensor:
-        """Of each unit."""
+        """Each unit's KL divergence."""
         ratio = self.log_variance - prior.log_variance
         return (ratio.exp() - ratio - 1 + (self.mean - prior.mean).square() / prior.log_variance.exp()) / 2
 
@@ -58,7 +58,7 @@ class _Coupling(nn.Module):
 
 
 class VaeNetwork(Network):
-    """The condition is nothing, a label, or a source, which the decoder reads before the text and the prior pools."""
+    """A conditional VAE of texts. The condition is nothing, a label, or a source that the decoder reads first."""
 
     def __init__(self, about: dict[str, Any]) -> None:
         super().__init__(about)
@@ -110,12 +110,12 @@ class VaeNetwork(Network):
         return (hidden * present[..., None]).sum(1) / present.sum(1, keepdim=True).sqrt() / _USUAL_ROOT
 
     def likeliest_labels(self, texts: Sequence[list[int]]) -> Tensor:
-        """By naive Bayes, for texts that come without one."""
+        """Each text's label by naive Bayes, for texts that come without one."""
         tokens, present = padded([[*text, -1] for text in texts], self.device)
         return (self.word_log_probs[:, tokens] * present).sum(-1).argmax(0)
 
     def one_hot(self, labels: Tensor) -> Tensor:
-        """[rows, labels], which is empty for a model that has none."""
+        """The labels as [rows, labels], which is empty for a model that has none."""
         return one_hot(labels, max(1, len(self.labels)))[:, : len(self.labels)].float()
 
     def posterior(self, pooled: Tensor, condition: Tensor) -> Gaussian:
@@ -129,7 +129,7 @@ class VaeNetwork(Network):
         return Gaussian(zeros, zeros)
 
     def through_flow(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """With each unit's share of the log-determinant."""
+        """z after the flow, with each unit's share of the log-determinant."""
         log_determinant = torch.zeros_like(z)
         for layer in self.flow:
             z, log_scale = layer(z)
@@ -163,7 +163,7 @@ class VaeNetwork(Network):
         return hidden
 
     def _telling(self) -> Tensor:
-        """[labels, tokens]."""
+        """Which tokens tell for each label. [labels, tokens]."""
         probs = self.word_log_probs.exp()
         ratio = _TELLING_IN_TRAINING if self.training else _TELLING_IN_REWRITES
         return (probs * (len(probs) - 1) > ratio * (probs.sum(0) - probs)) & (len(probs) > 1)

@@ -33,7 +33,7 @@ class _Encoded(NamedTuple):
 
 
 def kl_weight(schedule: str, done: float) -> float:
-    """done: the share of the steps. A cycle climbs for its first half (Fu et al. 2019)."""
+    """The KL term's weight after a share of the steps. A cycle climbs for its first half (Fu et al. 2019)."""
     return min(1, {"none": 1, "linear": done / _ANNEALING, "cyclical": done * _CYCLES % 1 * 2}[schedule])
 
 
@@ -59,7 +59,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
         return [weight for stack in stacks for weight in stack.parameters() if weight.ndim == 2]
 
     def extra_updates(self, step: int) -> list[list[nn.Parameter]]:
-        """So that the encoder does not lag behind the decoder (He et al. 2019)."""
+        """More updates of the encoder alone, so that it does not lag behind the decoder (He et al. 2019)."""
         network = self.network
         parts = (network.decoder, network.lift, network.gates, network.to_words)
         frozen = [weight for part in parts for weight in part.parameters()]
@@ -81,7 +81,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
         return total / tokens
 
     def measure(self, examples: Sequence[int], check: Check) -> dict[str, float]:
-        """In nats a text."""
+        """A point of the training curve, in nats a text."""
         reconstruction, divergence, means = 0.0, 0.0, []
         for batch in self.in_batches(examples, check):
             encoded = self._encode(batch)
@@ -109,7 +109,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
         return result, warnings
 
     def _perplexity(self, examples: Sequence[int], check: Check) -> float:
-        """For each token, from the importance-weighted bound on log p(x|c)."""
+        """The perplexity for each token, from the importance-weighted bound on log p(x|c)."""
         total = 0.0
         for batch in self.in_batches(examples, check):
             encoded, weights = self._encode(batch), []

@@ -38,7 +38,7 @@ class ContrastGuide(Guide):
         self.contrast = amount.new_zeros(len(own), group.backbone.vocabulary_size)  # what each next token would add
 
     def keep(self, rows: Sequence[int]) -> None:
-        """The members' state has their rows, and not the group's."""
+        """Hold only these rows of the group, and the state of the members among them."""
         super().keep(rows)
         own = self.members.follow(rows)
         self.described.keep(own)

@@ -66,7 +66,7 @@ class Guide(PerSequence):
         return []
 
     def prepare(self, steps: list[int]) -> Hashable:
-        """As a processor's."""
+        """Get ready for the next step and return its shapes, as a processor does."""
         return None
 
     def take(self, tokens: Tensor) -> Tensor:
