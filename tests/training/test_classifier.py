@@ -18,7 +18,7 @@ from tests.support.models import (
     bag_term,
     decode,
     head_term,
-    make_row,
+    make_sequence,
     pretrained,
     random_head,
     stock_model,
@@ -48,7 +48,9 @@ def test_a_few_examples_are_enough_to_find_the_words_of_a_label_and_steer_by_it(
     head = HeadDefinition.from_bytes(trained(examples, backbone).head.to_bytes())
     terms = [head_term(backbone, head, label) for label in head.labels]
     rows = [
-        make_row(backbone, "Hello,", [term], stream=str(row), max_new_tokens=24) for term in terms for row in range(6)
+        make_sequence(backbone, "Hello,", [term], stream=str(row), max_new_tokens=24)
+        for term in terms
+        for row in range(6)
     ]
     texts = decode(backbone, rows, {label: term.model for label, term in zip(head.labels, terms, strict=True)})
     for at, word in enumerate([" invoice", " shipment", " password"]):
@@ -64,7 +66,7 @@ def test_a_tokenizer_with_no_word_tokens_still_trains_and_steers():
     backbone = CausalBackbone(copy.deepcopy(stock_model()), letters, "letters")
     heads = [trained(word_examples()[::6], backbone).head, random_head(labels=("sky", "sea"))]
     terms = [bag_term(backbone, ["moon"]), *(head_term(backbone, head, "sky") for head in heads)]
-    (text,) = decode(backbone, [make_row(backbone, terms=terms, max_new_tokens=40, min_new_tokens=40)])
+    (text,) = decode(backbone, [make_sequence(backbone, terms=terms, max_new_tokens=40, min_new_tokens=40)])
     assert len(backbone.vocabulary.tokens) == 0 and " moon" in text.completion
 
 
@@ -81,7 +83,7 @@ def test_views_are_the_mean_hidden_states_of_a_text_and_its_beginnings():
 def test_a_sample_is_scored_as_its_text_would_be_in_training():
     backbone = tiny_backbone()
     term = head_term(backbone, trained(word_examples()).head, "sky")
-    row = make_row(backbone, min_new_tokens=8)
+    row = make_sequence(backbone, min_new_tokens=8)
     (text,) = decode(backbone, [row], {"it": term.model})
     pooled = pooled_views(backbone, [[*row.context, *text.token_ids]])[:, VIEWS.index(1)]
     assert text.scores.attributes["it"] == pytest.approx(term.model.score(pooled).item(), abs=1e-4)
