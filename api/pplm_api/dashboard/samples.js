@@ -37,7 +37,10 @@ export async function samplesView(job) {
       list,
       note(`${count(found.length)} of ${isCut ? "the first " : ""}${count(samples.length)} samples match. `, isCut && action("Load more", errors, loadMore, "load")),
       found.slice(0, shown).map(sample => sampleView(sample, pattern, task)),
-      found.length > shown && action("Show more", errors, () => ((shown += 4 * SHOWN), draw()), "more"),
+      found.length > shown && action("Show more", errors, () => {
+        shown += 4 * SHOWN;
+        draw();
+      }, "more"),
     );
   }
 
@@ -49,14 +52,20 @@ export async function samplesView(job) {
       draw();
     }
   }
-  const loadMore = () => ((room += LOADED), load());
+  const loadMore = () => {
+    room += LOADED;
+    return load();
+  };
 
   const filters = [
     field("Condition", condition),
     keys.length > 0 && [field("Score at least", least), field("Score at most", most)],
     field("Perplexity at most", perplexity),
   ];
-  const oninput = () => ((shown = SHOWN), draw());
+  const oninput = () => {
+    shown = SHOWN;
+    draw();
+  };
   draw();
   return {
     sections: [

@@ -55,7 +55,7 @@ function buildForm(jobs, wanted) {
   return built;
 }
 
-export async function datasetsPage(signal, id, query) {
+export async function datasetsPage(_signal, _id, query) {
   const [datasets, succeeded] = await Promise.all([items("datasets?limit=1000"), items("jobs?status=succeeded&limit=200")]);
   const wanted = query.get("job");
   const older = wanted && !succeeded.some(job => job.id === wanted) ? [await get(`jobs/${encodeURIComponent(wanted)}`)] : [];
@@ -68,7 +68,7 @@ export async function datasetsPage(signal, id, query) {
   ];
 }
 
-export async function datasetPage(signal, id) {
+export async function datasetPage(_signal, id) {
   const dataset = await get(`datasets/${id}`);
   const { report } = dataset;
   const [splits, labels, errors] = [Object.keys(dataset.splits), Object.entries(report.labels), errorLine()];

@@ -15,7 +15,11 @@ export async function filesPage() {
     const [files, attributes] = await Promise.all([items("files?limit=1000"), items("attributes")]);
     chosen.replaceChildren(...select("", [["", "none"], ...files.map(each => [each.id, each.filename])], wanted).options);
     chosen.value = files.some(each => each.id === wanted) ? wanted : "";
-    const deletion = each => action("Delete", errors, async () => confirm(`Delete ${each.filename}?`) && (await remove(`files/${each.id}`), refresh()), each.id);
+    const deletion = each => action("Delete", errors, async () => {
+      if (!confirm(`Delete ${each.filename}?`)) return;
+      await remove(`files/${each.id}`);
+      return refresh();
+    }, each.id);
     const fileRow = each => [each.filename, count(each.rows), each.columns.join(", "), moment(each.created_at), deletion(each)];
     show(stored, files.length ? table(["File", "Rows", "Columns", "Uploaded", ""], files.map(fileRow), true) : note("None yet."));
     const own = attributes.filter(each => !each.builtin).map(each => [each.name, each.version, each.kind, each.labels.join(", "), figure(each.metrics.accuracy)]);

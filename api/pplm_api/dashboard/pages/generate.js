@@ -87,7 +87,10 @@ export async function generatePage(signal) {
     showOwn();
   };
   batch.onchange = showOwn;
-  source.onchange = () => ((linesField.hidden = Boolean(source.value)), file.choose(source.value));
+  source.onchange = () => {
+    linesField.hidden = Boolean(source.value);
+    return file.choose(source.value);
+  };
   showOwn();
   return [h("h1", {}, "Generate"), section("Try a prompt", trial, results), section("Launch the batch", batch)];
 }

@@ -48,7 +48,10 @@ export async function jobsPage(signal) {
   const cursors = [""];
   async function refresh() {
     const [page, live] = await Promise.all([get(`jobs?limit=25&status=${wanted.value}&after=${cursors.at(-1)}`), items("workers")]);
-    const turn = (text, change) => action(text, errors, () => (change(), refresh()), text);
+    const turn = (text, change) => action(text, errors, () => {
+      change();
+      return refresh();
+    }, text);
     show(
       jobs,
       page.items.length

@@ -24,7 +24,10 @@ function trainingForm(files, bases) {
   const masked = [field("Base", base), field("Objective", objective)];
   chosen.required = true;
   chosen.onchange = () => file.choose(chosen.value);
-  (kind.onchange = () => masked.forEach(each => (each.hidden = kind.value === "vae")))();
+  kind.onchange = () => {
+    for (const each of masked) each.hidden = kind.value === "vae";
+  };
+  kind.onchange();
   const fields = [
     field("File", chosen, ["Texts, labelled texts, or sources and targets. Upload it under ", link("files", "Files"), "."]),
     file.fields,
@@ -44,7 +47,7 @@ function taskForm(trained, wanted) {
   const writing = [field("Samples per prompt", samples), field("Tokens", choice)];
   task.onchange = () => {
     linesField.querySelector("small").textContent = LINES[task.value];
-    writing.forEach(each => (each.hidden = task.value === "embed"));
+    for (const each of writing) each.hidden = task.value === "embed";
     labelField.hidden = task.value === "embed" || label.length < 2;
   };
   model.onchange = () => {
@@ -67,12 +70,16 @@ function taskForm(trained, wanted) {
   });
 }
 
-export async function modelsPage(signal, id, query) {
+export async function modelsPage(_signal, _id, query) {
   const [stored, tasks, errors] = [h("div"), h("div"), errorLine()];
   async function refresh() {
     const models = await items("models");
     const trained = models.filter(each => each.versions.length);
-    const deletion = ({ name }) => action("Delete", errors, async () => confirm(`Delete every version of ${name}?`) && (await remove(`models/${encodeURIComponent(name)}`), refresh()), `delete-${name}`);
+    const deletion = ({ name }) => action("Delete", errors, async () => {
+      if (!confirm(`Delete every version of ${name}?`)) return;
+      await remove(`models/${encodeURIComponent(name)}`);
+      return refresh();
+    }, `delete-${name}`);
     const row = (each, { version, metrics, created_at: created } = each.versions.at(-1)) =>
       [each.name, version, KINDS[each.kind], each.tasks.join(", "), each.labels.join(", "), figure(metrics.perplexity), moment(created), deletion(each)];
     const columns = ["Model", "Version", "Kind", "Tasks", "Labels", "Perplexity", "Trained", ""];
