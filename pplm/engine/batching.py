@@ -24,12 +24,13 @@ def usual_rows(backbone: Backbone[Any]) -> int:
     return _USUAL_ROWS[backbone.device.type]
 
 
-def rows_that_fit(backbone: Backbone[Any], tokens: int, takes_gradients: bool = True) -> int:
+def rows_that_fit(backbone: Backbone[Any], tokens: int, *, takes_gradients: bool = True, extra_tokens: int = 0) -> int:
     """The largest batch of texts this long. It goes by total and not free memory, so that a retry gets the same."""
     # Gradients add transposed weights, a perturbed cache, and a copy of the plain one for a head's look-ahead.
     weights, caches = (3, 3) if takes_gradients else (2, 1)
     room = (total_memory(backbone.device) - weights * backbone.weight_bytes) * _MEMORY_SHARE[backbone.device.type]
-    row = caches * tokens * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
+    cached = caches * tokens + extra_tokens
+    row = cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
     return max(1, int(room // row))
 
 

@@ -73,7 +73,7 @@ class Generation:
         warnings += notes
 
         tokens = max(lengths) + spec.decoding.max_new_tokens
-        fitting = batching.rows_that_fit(self.backbone, tokens, self.attributes.extra_cache_tokens(tokens))
+        fitting = batching.rows_that_fit(self.backbone, tokens, extra_tokens=self.attributes.extra_cache_tokens(tokens))
         batch_size = min(spec.batch_size or batching.usual_rows(self.backbone), fitting)
         if spec.batch_size and batch_size < spec.batch_size:
             warnings.append(f"batch_size {spec.batch_size} does not fit this device's memory; {batch_size} is used.")

@@ -98,6 +98,16 @@ def test_a_batch_size_that_does_not_fit_is_lowered_with_a_warning(generate, monk
         assert len(generate(batch_size=4096)) == 6
 
 
+def test_a_descriptions_own_caches_make_the_batch_smaller(generate, monkeypatch):
+    def size(attribute):
+        with pytest.warns(UserWarning, match="does not fit") as caught:
+            generate(batch_size=4096, prompts=["A"], conditions=[{"name": "c", "attributes": [attribute]}])
+        return int(str(caught[0].message).split()[-3])
+
+    monkeypatch.setattr(batching, "total_memory", lambda device: 2**24)
+    assert size({"description": "the sea"}) < size(SKY)
+
+
 def fail_above(monkeypatch, rows, fail):
     logits = CausalBackbone.logits
     monkeypatch.setattr(CausalBackbone, "logits", lambda self, h: fail() if len(h) > rows else logits(self, h))
