@@ -86,7 +86,7 @@ def test_a_sample_is_scored_as_its_text_would_be_in_training():
     row = make_sequence(backbone, min_new_tokens=8)
     (text,) = decode(backbone, [row], {"it": term.model})
     pooled = pooled_views(backbone, [[*row.context, *text.token_ids]])[:, VIEWS.index(1)]
-    assert text.scores.attributes["it"] == pytest.approx(term.model.score(pooled).item(), abs=1e-4)
+    assert text.scores.attributes["it"] == pytest.approx(term.model.margin(pooled).sigmoid().item(), abs=1e-4)
 
 
 def test_metrics_follow_their_definitions():
