@@ -33,7 +33,7 @@ def test_every_default_model_but_the_synthesizers_has_all_three_heads():
 def test_a_built_in_head_tells_plain_cases_apart(name, label, has, lacks):
     backbone = pretrained.get(DISTIL)
     pooled = pooled_views(backbone, [backbone.context(has), backbone.context(lacks)])[:, 0]
-    first, second = head_term(backbone, builtin_head(name, DISTIL), label).model.score(pooled).tolist()
+    first, second = head_term(backbone, builtin_head(name, DISTIL), label).model.margin(pooled).sigmoid().tolist()
     assert first > 0.5 > second
 
 
