@@ -174,11 +174,13 @@ def test_a_label_is_steered_away_from_what_its_rows_dwell_on(setting):
 def test_the_choice_favours_the_labels_direction_then_balance_then_fluency():
     space, coverage = begun()._prepared(synthesizer.plan_lexicons())
 
-    def choice(texts, perplexities=(5, 5)):
-        return texts[synthesizer.Herding(coverage, space, Recipe()).choose(0, space.embed(texts), perplexities)]
+    def choice(texts):
+        return texts[synthesizer.Herding(coverage, space, Recipe()).choose(0, space.embed(texts), (5, 5))]
 
     assert choice(["tide reef moon", "moon star orbit"]) == "moon star orbit"
-    assert choice(["moon star", "star moon"], (9, 4)) == "star moon"
+    for perplexities, fluent in (((9, 4), 1), ((4, 9), 0)):
+        herding = synthesizer.Herding(coverage, space, Recipe())
+        assert herding.choose(0, space.embed(["moon star"] * 2), perplexities) == fluent
     for said, other in (("tank", "army"), ("army", "tank")):
         _, coverage = begun()._prepared(synthesizer.plan_lexicons())
         for _ in range(3):
