@@ -34,6 +34,13 @@ def rows_that_fit(backbone: Backbone[Any], tokens: int, *, takes_gradients: bool
     return max(1, int(room // row))
 
 
+def fitted_size(asked: int | None, usual: int, fitting: int) -> tuple[int, list[str]]:
+    """The batch size to use, and a warning if it is less than the one asked for."""
+    size = min(asked or usual, fitting)
+    too_large = f"batch_size {asked} does not fit this device's memory; {size} is used."
+    return size, [too_large] if asked and size < asked else []
+
+
 def cut(ranges: Ranges, most: int) -> Iterator[Ranges]:
     """The ranges, in order, as the fewest chunks of at most `most` samples, all about the same size."""
     total = sum(stop - start for start, stop in ranges)

@@ -74,9 +74,8 @@ class Generation:
 
         tokens = max(lengths) + spec.decoding.max_new_tokens
         fitting = batching.rows_that_fit(self.backbone, tokens, extra_tokens=self.attributes.extra_cache_tokens(tokens))
-        batch_size = min(spec.batch_size or batching.usual_rows(self.backbone), fitting)
-        if spec.batch_size and batch_size < spec.batch_size:
-            warnings.append(f"batch_size {spec.batch_size} does not fit this device's memory; {batch_size} is used.")
+        batch_size, lowered = batching.fitted_size(spec.batch_size, batching.usual_rows(self.backbone), fitting)
+        warnings += lowered
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         ranges = [(self._starts[prompt], self._starts[prompt + 1]) for prompt in order]
         most = max(1, batch_size // spec.decoding.num_beams // min(each.selection.best_of for each in spec.conditions))

@@ -102,9 +102,7 @@ class Synthesizer:
         own = longest + self.writer.form.most + (longest + recipe.EXAMPLE_TOKENS) * bool(spec.examples)
         fitting = batching.rows_that_fit(backbone, min(own, backbone.context_length), takes_gradients=False)
         in_chunks = max(recipe.SMALL_BATCH, self.recipe.candidates * spec.total() // recipe.LEAST_CHUNKS)
-        size = min(spec.batch_size or min(batching.usual_rows(backbone), in_chunks), fitting)
-        too_large = f"batch_size {spec.batch_size} does not fit this device's memory; {size} is used."
-        return Plan(size, [too_large] if size < (spec.batch_size or 0) else [])
+        return Plan(*batching.fitted_size(spec.batch_size, min(batching.usual_rows(backbone), in_chunks), fitting))
 
     @torch.no_grad()
     def draw(self, batch_size: int, check: Callable[[], None]) -> Chunk:
