@@ -137,7 +137,7 @@ class Cursor:
 
 @lru_cache(limits.GRAMMARS)
 def regex_grammar(pattern: str) -> Grammar:
-    return Grammar(f"/{regex_to_lark(pattern) or '(?:)'}/", False, [pattern])
+    return Grammar(f"/{regex_to_lark(pattern, use_ascii='d') or '(?:)'}/", False, [pattern])
 
 
 @lru_cache(limits.GRAMMARS)

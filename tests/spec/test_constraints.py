@@ -56,6 +56,13 @@ def test_words_are_split_as_unicode_segments_them(text, expected):
     assert words(text) == expected
 
 
+@pytest.mark.parametrize("pattern", [r"\d", r"[\d,]", r"[^\D]"])
+def test_a_digit_is_an_ascii_one_in_a_pattern_and_in_a_schema(pattern):
+    schema = {"type": "string", "pattern": f"^{pattern}$"}
+    for rules, written in ((Constraints(regex=pattern), "{}"), (Constraints(json_schema=schema), '"{}"')):
+        assert not list(rules.violated(written.format("3"))) and list(rules.violated(written.format("٣")))
+
+
 def test_a_vowel_sign_continues_a_word():
     assert not list(Constraints(exclude=["कम"]).violated("उसकी कमी"))
     assert list(Constraints(exclude=["कम"]).violated("बहुत कम।")) == ["exclude"]
