@@ -63,7 +63,7 @@ class _Guidance(LogitsProcessor):
         return logits + _GUIDANCE * (logits - self._rival.log_probs())
 
 
-_UNBIASED = Recipe(keyword_bonus=0, contrast=0, novelty=0, word_balance=0, subject_balance=0)
+_UNBIASED = Recipe(keyword_bonus=0, contrast=0, shared_word_bonus=0, novelty=0, word_balance=0, subject_balance=0)
 # Those that take a second pass for each token draw one text a row and not two, so that the time is about equal.
 VARIANTS: dict[str, tuple[Recipe, type[Writer]]] = {
     "default": (Recipe(), Writer),

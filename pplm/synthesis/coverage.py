@@ -36,7 +36,6 @@ class Coverage:
         own = self._counts[labels] * scale[labels]
         others = (scale.T @ self._counts - own) / (len(self.rows) - 1)
         biases = settings.contrast * space.leaning[labels]
-        biases -= settings.word_balance * space.neutrality * (own.log1p() - others.clamp(min=0).log1p())
         biases[:, words] -= settings.novelty * own[:, words].log1p()
         for bias, label in zip(biases, labels, strict=True):
             offset = _offset(self.sums, self.rows, label)
@@ -44,7 +43,9 @@ class Coverage:
             stray = offset - (offset @ space.directions[label]) * space.directions[label]
             along = self._backbone.vocabulary.along(stray).cpu().clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             bias[words] -= settings.subject_balance * along * space.rarity[words]
-        return biases
+        biases[:, : recipe.FUNCTION_TOKENS] = 0  # holding these back bends a sentence, and adds no variety
+        biases -= settings.word_balance * space.neutrality * (own.log1p() - others.clamp(min=0).log1p())
+        return biases.masked_fill(space.is_shared[labels], settings.shared_word_bonus)
 
 
 class Herding:

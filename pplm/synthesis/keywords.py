@@ -125,4 +125,4 @@ def _largest(values: Tensor, tokens: Tensor, count: int) -> dict[int, float]:
 
 
 def _is_function_word(word: str, token: int) -> bool:
-    return len(word) < 5 and token < recipe.COMMON_TOKENS // 3
+    return len(word) < 5 and token < recipe.FUNCTION_TOKENS

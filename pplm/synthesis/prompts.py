@@ -43,7 +43,7 @@ DEMONSTRATIONS: tuple[Demonstration, ...] = (
             ["chewed", "slugs"],
             {"style": "casual"},
         ),
-        "slugs chewed through my lettuce again and now the beans are full of holes too",
+        "slugs chewed through my lettuce again, what stops them?",
     ),
     (
         TextRequest(
@@ -52,11 +52,11 @@ DEMONSTRATIONS: tuple[Demonstration, ...] = (
             ["freezing", "boiler"],
             {"tone": "polite"},
         ),
-        "Could you send someone to look at my boiler? It's leaking, and it's freezing in here.",
+        "My boiler won't start and it's freezing. When can you fix it?",
     ),
     (
         TextRequest("a review of a hotel", "the guest complains", ["overpriced", "damp"], {"tone": "weary"}),
-        "After a night in damp sheets, we were rudely told that the overpriced breakfast had run out.",
+        "Damp sheets, rude staff and an overpriced breakfast make for a miserable stay.",
     ),
 )
 # A text that holds one of these has copied it from a demonstration.

@@ -14,6 +14,8 @@ class Recipe:
     keyword_bonus: float = 2.0
     # For a word that one label's lists hold far more often than any rival's, and against it under those rivals.
     contrast: float = 1.5
+    # For a word that a label's meaning shares with some others, such as "card". A text that lacks it is about nothing.
+    shared_word_bonus: float = 1.0
 
     # Against the words that a label's rows already use, so that a late row still adds something.
     novelty: float = 0.6
@@ -21,12 +23,13 @@ class Recipe:
     word_balance: float = 1.25
     subject_balance: float = 0.4
 
-    # The keywords supply the variety, so the model can keep to what it finds likely. Openings need more freedom.
+    # The keywords supply the variety, so the model can keep to what it finds likely. Openings need more freedom,
+    # but with much more they change speaker.
     temperature: float = 0.7
-    opening_temperature: float = 1.3
+    opening_temperature: float = 1.0
     # No bias can choose a token that is less likely than this share of the likeliest, which keeps the text fluent.
     min_p: float = 0.05
-    opening_min_p: float = 0.01
+    opening_min_p: float = 0.03
 
     # Texts drawn for each row. Of those, the one that best mends its label's mean is kept.
     candidates: int = 2
@@ -57,6 +60,7 @@ RARE = 2e-5  # the probability of any other word
 FULL_CONTRAST = 3.0  # the log-ratio to the nearest rival at which a word gets all of `contrast`
 LEAST_KEYWORDS, MOST_KEYWORDS, ALL_KEYWORDS = 32, 300, 800  # for each label; in all, since each costs a pass
 COMMON_TOKENS = 3000  # tokenizers number roughly by frequency, and tokens below this count for less
+FUNCTION_TOKENS = 1000  # those below this are mostly function words, which any sentence must be free to use
 
 # What a label's direction takes from its meaning and its examples, against 1 from its keywords.
 MEANING_WEIGHT, EXAMPLES_WEIGHT = 0.3, 0.7

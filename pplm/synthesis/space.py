@@ -15,6 +15,7 @@ from pplm.synthesis import recipe
 from pplm.synthesis.keywords import Lexicon
 
 _WORD = re.compile(r"[^\W\d_]{4,}")
+_DENIAL = re.compile(r"\b(no|not|none|nothing|neither|never|without|except|other than)\b|n['’]t\b", re.IGNORECASE)
 _EXAMPLES_READ = 200  # of each label
 _WORDS_A_TELLING_ONE = 6
 _WEIGHT_POWER = 0.3  # so that a label's direction is that of all its keywords, and not of the first few
@@ -39,7 +40,10 @@ class LabelSpace:
             ]
         )
         self.directions = normalize(centres - centres.mean(0))  # [labels, hidden], what sets each label apart
-        self.keywords = [self._with_examples(label, each.keywords, spec) for label, each in enumerate(lexicons)]
+        self.is_shared = _shared_words(backbone, list(spec.labels.values()))
+        shared = {backbone.decode([token]).strip().casefold() for token in self.is_shared.nonzero()[:, 1].tolist()}
+        keywords = (self._with_examples(label, each.keywords, spec) for label, each in enumerate(lexicons))
+        self.keywords = [{word: own[word] for word in own if word.casefold() not in shared} for own in keywords]
 
         log_probs = torch.full((len(lexicons), backbone.vocabulary_size), recipe.RARE)
         for own, lexicon in zip(log_probs, lexicons, strict=True):
@@ -83,6 +87,18 @@ class LabelSpace:
                     known.add(word.casefold())
                     keywords[word] = weight
         return {word: each for word, each in keywords.items() if "exclude" not in spec.constraints.violated(word)}
+
+
+def _shared_words(backbone: Backbone[Any], meanings: Sequence[str]) -> Tensor:
+    """The words of each meaning that some other meanings have too, but not all. [labels, vocabulary].
+
+    They name what a family of labels is about. What follows a denial is left out, since the text may have to avoid it.
+    """
+    named = torch.zeros(len(meanings), backbone.vocabulary_size, dtype=torch.bool)
+    words = {token for token in backbone.vocabulary.tokens.tolist() if token >= recipe.FUNCTION_TOKENS}
+    for own, tokens in zip(named, backbone.encode([f" {_DENIAL.split(each)[0]}" for each in meanings]), strict=True):
+        own[list(words.intersection(tokens))] = True
+    return named & (named.sum(0) > 1) & ~named.all(0)
 
 
 def shown(backbone: Backbone[Any], example: str) -> str:

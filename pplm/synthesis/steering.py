@@ -80,7 +80,8 @@ class RowSteering(LogitsProcessor):
         device, own = group.backbone.device, [aims[each.stream] for each in group.sequences]
         self._biases, self._form, self._recipe = biases.to(device), form, settings
         self._is_end, self._bans = form.is_end.to(device), _BANNED * form.is_banned.to(device)
-        self._is_word = torch.zeros_like(self._is_end).index_fill_(0, group.backbone.vocabulary.tokens, True)
+        self._is_content_word = torch.zeros_like(self._is_end).index_fill_(0, group.backbone.vocabulary.tokens, True)
+        self._is_content_word[: recipe.FUNCTION_TOKENS] = False
         self._bias_rows = column((aim.bias for aim in own), device)
         # Each word's first tokens, [rows, words, spellings], and its bonus until it is used.
         self._forms = stacked([_first_tokens(group.backbone, list(aim.bonuses)) for aim in own]).to(device)
@@ -107,7 +108,7 @@ class RowSteering(LogitsProcessor):
         likely, tokens = likeliest(allowed, min(recipe.SHORTLIST, allowed.shape[1]))
         is_opening = step < recipe.OPENING_TOKENS
         floor = likely[:, :1] + torch.where(is_opening, math.log(settings.opening_min_p), math.log(settings.min_p))
-        repeats = (tokens[..., None] == self._written[:, None]).any(-1) & self._is_word[tokens]
+        repeats = (tokens[..., None] == self._written[:, None]).any(-1) & self._is_content_word[tokens]
         steered = (
             likely / torch.where(is_opening, settings.opening_temperature, settings.temperature)
             + self._biases[self._bias_rows[:, None], tokens].masked_fill(repeats, -recipe.REPEAT_PENALTY)

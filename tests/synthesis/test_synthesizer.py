@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
 
 from pplm.errors import InvalidInput
 from pplm.kinds.synthesize import SynthesizeSpec
-from pplm.synthesis import keywords, synthesizer
+from pplm.synthesis import keywords, recipe, synthesizer
 from pplm.synthesis.keywords import Lexicon
 from pplm.synthesis.recipe import Recipe
 from pplm.synthesis.synthesizer import Synthesizer
@@ -30,6 +31,7 @@ def _known_keywords(monkeypatch):
         return Lexicon(keywords=dict.fromkeys(words, 1.0), probabilities=dict.fromkeys(tokens, 0.2))
 
     monkeypatch.setattr(synthesizer, "plan_lexicons", lambda *_: [lexicon(SKY), lexicon(SEA)])
+    monkeypatch.setattr(recipe, "FUNCTION_TOKENS", 0)  # or it would take in the whole tiny vocabulary
 
 
 def begun(settings=None, backbone=None, **fields):
@@ -187,6 +189,47 @@ def test_a_label_is_steered_away_from_what_its_rows_dwell_on(setting):
     assert of_sky[tank] < of_sky[war] - 0.1 and of_sea[war] < of_sea[tank] - 0.1
 
 
+def test_function_words_are_not_held_back_while_all_labels_use_them_alike(monkeypatch):
+    common, rare = sorted(tokens[0] for tokens in chat_backbone().encode([" tank", " war"]))
+    monkeypatch.setattr(recipe, "FUNCTION_TOKENS", rare)
+    _, coverage = begun()._prepared(synthesizer.plan_lexicons())
+    for _ in range(5):
+        coverage.add(0, " moon tank war")
+        coverage.add(1, " tide tank war")
+    biases = coverage.token_biases([0, 1])
+    assert not biases[:, common].any() and (biases[:, rare] < -0.5).all()
+
+
+def test_a_text_may_repeat_function_words_more_freely_than_others(monkeypatch):
+    def repeats():
+        pairs = [pair for each in candidates(PLAIN) for pair in pairwise(each.text.split()[:6])]
+        return sum(first == second for first, second in pairs)
+
+    of_others = repeats()
+    monkeypatch.setattr(recipe, "FUNCTION_TOKENS", chat_backbone().vocabulary_size)
+    assert repeats() > 1.5 * of_others
+
+
+@pytest.mark.parametrize(
+    ("meanings", "favoured"),
+    [
+        (("moon orbit", "moon tide", "war"), [True, True, False]),
+        (("moon does not orbit", "a moon", "war"), [True, True, False]),
+        (("moon orbit", "moon tide", "moon war"), [False] * 3),
+        (("moon orbit", "tide", "anything that isn't the moon"), [False] * 3),
+        (("moon orbit", "moon tide", "Neither war nor moon"), [True, True, False]),
+    ],
+)
+def test_a_word_that_a_family_of_labels_shares_is_favoured_and_is_no_keyword(meanings, favoured):
+    maker, sky_and_sea = begun(labels=dict(zip("abc", meanings, strict=True))), synthesizer.plan_lexicons()
+    space, coverage = maker._prepared([*sky_and_sea, Lexicon(keywords={"war": 1}, probabilities={})])
+    for label in [0, 1, 2] * 20:
+        coverage.add(label, " moon")
+    moon = chat_backbone().encode([" moon"])[0][0]
+    assert (coverage.token_biases([0, 1, 2])[:, moon] > 0.5).tolist() == favoured
+    assert ("moon" in space.keywords[0]) != any(favoured)
+
+
 def test_the_choice_favours_the_labels_direction_then_balance_then_fluency():
     space, coverage = begun()._prepared(synthesizer.plan_lexicons())
 
@@ -220,7 +263,8 @@ def test_a_model_that_cannot_serve_is_refused_before_any_text(backbone, field, w
     assert refusal.value.errors[0].field == field and words in refusal.value.errors[0].message
 
 
-def test_no_word_is_a_keyword_of_two_labels_whatever_the_batch_size():
+def test_no_word_is_a_keyword_of_two_labels_whatever_the_batch_size(monkeypatch):
+    monkeypatch.undo()
     spec = SynthesizeSpec.model_validate(TASK)
     for size in (1, 64):
         with torch.no_grad():
