@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import regex
 
 from pplm.kinds.dataset import DatasetRow
+from pplm.spec.formulas import guard
 from pplm.spec.sample import Sample
 
 Pages = Iterable[Sequence[Sample | DatasetRow]]
@@ -39,8 +39,6 @@ SOURCE_COLUMNS = ("source", "source_label")  # which a dataset has only if some 
 _ROW_GROUP_BYTES = 8 * 2**20
 # JSON may hold these as they are, but some readers of JSONL take them for the end of a line.
 _LINE_BREAKS = {ord(mark): f"\\u{ord(mark):04x}" for mark in "\x85\u2028\u2029"}
-# A spreadsheet may drop what is invisible before it looks for a formula, and may take a sign's full-width form for it.
-_FORMULA = regex.compile(r"[\t\r]|[\s\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]*+[-=+@－＝＋＠]")
 
 
 def with_scores(columns: Mapping[str, pa.DataType], attribute_keys: Iterable[str]) -> pa.Schema:
@@ -75,9 +73,8 @@ def jsonl_of(pages: Iterable[Iterable[Mapping[str, Any]]]) -> Iterator[bytes]:
 
 
 def _cell(value: Any) -> Any:
-    """A value as a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return guard(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list) else value
 
 

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplm.datasets.export import FORMATS, SAMPLE_COLUMNS, with_scores
+from pplm.spec.formulas import unguard
 from tests.support.stack import fake_sample
 
-awkward = st.text(st.sampled_from("a ,\"'\n\r\0\t\x85\u2028=é😀"), max_size=6)
+awkward = st.text(st.sampled_from("a ,\"'\n\r\0\t\x85\u2028=-1é😀"), max_size=6)
 pages_of_text = st.lists(st.lists(awkward, max_size=3), max_size=3)
 
 
@@ -42,14 +43,34 @@ def test_parquet_is_exact(pages, group_bytes):
 
 
 @given(pages_of_text)
-def test_csv_changes_a_text_by_a_leading_apostrophe_at_most(pages):
+def test_csv_reads_back_as_it_was(pages):
     data, texts = export("csv", pages)
-    assert all(row["completion"] in (text, f"'{text}") for row, text in zip(csv_rows(data), texts, strict=True))
+    assert [unguard(row["completion"]) for row in csv_rows(data)] == texts
+
+
+@pytest.mark.parametrize("text", ["-1", "+1", "-0.5", "+.5", "-1e-3", "'tis", "'"])
+def test_a_number_or_a_plain_text_is_as_it_is_in_csv(text):
+    assert csv_rows(export("csv", [[text]])[0])[0]["completion"] == text == unguard(text)
 
 
 @pytest.mark.parametrize(
     "formula",
-    ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t1", "\r1", "\u200b=1", "\ufeff \u2060@a", "\0\xad+1", "\u3164＝1"],
+    [
+        "=1+1",
+        "+1+A1",
+        "-1\n",
+        "-",
+        "'=1",
+        "'-1",
+        "@SUM(A1)",
+        " =1",
+        "\t1",
+        "\r1",
+        "\u200b=1",
+        "\ufeff \u2060@a",
+        "\0\xad+1",
+        "\u3164＝1",
+    ],
 )
 def test_a_formula_stays_text_in_csv(formula):
     guarded, plain = csv_rows(export("csv", [[formula, " a = b"]])[0])
