@@ -80,7 +80,10 @@ jobs = Table(
     Column("curve", JSON(none_as_null=True)),  # of a generator's training
     Column("shares_batch", Boolean, nullable=False, server_default=false()),  # with other such jobs for its model
     Column("streams", Boolean, nullable=False, server_default=false()),  # so that its chunks store their `texts`
+    Column("retention", Text),  # of an OpenAI request's job: answer or day; null keeps it until it is deleted
+    Column("in_batch", Boolean, nullable=False, server_default=false()),  # of the OpenAI endpoint
     Index("ix_jobs_status", "status", "number"),
+    Index("ix_jobs_retention", "retention", "finished_at"),
     sqlite_autoincrement=True,
 )
 
@@ -212,7 +215,19 @@ batches = Table(
     Column("jobs", JSON, nullable=False),  # each one's id, model and number of requests
     Column("created_at", Utc, nullable=False),
     Column("refused", JSON, nullable=False),  # the requests that no job took
+    Column("idempotency_key", Text),
+    Column("request_digest", Text),
+    Index("ix_batches_idempotency_key", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
+)
+
+# The lines of a batch that its job leaves out, since the model cannot take their prompts.
+refused_lines = Table(
+    "refused_lines",
+    metadata,
+    _job_number(),
+    Column("line", Integer, primary_key=True),
+    Column("message", JSON, nullable=False),
 )
 
 # The jobs that a build reads. No key holds them: one may be deleted while the build is failed or cancelled.
