@@ -267,7 +267,7 @@ dataset_rows = Table(
     Index("ix_dataset_rows_doubt", "job_number", "doubt", "number", "label", "split"),
 )
 
-# What a review has decided of a row. The last three are null unless they differ from the row's.
+# What a review has decided of a row. `label`, `text` and `folded` are null unless they differ from the row's.
 dataset_decisions = Table(
     "dataset_decisions",
     metadata,
@@ -277,6 +277,7 @@ dataset_decisions = Table(
     Column("label", Text),
     Column("text", Text),
     Column("folded", Text),
+    Column("decided_by", Text),  # a digest of the caller; null if it was carried over from the version before
 )
 
 # A file too large for one transaction: a checkpoint, a job's embeddings or a trained model.

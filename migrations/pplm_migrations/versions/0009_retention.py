@@ -1,4 +1,4 @@
-"""How long an OpenAI request's job is kept, the lines that a batch's job leaves out, and a batch's Idempotency-Key."""
+"""How long a request's job is kept, a batch's refused lines and Idempotency-Key, and who decided on a row."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,7 @@ def upgrade() -> None:
     for name in ("idempotency_key", "request_digest"):
         op.add_column("batches", sa.Column(name, sa.Text()))
     op.create_index("ix_batches_idempotency_key", "batches", ["idempotency_key"], unique=True)
+    op.add_column("dataset_decisions", sa.Column("decided_by", sa.Text()))
     op.create_table(
         "refused_lines",
         sa.Column("job_number", sa.Integer(), nullable=False),
