@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from pplm.errors import quoted, suggest
-from pplm.kinds.classifier import Example, identity
+from pplm.kinds.classifier import identity
 from pplm.spec import limits
+from pplm.spec.examples import Example, matching_label
 from pplm.spec.fields import refuse, scalar_as_text
 
 # Two meanings that differ only in these words and endings say the same thing.
@@ -60,9 +61,11 @@ def label_warnings(labels: Mapping[str, str], examples: Sequence[Example]) -> It
 
 
 def refuse_other_labels(rows: Sequence[Example], labels: Collection[str], field: str) -> None:
+    """Refuse a row of another label, and spell the others' as `labels` does."""
     for at, row in enumerate(rows):
-        if row.label not in labels:
+        if (label := matching_label(row.label, labels)) is None:
             raise refuse(f"{field}[{at}].label", other_label(row.label, labels))
+        row.label = label
 
 
 def other_label(label: str, labels: Collection[str]) -> str:

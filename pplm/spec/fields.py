@@ -1,6 +1,8 @@
 """The base class and field types that every request shares."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterable
 from inspect import isclass
 from typing import Annotated, Any
@@ -11,6 +13,8 @@ from pydantic_core import PydanticCustomError
 
 from pplm.errors import quoted, suggest
 from pplm.spec import limits
+
+ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 
 def refuse(field: str, message: str) -> PydanticCustomError:
@@ -43,6 +47,8 @@ class Request(BaseModel):
         known, read = cls.__pydantic_fields__, {}
         for key, value in data.items():
             if key not in known:
+                if space := ODD_SPACE.search(str(key)):
+                    raise refuse(str(key)[:80], f"has {odd_space(space[0])} in its name. Remove that.")
                 home = cls._home_of(key)
                 fix = f"Move it into {quoted(home)}." if home else suggest(str(key), known)
                 raise refuse(str(key)[:80], f"there is no such field here. {fix}")
@@ -95,6 +101,18 @@ def is_none(value: Any) -> bool:
 def scalar_as_text(value: Any) -> Any:
     """A whole number or a boolean as JSON spells it, and a text without the space around it."""
     return json.dumps(value) if isinstance(value, int) else value.strip() if isinstance(value, str) else value
+
+
+def text_as_number(value: Any) -> Any:
+    """The number that a text such as "0.25" spells. Anything else stays as it is."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{0,18}\.?[0-9]{1,18}", text := value.strip()):
+        return float(text) if "." in text else int(text)
+    return value
+
+
+def odd_space(character: str) -> str:
+    """Names a space that looks like a plain one, as text that is copied from a web page or a document may hold."""
+    return f"a {unicodedata.name(character, 'space').lower()} (U+{ord(character):04X})"
 
 
 Metadata = Annotated[dict[str, Any], AfterValidator(_small)]

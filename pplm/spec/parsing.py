@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from pplm.errors import FieldError, InvalidInput, MalformedJson, invalid, quoted
 from pplm.spec import limits
+from pplm.spec.fields import ODD_SPACE, odd_space
 
 Model = TypeVar("Model", bound=BaseModel)
 Path = tuple[str | int, ...]
@@ -24,9 +25,9 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _PLAIN = {str, int, bool, float, dict, list, type(None)}
 
 
-def read_json(raw: bytes, first_line: int = 1, most: int = limits.VALUES) -> Any:
+def read_json(raw: bytes | str, first_line: int = 1, most: int = limits.VALUES) -> Any:
     try:
-        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
+        text = raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw), "surrogatepass")
         # Counted before they are made: a full body of empty lists takes seconds and a gigabyte to parse.
         if _fewest_values(text) > most and _fewest_values(_STRING.sub("", text)) > most:
             raise invalid("body", _TOO_MANY)
@@ -35,9 +36,11 @@ def read_json(raw: bytes, first_line: int = 1, most: int = limits.VALUES) -> Any
         raise
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        raise MalformedJson(f"Fix the JSON at line {line}, column {error.colno}: {error.msg}.") from None
+        space = ODD_SPACE.match(error.doc, error.pos)
+        cause = f"it has {odd_space(space[0])}. Type a plain space there" if space else error.msg
+        raise MalformedJson(f"Fix the JSON at line {line}, column {error.colno}: {cause}.") from None
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise MalformedJson(f"Line {line} is not {error.encoding.upper()}. Save the JSON as UTF-8.") from None
     except ValueError:
         raise MalformedJson("The JSON holds a number with thousands of digits. Send it as a string.") from None
