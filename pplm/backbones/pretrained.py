@@ -14,6 +14,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoModelForMaskedLM,
+    AutoModelForTokenClassification,
     AutoTokenizer,
     PreTrainedModel,
 )
@@ -70,6 +71,10 @@ def load_masked(name: str, revision: str | None = None) -> Pretrained:
         return AutoModelForMaskedLM
 
     return _load(name, revision, torch.float32, loader)
+
+
+def load_token_classifier(name: str) -> Pretrained:
+    return _load(name, None, "auto", lambda _: AutoModelForTokenClassification)
 
 
 def _load(name: str, revision: str | None, dtype: torch.dtype | str, loader: Callable[[Any], Any]) -> Pretrained:
