@@ -5,11 +5,11 @@ from sqlalchemy import Connection, Table, func, select
 
 def next_version(connection: Connection, table: Table, name: str) -> int:
     """The next version of `name`. No other transaction gets one for it until this one ends."""
-    lock_name(connection, name)
+    lock_numbering(connection, name)
     return int(connection.scalar(select(func.max(table.c.version)).where(table.c.name == name)) or 0) + 1
 
 
-def lock_name(connection: Connection, name: str) -> None:
+def lock_numbering(connection: Connection, name: str) -> None:
     """SQLite needs no lock, since it has one writer."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
