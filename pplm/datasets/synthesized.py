@@ -29,6 +29,10 @@ class Tally(Protocol):
     def stopped(self) -> Mapping[str, str]:
         """Why each label that is short of its quota got no more."""
 
+    @property
+    def masked(self) -> int:
+        """How many personal details of the examples were replaced."""
+
 
 def build_synthesized(
     spec: SynthesizeSpec, job_id: str, samples: Iterable[Sample], tally: Tally, check: Callable[[], None]
@@ -52,10 +56,12 @@ def build_synthesized(
     if stopped:
         warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} rows. {fix}")
     splits = split(spec.splits, "sample", candidates, draw)
-    steps = [step for step, _ in sum(removed.values(), Counter[str]()).most_common()]
-    report = make_report(candidates, splits, removed, steps, stopped, check)
+    reasons = sum(removed.values(), Counter[str]())
+    report = make_report(candidates, splits, removed, [step for step, _ in reasons.most_common()], stopped, check)
+    if spec.examples or spec.test:
+        report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
     built = Built(splits, report, [*warnings, *split_warnings(spec.splits, "sample", splits)])
-    add_worth(built, candidates, spec.labels, spec.examples, spec.unseen_test(), check)
+    add_worth(built, candidates, spec.labels, spec.examples, spec.test, check)
     return built
 
 

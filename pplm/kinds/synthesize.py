@@ -11,9 +11,10 @@ from pplm.catalog.models import KNOWN_MODELS, pin_options
 from pplm.catalog.trained import TrainedModel, chosen_model
 from pplm.errors import invalid, quoted, suggest
 from pplm.kinds.base import Deployment, Kind, Needs, Table, model_needs
-from pplm.kinds.classifier import Example, identity
+from pplm.kinds.classifier import Example
 from pplm.kinds.dataset import TEST_FILE, Shares, TestRows, dataset_summary
 from pplm.kinds.labels import described, label_warnings, listed, refuse_other_labels, untested_warnings
+from pplm.kinds.worth import overlap_warnings, unseen
 from pplm.spec import limits
 from pplm.spec.constraints import Constraints
 from pplm.spec.fields import Label, Name, refuse
@@ -42,7 +43,10 @@ class SynthesizeSpec(ModelOptions):
         default=[],
         max_length=limits.SYNTHESIS_EXAMPLES,
         fail_fast=True,
-        description="Real texts to write more like. They are never copied.",
+        description="Real texts to write more like. Their personal details are masked.",
+    )
+    mask: bool = Field(
+        default=True, description="Keep the personal details of examples out of the rows. False is for public texts."
     )
     test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
     test: TestRows = Field(default=[])
@@ -111,18 +115,11 @@ class SynthesizeSpec(ModelOptions):
     def total(self) -> int:
         return sum(self.quotas().values())
 
-    def unseen_test(self) -> list[Example]:
-        """The test rows that are not also examples. The others would flatter the dataset and its baseline."""
-        seen = {identity(example.text) for example in self.examples}
-        return [row for row in self.test if identity(row.text) not in seen] if seen else self.test
-
     def warnings(self) -> Iterator[str]:
         """What can be run, but is unlikely to be what was meant."""
         yield from label_warnings(self.labels, self.examples)
-        unseen = self.unseen_test()
-        if shared := len(self.test) - len(unseen):
-            yield f"{shared:,} of the {len(self.test):,} test rows are also examples, so they are not measured on."
-        yield from untested_warnings(unseen, self.labels)
+        yield from overlap_warnings(self.test, self.examples)
+        yield from untested_warnings(unseen(self.test, self.examples), self.labels)
 
 
 class NewSynthesizeJob(Submitted):

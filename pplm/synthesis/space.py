@@ -12,11 +12,11 @@ from torch.nn.functional import normalize
 from pplm.backbones.base import Backbone
 from pplm.kinds.synthesize import SynthesizeSpec
 from pplm.synthesis import recipe
+from pplm.synthesis.examples import Examples
 from pplm.synthesis.keywords import Lexicon
 
 _WORD = re.compile(r"[^\W\d_]{4,}")
 _DENIAL = re.compile(r"\b(no|not|none|nothing|neither|never|without|except|other than)\b|n['’]t\b", re.IGNORECASE)
-_EXAMPLES_READ = 200  # of each label
 _WORDS_A_TELLING_ONE = 6
 _WEIGHT_POWER = 0.3  # so that a label's direction is that of all its keywords, and not of the first few
 
@@ -24,19 +24,17 @@ _WEIGHT_POWER = 0.3  # so that a label's direction is that of all its keywords, 
 class LabelSpace:
     """Labels go by their positions, and tensors are on the CPU."""
 
-    def __init__(self, backbone: Backbone[Any], spec: SynthesizeSpec, lexicons: Sequence[Lexicon]) -> None:
-        self._backbone = backbone
+    def __init__(
+        self, backbone: Backbone[Any], spec: SynthesizeSpec, lexicons: Sequence[Lexicon], examples: Examples
+    ) -> None:
+        self._backbone, self.examples = backbone, examples
         self.rarity = (torch.arange(backbone.vocabulary_size) / recipe.COMMON_TOKENS).clamp(0.1, 1)  # of each token
-        self.examples = [
-            [shown(backbone, each.text) for each in spec.examples if each.label == label][:_EXAMPLES_READ]
-            for label in spec.labels
-        ]
         centres = torch.stack(
             [
                 self._mean(list(lexicon.keywords), [weight**_WEIGHT_POWER for weight in lexicon.keywords.values()])
                 + recipe.MEANING_WEIGHT * self._mean([meaning])
-                + recipe.EXAMPLES_WEIGHT * self._mean(examples)
-                for lexicon, meaning, examples in zip(lexicons, spec.labels.values(), self.examples, strict=True)
+                + recipe.EXAMPLES_WEIGHT * self._mean([each.text for each in own])
+                for lexicon, meaning, own in zip(lexicons, spec.labels.values(), examples.of_label, strict=True)
             ]
         )
         self.directions = normalize(centres - centres.mean(0))  # [labels, hidden], what sets each label apart
@@ -77,16 +75,18 @@ class LabelSpace:
         return normalize(torch.tensor(weights or [1.0] * len(texts)) @ self.embed(texts), dim=0)
 
     def _with_examples(self, label: int, planned: dict[str, float], spec: SynthesizeSpec) -> dict[str, float]:
-        """A label's planned keywords and the telling words of its examples, less any that are excluded."""
+        """A label's planned keywords and the telling words of its examples, less any that a row may not hold."""
         keywords, known = dict(planned), {word.casefold() for word in planned}
         weight = recipe.EXAMPLE_WORD_WEIGHT * median(planned.values() or [1])
-        for text in self.examples[label]:
+        for text in (each.text for each in self.examples.of_label[label]):
             words = self.telling_words(text, label, max(2, len(text.split()) // _WORDS_A_TELLING_ONE))
             for word, cosine in zip(words, self.embed(words) @ self.directions[label], strict=True):
-                if cosine > recipe.EXAMPLE_WORD_COSINE and word.casefold() not in known:
+                is_new = word.casefold() not in known
+                if cosine > recipe.EXAMPLE_WORD_COSINE and is_new and self.examples.may_be_keyword(word):
                     known.add(word.casefold())
                     keywords[word] = weight
-        return {word: each for word, each in keywords.items() if "exclude" not in spec.constraints.violated(word)}
+        allowed = (word for word in keywords if "exclude" not in spec.constraints.violated(word))
+        return {word: keywords[word] for word in allowed if not self.examples.leak(f"a {word}", ())}
 
 
 def _shared_words(backbone: Backbone[Any], meanings: Sequence[str]) -> Tensor:
@@ -99,10 +99,3 @@ def _shared_words(backbone: Backbone[Any], meanings: Sequence[str]) -> Tensor:
     for own, tokens in zip(named, backbone.encode([f" {_DENIAL.split(each)[0]}" for each in meanings]), strict=True):
         own[list(words.intersection(tokens))] = True
     return named & (named.sum(0) > 1) & ~named.all(0)
-
-
-def shown(backbone: Backbone[Any], example: str) -> str:
-    """An example as a prompt shows it: its start, on one line, with no mark that would end it."""
-    text = re.sub('["“”]', "'", " ".join(example[: 20 * recipe.EXAMPLE_TOKENS].split()))
-    tokens = backbone.encode([text])[0]
-    return text if len(tokens) <= recipe.EXAMPLE_TOKENS else backbone.decode(tokens[: recipe.EXAMPLE_TOKENS])

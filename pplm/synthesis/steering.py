@@ -17,9 +17,9 @@ from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import column, stacked
 from pplm.synthesis import recipe
+from pplm.synthesis.examples import shown
 from pplm.synthesis.prompts import QUOTE
 from pplm.synthesis.recipe import Recipe
-from pplm.synthesis.space import shown
 
 STOPS = (QUOTE, "\n")
 # A quotation within the text would end it early, and these marks open placeholders and Markdown.

@@ -1,13 +1,13 @@
 """A `synthesize` spec on a backbone, one chunk at a time.
 
-The first chunk plans keywords. Every chunk draws some texts for the labels with open rows, drops the faulty ones, and
-fills rows with the best of the rest. It depends on the spec and the records of earlier chunks alone, so any worker can
-make the next one.
+The first chunk finds the examples' personal details and plans keywords. Every chunk draws some texts for the labels
+with open rows, drops the faulty ones, and fills rows with the best of the rest. It depends on the spec and the records
+of earlier chunks alone, so any worker can make the next one.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -24,11 +24,13 @@ from pplm.engine.general_limits import general_warnings
 from pplm.engine.scoring import distinct
 from pplm.errors import invalid
 from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.privacy.details import Detail
 from pplm.spec.sample import Sample, Scores
 from pplm.synthesis import recipe
 from pplm.synthesis.coverage import Coverage, Herding
+from pplm.synthesis.examples import Examples, find_details
 from pplm.synthesis.keywords import Lexicon, plan_lexicons
-from pplm.synthesis.prompts import DEMONSTRATIONS, keywords_context
+from pplm.synthesis.prompts import DEMONSTRATIONS, Demonstration, keywords_context
 from pplm.synthesis.recipe import Recipe
 from pplm.synthesis.rows import Candidate, LabelRows, hands
 from pplm.synthesis.space import LabelSpace
@@ -52,6 +54,7 @@ class _Record(BaseModel):
     """A chunk as it is stored, which a later release must still read."""
 
     lexicons: list[Lexicon] | None  # in the first
+    details: list[list[Detail]] | None = None  # of the examples, in the first
     candidates: list[Candidate]
     chosen: dict[str, dict[int, int]]  # by label, as `LabelRows.take_in` takes them
 
@@ -89,6 +92,16 @@ class Synthesizer:
     def stopped(self) -> dict[str, str]:
         return {name: why for name, rows in self._rows.items() if (why := rows.given_up)}
 
+    @property
+    def masked(self) -> int:
+        return self._planned[0].examples.masked if self._planned else 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """Roughly what it holds: a few tensors over the vocabulary for each label, and an index of the texts."""
+        texts = len(self.spec.examples) + len(self.spec.test) + sum(self.drawn.values())
+        return 16 * len(self._rows) * self.backbone.vocabulary_size + 3_000 * texts
+
     def plan(self, check: Callable[[], None]) -> Plan:
         """Refuses, before any text is drawn, whatever the model cannot do."""
         backbone, spec, longest = self.backbone, self.spec, 0
@@ -111,21 +124,22 @@ class Synthesizer:
     @torch.no_grad()
     def draw(self, batch_size: int, check: Callable[[], None]) -> Chunk:
         """The next chunk. It counts for nothing until its record is replayed."""
+        details = None if self._planned else find_details(self.spec, check)
         lexicons = None if self._planned else plan_lexicons(self.backbone, self.spec, batch_size, check)
-        space, coverage = self._planned or self._prepared(lexicons or [])
+        space, coverage = self._planned or self._prepared(lexicons or [], details)
         stream, wanted = f"{self.spec.seed}/{self._chunks}", self._rows_to_fill(self._chunk_size(batch_size))
         orders = [order for name, rows in wanted.items() for order in self._orders(name, rows, space, stream)]
         candidates, warnings = self.writer.write(orders, space, coverage, stream, batch_size, check)
-        self._find_more_faults(candidates, space)
+        self._find_more_faults(candidates, space, self.writer.demonstrations(orders, space, stream))
         chosen = self._choose(wanted, candidates, space, coverage)
-        record = _Record(lexicons=lexicons, candidates=candidates, chosen=chosen)
+        record = _Record(lexicons=lexicons, details=details, candidates=candidates, chosen=chosen)
         return Chunk(list(self._samples(record)), record.model_dump_json().encode(), warnings)
 
     @torch.no_grad()
     def replay(self, stored: bytes) -> None:
         """Take in a finished chunk. They must come in order."""
         record = _Record.model_validate_json(stored)
-        _, coverage = self._planned = self._planned or self._prepared(record.lexicons or [])
+        _, coverage = self._planned = self._planned or self._prepared(record.lexicons or [], record.details)
         for name, _, candidate in self._filled(record):
             coverage.add(self._numbers[name], candidate.text)
         for name, chosen in record.chosen.items():
@@ -133,8 +147,12 @@ class Synthesizer:
         self._seen.add(each.text for each in record.candidates if not each.fault)
         self._chunks += 1
 
-    def _prepared(self, lexicons: Sequence[Lexicon]) -> tuple[LabelSpace, Coverage]:
-        space = LabelSpace(self.backbone, self.spec, lexicons)
+    def _prepared(
+        self, lexicons: Sequence[Lexicon], details: list[list[Detail]] | None = None
+    ) -> tuple[LabelSpace, Coverage]:
+        """details: None if the job's first record has none stored."""
+        found = find_details(self.spec, lambda: None) if details is None else details
+        space = LabelSpace(self.backbone, self.spec, lexicons, Examples(self.backbone, self.spec, found))
         return space, Coverage(self.backbone, space, self.recipe)
 
     def _unfinished(self) -> list[str]:
@@ -170,15 +188,22 @@ class Synthesizer:
         for each, hand in zip(traits, hands(words, len(traits), Random(f"{stream}/{name}")), strict=True):
             yield Order(label, hand, each)
 
-    def _find_more_faults(self, candidates: Sequence[Candidate], space: LabelSpace) -> None:
-        """Mark the texts that belong to another label, and then those that repeat another text."""
+    def _find_more_faults(
+        self, candidates: Sequence[Candidate], space: LabelSpace, shown: Mapping[int, Sequence[Demonstration]]
+    ) -> None:
+        """Mark the texts that belong to another label, and then those that repeat another text or a part of one."""
         labels = [self._numbers[each.label] for each in candidates]
         is_wrong = space.wrong_labels(space.embed([each.text for each in candidates]), labels)
         for candidate, wrong in zip(candidates, is_wrong, strict=True):
             candidate.fault = candidate.fault or ("wrong_label" if wrong else None)
         in_chunk = SeenTexts()
-        for candidate in candidates:
-            candidate.fault = candidate.fault or self._seen.repeat(candidate.text) or in_chunk.repeat(candidate.text)
+        for candidate, label in zip(candidates, labels, strict=True):
+            candidate.fault = (
+                candidate.fault
+                or self._seen.repeat(candidate.text)
+                or in_chunk.repeat(candidate.text)
+                or space.examples.leak(candidate.text, (text for _, text in shown[label] if self.spec.examples))
+            )
             in_chunk.add([] if candidate.fault else [candidate.text])
 
     def _choose(

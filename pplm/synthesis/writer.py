@@ -59,9 +59,8 @@ class Writer:
     def sequences(
         self, orders: Sequence[Order], space: LabelSpace, coverage: Coverage, stream: str
     ) -> list[sequence.Sequence]:
-        labels, draw = sorted({order.label for order in orders}), Random(stream)
-        shared = self._shared_demonstrations(space, draw)
-        shown = {label: [*shared, *self._examples(space, [label], draw)] for label in labels}
+        shown = self.demonstrations(orders, space, stream)
+        labels = list(shown)
         required = dict.fromkeys(self.spec.constraints.include, recipe.INCLUDE_BONUS)
         aims = {
             f"{stream}/{at}": Aim(
@@ -113,21 +112,28 @@ class Writer:
             f"{self.spec.model} holds {self.backbone.context_length:,}. Shorten them, or use another model.",
         )
 
-    def _shared_demonstrations(self, space: LabelSpace, draw: Random) -> list[Demonstration]:
+    def demonstrations(self, orders: Sequence[Order], space: LabelSpace, stream: str) -> dict[int, list[Demonstration]]:
+        """The answered requests that open the chats of each label."""
+        labels, draw = sorted({order.label for order in orders}), Random(stream)
+        shared = self._shared_demonstrations(space, stream, draw)
+        return {label: [*shared, *self._examples(space, [label], stream, draw)] for label in labels}
+
+    def _shared_demonstrations(self, space: LabelSpace, stream: str, draw: Random) -> list[Demonstration]:
         """Real examples of several labels where there are any, since they show the register too."""
-        if having := [label for label, examples in enumerate(space.examples) if examples]:
+        if having := [label for label, examples in enumerate(space.examples.of_label) if examples]:
             labels = (draw.sample(having, min(len(having), _SHARED_EXAMPLES)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]
-            by_text = {text: asked for asked, text in self._examples(space, labels, draw)}
+            by_text = {text: asked for asked, text in self._examples(space, labels, stream, draw)}
             return [(asked, text) for text, asked in by_text.items()]
         kept: Mapping[str, Any] = {} if self.spec.vary else {"traits": {}}
         words = self.recipe.keywords
         return [(replace(asked, words=asked.words[:words], **kept), text) for asked, text in DEMONSTRATIONS]
 
-    def _examples(self, space: LabelSpace, labels: Sequence[int], draw: Random) -> Iterator[Demonstration]:
+    def _examples(self, space: LabelSpace, labels: Sequence[int], stream: str, draw: Random) -> Iterator[Demonstration]:
         """One of each label's examples, as the answer to a request that names some of its words."""
-        for label in filter(lambda label: space.examples[label], labels):
-            text = draw.choice(space.examples[label])
-            words = space.telling_words(text, label, self.recipe.keywords)
+        for label in filter(lambda label: space.examples.of_label[label], labels):
+            example = draw.choice(space.examples.of_label[label])
+            text = space.examples.with_surrogates(example, stream)
+            words = space.telling_words(example.text, label, self.recipe.keywords)
             meaning = self.spec.labels[self._labels[label]]
             yield TextRequest(self.spec.about, meaning, draw.sample(words, len(words))), text
 

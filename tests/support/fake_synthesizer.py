@@ -29,6 +29,8 @@ TEST = [
 
 
 class FakeSynthesizer:
+    masked = memory_bytes = 0
+
     def __init__(self, backbone, spec):
         self._spec, self._history, self._rows = spec, [], Counter()
         self.drawn, self.removed, self.stopped = Counter(), defaultdict(Counter), {}

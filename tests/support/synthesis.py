@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from pplm.engine import loading
+from pplm.privacy import recognizer
 from pplm.synthesis import synthesizer
 from pplm.synthesis.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
@@ -22,7 +23,7 @@ CHAT_TASK = {
 
 @contextmanager
 def tiny_chat_model():
-    """Its keywords are given, since random weights know none."""
+    """Its keywords are given, since random weights know none. Only patterns find the details of examples."""
     backbone, load = chat_backbone(), loading.load_backbone
 
     def lexicon(words):
@@ -32,5 +33,6 @@ def tiny_chat_model():
     with (
         patch.object(loading, "load_backbone", lambda name, *rest: backbone if name == CHAT else load(name, *rest)),
         patch.object(synthesizer, "plan_lexicons", lambda *_: [lexicon(WORDS[:5]), lexicon(WORDS[8:])]),
+        patch.object(recognizer, "recognize", lambda texts, _: [[] for _ in texts]),
     ):
         yield

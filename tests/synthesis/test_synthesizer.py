@@ -10,6 +10,7 @@ import torch
 
 from pplm.errors import InvalidInput
 from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.privacy import recognizer
 from pplm.synthesis import keywords, recipe, synthesizer
 from pplm.synthesis.keywords import Lexicon
 from pplm.synthesis.recipe import Recipe
@@ -31,6 +32,7 @@ def _known_keywords(monkeypatch):
         return Lexicon(keywords=dict.fromkeys(words, 1.0), probabilities=dict.fromkeys(tokens, 0.2))
 
     monkeypatch.setattr(synthesizer, "plan_lexicons", lambda *_: [lexicon(SKY), lexicon(SEA)])
+    monkeypatch.setattr(recognizer, "recognize", lambda texts, _: [[] for _ in texts])
     monkeypatch.setattr(recipe, "FUNCTION_TOKENS", 0)  # or it would take in the whole tiny vocabulary
 
 
