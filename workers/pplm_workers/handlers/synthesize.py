@@ -3,13 +3,18 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
+
 from pplm.backbones.base import Backbone
+from pplm.backbones.memory import total_memory
 from pplm.datasets.synthesized import build_synthesized
 from pplm.engine.loading import LoadedBackbones
+from pplm.errors import Unavailable
 from pplm.kinds.synthesize import SynthesizeSpec
 from pplm.settings import Settings
 from pplm.spec.resolved import Resolved
@@ -18,10 +23,10 @@ from pplm.store.database import Database
 from pplm.store.queue import jobs, phases
 from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.queue.leases import Lease
+from pplm.store.queue.requests import read_states
 from pplm.store.results import samples
 from pplm.synthesis.synthesizer import Synthesizer
 from pplm_workers.handlers.base import (
-    JOBS_KEPT,
     Commit,
     Handler,
     drift_warnings,
@@ -31,6 +36,8 @@ from pplm_workers.handlers.base import (
 )
 from pplm_workers.handlers.build_dataset import store_dataset
 from pplm_workers.runtime.headroom import within_memory
+
+_KEPT_MEMORY_SHARE = 1 / 8  # for the synthesizers that wait for their jobs' next chunks
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class SynthesizeHandler(Handler):
 
     def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
         super().__init__(database, backbones, settings)
-        self._kept: dict[str, _Kept] = {}  # by job, oldest first
+        self._kept: dict[str, _Kept] = {}  # by job
         backbones.before_unloading.append(self._kept.clear)
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
@@ -105,6 +112,11 @@ class SynthesizeHandler(Handler):
     def _commit_and_keep(self, commit: Commit, lease: Lease, kept: _Kept) -> None:
         """A synthesizer whose last chunk was not stored is ahead of the job, so only one that commits is kept."""
         commit()
-        self._kept[lease.job_id] = kept
-        if len(self._kept) > JOBS_KEPT:
-            del self._kept[next(iter(self._kept))]
+        with suppress(Unavailable):
+            for job_id, state in read_states(self._database, list(self._kept)).items():
+                if not state.is_active:
+                    del self._kept[job_id]
+        # Jobs take turns, so making room for this one would only make the next one replay too.
+        held = sum(each.synthesizer.memory_bytes for each in self._kept.values())
+        if held < _KEPT_MEMORY_SHARE * total_memory(torch.device("cpu")):
+            self._kept[lease.job_id] = kept
