@@ -116,8 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             dataset.save(path)
         written = "\n".join(_as_text(path.name, path.read_bytes()) for path in paths)
     every = [each for own in details for each in own.items()]
-    leaked = [each for each in every if is_in(*each, written)]
-    rows = sum(any(is_in(*each, row.text) for each in leaked) for row in dataset)
+    leaked = [(kind, detail) for kind, detail in every if is_in(kind, detail, written)]
+    rows = sum(any(is_in(kind, detail, row.text) for kind, detail in leaked) for row in dataset)
     print(*(f"{row.label}: {row.text}" for row in dataset.rows[:20]), sep="\n")
     print(
         f"{len(leaked)} of {len(every)} details left, in {rows} of {len(dataset)} rows: {[each for _, each in leaked]}"
