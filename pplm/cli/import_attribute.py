@@ -36,7 +36,8 @@ def import_attribute(
     elif extension == ".json" and not column and (exported := _exported(file)):
         fields, name = exported, name or exported["name"]
     elif column or any(each is not None for each in reading.values()) or extension in EXTENSIONS - {".txt"}:
-        fields = {"file": {"id": client.upload(file).id, **reading, "columns": {"text": column} if column else {}}}
+        uploaded = client.upload(file, **reading, remember=False)
+        fields = {"file": {"id": uploaded.id, **reading, "columns": {"text": column} if column else {}}}
     else:
         words, warnings = read_words(str(file), read_bounded(file))
         fields = {"words": words}

@@ -15,6 +15,7 @@ from pplm.spec import limits
 from pplm.spec.files import FileOptions
 
 Upload = Callable[[Path, dict[str, Any]], str]  # of a file and how to read it, to its id
+_THIS_JOB = {"remember": False}  # how one job reads a file must not change how the next does
 
 # By the extension of the output. One with none is a folder.
 SAMPLE_FORMATS = {".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
@@ -46,7 +47,7 @@ def _uploaded(named: Any, upload: Upload, folder: Path) -> dict[str, Any]:
     given = reference.pop("path") if "path" in reference and "id" not in reference else reference.get("id")
     if isinstance(given, os.PathLike) or (isinstance(given, str) and not re.fullmatch("[0-9a-f]{32}", given)):
         path, options = Path(given).expanduser(), {name: reference.get(name) for name in FileOptions.model_fields}
-        given = upload(path if path.exists() and not (folder / path).exists() else folder / path, options)
+        given = upload(path if path.exists() and not (folder / path).exists() else folder / path, options | _THIS_JOB)
     return {**reference, "id": given}
 
 

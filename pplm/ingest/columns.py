@@ -1,35 +1,53 @@
-"""Which column is which field, and a table's rows as examples or words."""
+"""Which column is which field."""
 
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from statistics import mean
 from typing import Any
 
+import regex
+
 from pplm.errors import FieldError, InvalidInput, invalid, quoted, suggest
-from pplm.ingest.headers import LIKE_LABEL, LIKE_TEXT, TEXT, WORD, plain_name
+from pplm.ingest.headers import LIKE_TEXT, TEXT, plain_name
 from pplm.ingest.paths import at_path, text_paths
 from pplm.ingest.table import Table
-from pplm.ingest.word_lists import warn_of_heading
 
 _JUDGED = 1000  # rows that a column is judged by
 _PROSE = 3  # words
+# A run that begins with a letter and holds no digit, or two characters of a script that has no spaces.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|(?<!\S)\W{0,3}+\p{L}[^\s\d]*?(?=$|\s|\p{Han})")
 
 
 class Columns:
-    """The choice of a table's column for each field. `named` is the request's `columns`, and `field` its path."""
+    """The choice of a table's column for each field. `field` is the path of a request's `columns`."""
 
-    def __init__(self, table: Table, named: Mapping[str, str | None], field: str, fields: Collection[str]) -> None:
-        self.table, self._field = table, field
+    def __init__(self, table: Table, field: str, remembered: Mapping[str, str | None] | None = None) -> None:
+        self.table, self._field, self._remembered = table, field, remembered or {}
         self.chosen: dict[str, str | None] = {}
-        by_name = {plain_name(column): column for column in table.columns}
+
+    def choose(self, named: Mapping[str, str | None], fields: Collection[str]) -> None:
+        by_name = {plain_name(column): column for column in self.table.columns}
         for key, name in named.items():
             if key not in fields:
-                raise invalid(field, f"{quoted(key)} is no field that a column can fill. {suggest(key, fields)}")
-            self.chosen[key] = name if name is None or name in table.columns else by_name.get(plain_name(name))
-            if name is not None and self.chosen[key] is None:
-                self.chosen[key] = self._from_path(key, name)
+                raise invalid(self._field, f"{quoted(key)} is no field that a column can fill. {suggest(key, fields)}")
+            is_exact = name is None or name in self.table.columns
+            self.chosen[key] = name if is_exact else by_name.get(plain_name(name)) or self._from_path(key, str(name))
+
+    def recall(self, *keys: str) -> None:
+        """Take the columns that stay with the file, where the request names none and the table as read has them."""
+        for key in keys:
+            if key not in self.chosen and (name := self._remembered.get(key)) and name not in self.chosen.values():
+                with suppress(InvalidInput):
+                    self.choose({key: name}, keys)
+
+    def used(self) -> dict[str, str]:
+        return {key: column for key, column in self.chosen.items() if column}
+
+    def shown(self, column: str) -> str:
+        """A column as a warning names it."""
+        return quoted(column) if self.table.is_header_sure else f"column {self.table.columns.index(column) + 1}"
 
     def _from_path(self, key: str, path: str) -> str:
         """Make a column of what stands at a dotted path."""
@@ -46,6 +64,11 @@ class Columns:
 
     def free(self) -> list[str]:
         return [column for column in self.table.columns if column not in self.chosen.values()]
+
+    def candidates(self) -> list[str]:
+        """The free columns that could be guessed to hold texts or labels."""
+        others = {*self.table.bookkeeping, *self.table.questions}
+        return [each for each in self.free() if each not in others and plain_name(each) not in ("id", "label")]
 
     def by_name(self, key: str, *names: Collection[str]) -> str | None:
         """The column that was named, or else the one with a name from the first group of `names` that has any."""
@@ -66,34 +89,28 @@ class Columns:
         self.chosen[key] = candidates[0]
         return candidates[0]
 
-    def guessed(self, key: str, column: str) -> str:
-        """Say that a column was taken for a field, if another could have been."""
-        if others := [each for each in self.free() if plain_name(each) not in ("id", "label")]:
-            listed = ", ".join(map(quoted, others[:5])) + ", …" * (len(others) > 5)
-            self.table.warn(f'{quoted(column)} was taken for the {key}. For another ({listed}), set "columns.{key}".')
-        elif key == "label":
-            self.table.warn(f'{quoted(column)} was taken for the label. If that is wrong, set "columns.label".')
-        return column
-
-    def text(self, more_names: Collection[str] = ()) -> str:
+    def text(self, more_names: Collection[str] = (), needs_prose: bool = False) -> str:
         """The column of the texts: by its name, or as the one that holds prose."""
         is_named = bool(self.chosen.get("text"))
         if column := self.by_name("text", TEXT):
             return column if is_named or self._is_flat(column) else self._nested_text(column)
-        free = [column for column in self.free() if plain_name(column) not in ("id", "label")] or self.free()
+        is_alone = len(self.table.columns) == 1
+        free = self.free() if is_alone else self.candidates()
         words = {column: self._mean_words(column) for column in free if self._is_flat(column)}
         prose = [column for column in words if words[column] >= _PROSE]
         if "text" not in self.chosen and (usual := [each for each in words if plain_name(each) in LIKE_TEXT]):
             rivals = [each for each in prose if each not in usual and self._outdoes(each, usual[0], words)]
-            return self.guessed("text", self.only("text", [each for each in words if each in usual + rivals]))
-        if "text" not in self.chosen and (usual := [each for each in words if plain_name(each) in more_names]):
-            return self.guessed("text", self.only("text", usual))
+            return self.only("text", [each for each in words if each in usual + rivals])
+        usual = [each for each in words if plain_name(each) in more_names]
+        if "text" not in self.chosen and usual and (not needs_prose or not prose or set(prose) & set(usual)):
+            return self.only("text", usual)
         paths = text_paths(self.table)
-        if not words or (not prose and any(_words_in(text) >= _PROSE for text in paths.values())):
+        if (free and not words) or (not prose and any(_words_in(text) >= _PROSE for text in paths.values())):
             raise self._unknown_layout()
-        longest = max(words.values())
-        likely = [column for column in words if words[column] > longest / 2 or column in prose]
-        return self.guessed("text", self.only("text", likely or list(words)))
+        if needs_prose and not prose and self.table.has_header is not False and len(self.table.columns) > 2:
+            return self.only("text", [])
+        longest = max(words.values(), default=0)
+        return self.only("text", [each for each in words if is_alone or words[each] > longest / 2 or each in prose])
 
     def _outdoes(self, rival: str, column: str, words: Mapping[str, float]) -> bool:
         """Whether a column with a usual name, such as "Comment", may hold only remarks on the rival's texts."""
@@ -109,7 +126,7 @@ class Columns:
         if f"{column}.text" not in text_paths(self.table):
             raise self._unknown_layout()
         self.chosen["text"] = path = self._from_path("text", f"{column}.text")
-        return self.guessed("text", path)
+        return path
 
     def _unknown_layout(self) -> InvalidInput:
         flat = {column: cell for column, cell in self.table.rows[0].items() if isinstance(cell, str)}
@@ -124,74 +141,11 @@ class Columns:
 
 
 def _words_in(text: str) -> int:
-    return len(re.findall(r"[^\W\d]+", text[:2000]))
+    return len(_WORD.findall(text[:300]))
 
 
 def as_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
-
-
-def examples_from(columns: Columns) -> list[dict[str, Any]]:
-    sure = columns.by_name("label", ["label"])
-    text = columns.text()
-    label = sure or columns.by_name("label", LIKE_LABEL) or columns.only("label", _like_labels(columns))
-    if not sure:
-        columns.guessed("label", label)
-    return _examples(columns.table, {"text": text, "label": label})
-
-
-def training_examples_from(columns: Columns, takes_labels: bool, has_pairs: bool | None) -> list[dict[str, Any]]:
-    """A table's rows as a generator's examples.
-
-    Unless the job says, they are pairs if columns are named so. Only a column of a label's name holds labels.
-    """
-    named = {key for key, column in columns.chosen.items() if column}
-    if has_pairs is None:
-        by_headers = {"source", "target"} <= set(map(plain_name, columns.table.columns)) and not named
-        has_pairs = by_headers or bool(named & {"source", "target"})
-    if has_pairs:
-        found = {key: columns.by_name(key, [key]) for key in ("source", "target")}
-        if not any(found.values()) and len(free := columns.free()) == 2:
-            columns.table.warn(
-                f"{quoted(free[0])} is taken for the source and {quoted(free[1])} for the target. "
-                'If that is wrong, set "columns.source" and "columns.target".'
-            )
-            found = dict(zip(found, free, strict=True))
-            columns.chosen |= found
-        return _examples(columns.table, {key: found[key] or columns.only(key, columns.free()) for key in found})
-    sure = columns.by_name("label", ["label"] * takes_labels)
-    text, label = columns.text(), columns.by_name("label", LIKE_LABEL if takes_labels else ())
-    if label and not sure:
-        columns.guessed("label", label)
-    if takes_labels and "label" not in columns.chosen and (free := columns.free()):
-        columns.table.warn(f"no labels are read. If {quoted(free[0])} holds them, name it in columns.label.")
-    return _examples(columns.table, {"text": text} | ({"label": label} if label else {}))
-
-
-def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
-    for number, row in zip(table.numbers, table.rows, strict=True):
-        if lacking := next((column for column in columns.values() if column not in row), None):
-            raise table.error(f"has nothing under {quoted(lacking)}. Fill it in, or remove the row.", number)
-    return [{key: as_text(row[column]) for key, column in columns.items()} for row in table.rows]
-
-
-def _like_labels(columns: Columns) -> list[str]:
-    """The free columns whose values repeat, as an id's do not."""
-    rows, free = columns.table.rows, columns.free()
-    return [column for column in free if len({str(row.get(column)) for row in rows}) < len(rows)] or free
-
-
-def words_from(columns: Columns, header_is_told: bool) -> list[Any]:
-    """A column's words. The table keeps only their rows, since a sheet's lists differ in length."""
-    table, column = columns.table, columns.by_name("text", WORD) or columns.text()
-    kept = [(number, row) for number, row in zip(table.numbers, table.rows, strict=True) if column in row]
-    if not kept:
-        raise table.error(f"has no words under {quoted(column)}. Choose another column.")
-    table.numbers, table.rows = [number for number, _ in kept], [row for _, row in kept]
-    words = [as_text(row[column]) for row in table.rows]
-    if table.has_header is False and not header_is_told and not any('"header"' in each for each in table.warnings):
-        warn_of_heading(table, str(words[0]))
-    return words
 
 
 @contextmanager

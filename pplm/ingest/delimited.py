@@ -5,64 +5,53 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import PurePath
 
 from clevercsv import Detector
 
-from pplm.errors import quoted
 from pplm.ingest.decoding import decode
 from pplm.ingest.headers import TOP, Hints, fill
+from pplm.ingest.labelling_tools import fasttext_row, is_fasttext
+from pplm.ingest.markdown import RULE, unfenced
+from pplm.ingest.records import fill_from_items
 from pplm.ingest.table import Table
 from pplm.spec import limits
+from pplm.spec.formulas import unguard
 
-_NO_DELIMITER = "\0"  # which `decode` lets into no text
+_NO_DELIMITER = "\0"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 20_000
 _BY_NAME = {"tab": "\t", "none": _NO_DELIMITER}
-_USUAL = {".csv": ",", ".tsv": "\t"}
-_RULE = re.compile(r"\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:? *+)?")  # under the header of a Markdown table
 _DIGITS = re.compile(r"[-+]?[\d.]+%?")
 
 
 def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
     # Only \n ends a line: real texts hold U+0085 and U+2028, at which str.splitlines would cut them.
-    text = decode(table, content, hints.encoding)
+    text, extension = unfenced(decode(table, content, hints.encoding)), PurePath(table.filename).suffix.lower()
+    if _NO_DELIMITER in text:
+        raise table.error('is not text. Save it as UTF-8, set "encoding", or give it the extension of what it is.')
     if text.count("\n") > 10 * limits.FILE_ROWS:
         raise table.too_many_rows()
-    lines = text.split("\n")
+    lines, is_table = text.split("\n"), extension in (".csv", ".tsv")
+    if not (is_table or hints.delimiter or hints.header) and is_fasttext(lines):
+        fill_from_items(table, ((at, fasttext_row(line)) for at, line in enumerate(lines, 1) if line.strip()))
+        return
     if stated := re.fullmatch(r"sep=([,;\t|])", lines[0]):
         lines[0] = ""
     told = _BY_NAME.get(hints.delimiter or "", hints.delimiter) or (stated[1] if stated else None)
-    sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
-    delimiter = told or _delimiter(table, sample, hints)
+    delimiter = told or _delimiter(table, extension, lines, hints)
     if delimiter == "|":
-        lines[:TOP] = ["" if _RULE.fullmatch(line.strip()) else line for line in lines[:TOP]]
-    if delimiter is None or (told == _NO_DELIMITER and _extension(table) not in _USUAL):
+        lines[:TOP] = ["" if RULE.fullmatch(line.strip()) else line for line in lines[:TOP]]
+    if delimiter is None or (told == _NO_DELIMITER and not is_table):
         fill(table, ((number, [line]) for number, line in enumerate(lines, 1)), hints)
     else:
-        fill(table, _records(table, lines, delimiter), hints)
+        fill(table, ((at, list(map(unguard, cells))) for at, cells in _records(table, lines, delimiter)), hints)
     table.delimiter = {"\t": "tab", _NO_DELIMITER: "none"}.get(delimiter or _NO_DELIMITER, delimiter)
-    if not told:
-        _report_guess(table, sample, delimiter, hints)
 
 
-def _extension(table: Table) -> str:
-    return table.filename[-4:].lower()
-
-
-def _report_guess(table: Table, sample: Sequence[str], delimiter: str | None, hints: Hints) -> None:
-    """Say how the lines were split, unless the extension and the header leave no doubt."""
-    usual = _USUAL.get(_extension(table))
-    if table.delimiter == "none":
-        if usual and any(mark in line for line in sample for mark in ",;"):
-            table.warn('each whole line was taken for one cell. To split the lines, set "delimiter" to "," or ";".')
-    elif len(table.columns) > 1 and (delimiter != usual or not hints.known_in(table.columns)):
-        at = "tabs" if delimiter == "\t" else quoted(str(delimiter))
-        table.warn(f'the lines were split at {at}. If that is wrong, set "delimiter", to "none" for whole lines.')
-
-
-def _delimiter(table: Table, sample: Sequence[str], hints: Hints) -> str | None:
+def _delimiter(table: Table, extension: str, lines: Sequence[str], hints: Hints) -> str | None:
     """The file's delimiter, or None for plain text, in which a quote is a character like any other."""
-    extension, found = _extension(table), _detected(sample, hints)
-    is_csv = extension == ".csv"
+    sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
+    found, is_csv = _detected(sample, hints), extension == ".csv"
 
     # The detector always finds something, even among the commas of one column of prose.
     rows = [cells for _, cells in _records(Table(table.filename), sample, found)]
@@ -74,7 +63,12 @@ def _delimiter(table: Table, sample: Sequence[str], hints: Hints) -> str | None:
     if not is_csv:
         return _NO_DELIMITER if named and named[0] in rows[:2] else None
     widths = Counter(map(len, rows))
-    return _NO_DELIMITER if named or 2 * widths[1] >= len(rows) or _is_prose(sample, rows, found) else found
+    if named or 2 * widths[1] >= len(rows):
+        return _NO_DELIMITER
+    is_prose = _is_prose(sample, rows, found)
+    if is_prose and len(widths) == 1:
+        table.warn('each whole line was taken for one cell. To split the lines, set "delimiter" to "," or ";".')
+    return _NO_DELIMITER if is_prose else found
 
 
 def _is_prose(sample: Sequence[str], rows: Sequence[Sequence[str]], mark: str) -> bool:
@@ -117,7 +111,7 @@ def _records(table: Table, lines: Sequence[str], delimiter: str) -> Iterator[tup
     at = wasted = 0
     strays = []
     while at < len(lines):
-        cells, used = _split(lines[at], delimiter), 1
+        cells, used = lines[at].split(delimiter, 100 * limits.FILE_COLUMNS), 1
         if '"' in lines[at]:
             rest = (f"{lines[each]}\n" for each in range(at, len(lines)))
             reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=True)
@@ -139,10 +133,6 @@ def _records(table: Table, lines: Sequence[str], delimiter: str) -> Iterator[tup
     if strays:
         others = f", as were those of {len(strays) - 1:,} more lines" if strays[1:] else ""
         table.warn(f"has a stray quote, which was kept as text{others}.", strays[0])
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return line.split(delimiter, 100 * limits.FILE_COLUMNS)
 
 
 def _rejoined(pieces: list[str], delimiter: str) -> list[str]:

@@ -6,6 +6,8 @@ from pathlib import PurePath
 from pplm.errors import InvalidInput
 from pplm.ingest.delimited import read_delimited
 from pplm.ingest.headers import Hints
+from pplm.ingest.labelling_tools import unpack_export
+from pplm.ingest.rasa import read_rasa
 from pplm.ingest.records import read_json_rows, read_parquet
 from pplm.ingest.table import SHORT_NAME, Table, extent
 from pplm.ingest.workbooks import read_workbook
@@ -16,11 +18,14 @@ _READERS = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
     ".txt": read_delimited,
+    **dict.fromkeys((".train", ".valid", ".test"), read_delimited),  # as fastText's files are named
     ".xlsx": read_workbook,
     ".json": read_json_rows,
     ".jsonl": read_json_rows,
     ".ndjson": read_json_rows,
     ".parquet": read_parquet,
+    ".yml": read_rasa,
+    ".yaml": read_rasa,
 }
 EXTENSIONS = _READERS.keys()
 
@@ -49,4 +54,5 @@ def read_table(filename: str, content: bytes, sheet: str | None = None, hints: H
     except InvalidInput as error:
         row = re.match(r"\[(\d+)]", error.errors[0].field)
         raise table.error(error.errors[0].message, [*table.numbers, None][int(row[1])] if row else None) from None
+    unpack_export(table)
     return table

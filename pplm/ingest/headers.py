@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Any
 
-from pplm.errors import quoted
 from pplm.ingest.table import Table
 
 Grid = Sequence[tuple[int, Sequence[Any]]]
 
 TEXT = ("text", "prompt")
 LIKE_TEXT = ("texts", "prompts", "sentence", "sentences", "review", "content", "comment", "message", "headline")
-LIKE_LABEL = ("labels", "class", "category", "sentiment", "target", "topic", "tag")
+LIKE_LABEL = ("labels", "class", "category", "sentiment", "target", "topic", "tag", "intent", "cats")
 QUESTION = ("question", "instruction", "query", "problem")  # a prompt's names, beside an answer's
 WORD = ("word", "words", "term", "terms", "phrase", "phrases", "keyword", "keywords")
 _KNOWN = {*TEXT, *LIKE_TEXT, *LIKE_LABEL, *WORD, "label", "id", "messages", "conditions", "metadata"}
@@ -31,6 +30,9 @@ class Hints:
     names: Collection[str] = ()
     encoding: str | None = None
     delimiter: str | None = None
+
+    def sure(self) -> set[str]:
+        return {*TEXT, *map(plain_name, self.names)}
 
     def known_in(self, cells: Iterable[Any]) -> set[str]:
         return set(map(plain_name, cells)) & {*_KNOWN, *map(plain_name, self.names)}
@@ -50,12 +52,12 @@ def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, 
     grid = table.within_limits(row for row in trimmed if _filled(row[1]))
     if not grid:
         return
-    at = None if hints.header is False else _header_at(grid, hints)
+    at = None if hints.header is False else _header_at(grid, hints, is_ragged)
     header, body = ([], grid) if at is None else (grid[at][1], grid[at + 1 :])
     table.has_header = at is not None
     usual = len(header) or Counter(len(cells) for _, cells in body).most_common(1)[0][0]
     width = max(len(cells) for _, cells in grid) if is_ragged else usual
-    names, repeats = _names(header, width), []
+    names = _names(header, width)
     for number, cells in body:
         if _filled(cells[width:]):
             raise table.error(
@@ -63,30 +65,20 @@ def fill(table: Table, rows: Iterable[tuple[int, Sequence[Any]]], hints: Hints, 
                 'in double quotes, and double any quote within it. If the table is split wrongly, set "delimiter".',
                 number,
             )
-        if cells == header:
-            repeats.append(number)
-            continue
-        table.numbers.append(number)
-        table.rows.append({name: cell for name, cell in zip(names, cells, strict=False) if cell is not None})
+        if cells != header:  # which files that were joined repeat
+            table.numbers.append(number)
+            table.rows.append({name: cell for name, cell in zip(names, cells, strict=False) if cell is not None})
     used = {name for row in table.rows for name in row}
     table.columns = [name for at, name in enumerate(names) if name in used or _filled(header[at : at + 1])]
-    if repeats:
-        table.warn(f"repeats the header. {len(repeats):,} such {table.unit}(s) were left out.", repeats[0])
-    if at:
-        table.warn(f"is the header, so what stands above it was left out: {_shown(grid[0][1])}.", grid[at][0])
-    elif hints.header is None and at == 0 and not _is_plainly_header(_filled(header), hints):
-        table.warn('was taken for the header. If it is data, set "header": false.', grid[0][0])
-    elif hints.header is None and at is None and (len(table.columns) > 1 or _stands_out(grid)):
-        table.warn(f'{_shown(grid[0][1])} was taken for data. If it is the header, set "header": true.', grid[0][0])
-
-
-def _is_plainly_header(cells: Sequence[Any], hints: Hints) -> bool:
-    """Whether a row is a header by its names.
-
-    Alone in its row, a usual name such as "message" may be the first word of a list.
-    """
-    known = hints.known_in(cells)
-    return bool(known if len(cells) > 1 else known & {*TEXT, *map(plain_name, hints.names)})
+    # Alone in its row, a usual name such as "message" may be the first word of a list.
+    known = hints.known_in(header)
+    table.is_header_sure = bool(known if len(_filled(header)) > 1 else known & hints.sure())
+    if any(len(_filled(cells)) >= len(_filled(header)) for _, cells in grid[: at or 0]):
+        table.warn("is the header, so the rows above it were left out. Move it if they are data.", grid[at or 0][0])
+    elif hints.header is None and at is not None and not table.is_header_sure and not _heads_values(grid, at):
+        table.warn('was taken for the header. If it is data, set "header": false.', grid[at][0])
+    elif hints.header is None and at is None and _stands_out(grid):
+        table.warn('was taken for data. If it is the header, set "header": true.', grid[0][0])
 
 
 def _cell(value: Any) -> Any:
@@ -99,10 +91,6 @@ def _filled(cells: Sequence[Any]) -> list[Any]:
     return [cell for cell in cells if cell is not None]
 
 
-def _shown(cells: Sequence[Any]) -> str:
-    return quoted(", ".join(map(str, _filled(cells))))
-
-
 def _names(header: Sequence[Any], width: int) -> list[str]:
     names: dict[str, str] = {}
     for at in range(width):
@@ -113,18 +101,19 @@ def _names(header: Sequence[Any], width: int) -> list[str]:
     return list(names.values())
 
 
-def _header_at(grid: Grid, hints: Hints) -> int | None:
+def _header_at(grid: Grid, hints: Hints, is_sheet: bool) -> int | None:
     width = Counter(len(_filled(cells)) for _, cells in grid[-_COMPARED:]).most_common(1)[0][0]
     top = [_filled(cells) for _, cells in grid[:TOP]]
     # A title fills one cell, where a row of the table fills several.
     first = next((at for at, cells in enumerate(top) if len(cells) >= min(width, 2)), 0)
-    sure = {*TEXT, *map(plain_name, hints.names)}
+    sure = hints.sure()
     for at in sorted(range(first, len(top)), key=lambda at: -len(hints.known_in(top[at]))):
         known = hints.known_in(top[at]) - (set() if len(top[at]) > 1 else {*LIKE_LABEL, "label", "id"} - sure)
         is_likely = (known and at == first) or (known & sure and at <= first + 3)
         if len(known) > 1 or (is_likely and not _recurs(grid, at)):
             return at
-    return first if hints.header or (width > 1 and _differs(grid, first)) else None
+    is_header = _differs(grid, first) if width > 1 else is_sheet and grid[1:] and _stands_out(grid)
+    return first if hints.header or is_header else None
 
 
 def _columns_below(grid: Grid, at: int) -> Iterable[tuple[str, list[str]]]:
@@ -141,23 +130,28 @@ def _recurs(grid: Grid, at: int) -> bool:
     return any(cell in below for cell, below in _columns_below(grid, at))
 
 
-def _is_name(cell: str) -> bool:
-    return len(cell) <= 40 and len(cell.split()) <= 3 and not _NUMBER.fullmatch(cell) and cell[-1] not in ".!?,"
+def _holds_names(grid: Grid, at: int) -> bool:
+    cells = map(str, _filled(grid[at][1]))
+    is_short = all(len(each) <= 40 and len(each.split()) <= 3 and each[-1] not in ".!?," for each in cells)
+    return is_short and not any(_NUMBER.fullmatch(str(each)) for each in grid[at][1]) and not _recurs(grid, at)
+
+
+def _heads_values(grid: Grid, at: int) -> bool:
+    """Whether one of several columns under the row holds numbers or a few labels."""
+    columns = [below for _, below in _columns_below(grid, at) if below]
+    return len(columns) > 1 and any(
+        all(map(_NUMBER.fullmatch, below)) or len(set(below)) <= len(below) / 2 for below in columns
+    )
 
 
 def _differs(grid: Grid, at: int) -> bool:
     """Whether the row holds names, and some column below holds numbers, a few labels or long texts instead."""
-    pairs = list(_columns_below(grid, at))
-    return all(_is_name(cell) and cell not in below for cell, below in pairs) and any(
-        all(map(_NUMBER.fullmatch, below))
-        or len(set(below)) <= len(below) / 2
-        or mean(len(each.split()) for each in below) > 2 * len(cell.split()) + 1
-        for cell, below in pairs
-        if below
-    )
+    lengths = ((cell, [len(each.split()) for each in below]) for cell, below in _columns_below(grid, at) if below)
+    heads_texts = any(mean(words) > 2 * len(cell.split()) + 1 for cell, words in lengths)
+    return _holds_names(grid, at) and (heads_texts or _heads_values(grid, at))
 
 
 def _stands_out(grid: Grid) -> bool:
-    """A lone word above texts of several."""
+    """Whether the first row could be a header: several names, or a lone word above texts of several."""
     first, *others = (len(str(_filled(cells)[0]).split()) for _, cells in grid[:_COMPARED])
-    return first == 1 and min(others, default=1) > 1
+    return _holds_names(grid, 0) and (len(_filled(grid[0][1])) > 1 or (first == 1 and min(others, default=1) > 1))

@@ -19,7 +19,7 @@ class Layout:
     place: str  # the column or path that is reported as the prompts'
     prompt: Callable[[Row], Any]  # a row's text, or its list of messages
     used: Collection[str]  # the columns that do not become metadata
-    note: str = ""  # what the user is told, if it was a guess
+    note: str = ""  # what the user is told, if part of a row is not used
     ids: Collection[str] = ("question_id", "uid", "prompt_id", "conversation_id")
     keeps_reply: bool = False  # a last message of the assistant's is to be continued
 
@@ -72,9 +72,9 @@ def _prompt_column(first: Row) -> Layout | None:
     if is_chat(structured(first.get("prompt"))):
         return Layout("prompt", lambda row: structured(row.get("prompt")), ("prompt", *answers), keeps_reply=True)
     if isinstance(at_path(first.get("prompt"), "text"), str) and isinstance(first["prompt"], dict):
-        return Layout("prompt.text", lambda row: at_path(row, "prompt.text"), (), _read_from("prompt.text"))
+        return Layout("prompt.text", lambda row: at_path(row, "prompt.text"), ())
     if isinstance(first.get("prompt"), str) and "messages" in answers:
-        return Layout("prompt", lambda row: row.get("prompt"), ("prompt", *answers), _read_from("prompt"))
+        return Layout("prompt", lambda row: row.get("prompt"), ("prompt", *answers))
     return None
 
 
@@ -87,7 +87,6 @@ def _chats(first: Row) -> Layout | None:
         place,
         lambda row: _with_system(structured(at_path(row, place)), next(filter(None, map(row.get, _SYSTEM)), None)),
         (place.partition(".")[0], *_SYSTEM, *(column for column, cell in first.items() if is_chat(cell))),
-        _read_from(place),
     )
 
 
@@ -126,9 +125,8 @@ def _instructions(first: Row) -> Layout | None:
     def prompt(row: Row) -> str:
         return "\n\n".join(str(row[key]) for key in ("instruction", "input", "context") if row.get(key))
 
-    note = _read_from("instruction", ', followed by any "input" or "context"')
-    return Layout("instruction", prompt, ("instruction", "input", "context"), note)
+    return Layout("instruction", prompt, ("instruction", "input", "context"))
 
 
-def _read_from(place: str, how: str = "") -> str:
+def _read_from(place: str, how: str) -> str:
     return f'the prompts were read from "{place}"{how}. For another column or path, set "columns.text".'

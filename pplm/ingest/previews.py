@@ -1,24 +1,32 @@
-"""What was read from a file, for a user to check before a job takes it."""
+"""What is read from a file, for a user to check before a job takes it."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
 
+from pplm.attributes.bag import BagFields
 from pplm.errors import InvalidInput
-from pplm.ingest import prompts
-from pplm.ingest.columns import Columns, examples_from, words_from
+from pplm.ingest.columns import Columns, errors_by_line
 from pplm.ingest.labels import unify_labels
 from pplm.ingest.paths import text_paths
-from pplm.ingest.references import is_plain_list, table_of
-from pplm.ingest.table import Table
-from pplm.ingest.word_lists import read_words
+from pplm.ingest.reading import Reader
 from pplm.spec import limits
-from pplm.spec.fields import Name, scalar_as_text
-from pplm.spec.files import FileOptions, LastReply, Reading, ReadingError
+from pplm.spec.examples import Example
+from pplm.spec.fields import Name, Request
+from pplm.spec.files import ROLES, Choices, FileOptions, FileUse, LastReply, Reading, ReadingError, StoredFile
+from pplm.spec.generate import PromptsSpec
+from pplm.spec.parsing import validate
 
 _RAW_ROWS, _READ_ROWS = 5, 20
+
+
+class _Examples(Request):
+    examples: list[Example] = Field(max_length=limits.EXAMPLES, fail_fast=True)
+
+
+# What a job checks its rows by.
+_CHECKS: dict[str, type[Request]] = {"prompts": PromptsSpec, "examples": _Examples, "words": BagFields}
 
 
 class PreviewOptions(FileOptions):
@@ -26,12 +34,25 @@ class PreviewOptions(FileOptions):
     text: Name | None = Field(default=None, description="The column or dotted path of the texts, with `read_as`.")
     label: Name | None = Field(default=None, description="That of the labels of `examples`.")
     last_reply: LastReply | None = None
+    recall: bool = Field(default=True, description="Whether the file's stored choices fill in what is left out here.")
 
 
-def about(table: Table) -> dict[str, Any]:
-    """The fields of a `File` that come from reading it."""
+def about(file: StoredFile, changes: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `File` once its choices are changed so. Refuses changes that do not fit it."""
+    choices = file.choices.changed(changes)
+    columns = Reader(None, file._replace(choices=choices), FileUse(), "columns").columns
+    fields = _about(columns)
+    columns.choose({key: name for key, name in changes.get("columns", {}).items() if name}, ROLES)
+    columns.recall(*ROLES)
+    sheet = columns.table.sheet if choices != Choices() else None
+    return fields | {"choices": choices.model_dump() | {"sheet": sheet, "columns": columns.used()}}
+
+
+def _about(columns: Columns) -> dict[str, Any]:
+    table = columns.table
     return {
         "rows": len(table.rows),
+        "left_out": table.left_out,
         "columns": table.columns,
         "preview": [{column: row.get(column) for column in table.columns} for row in table.rows[:_RAW_ROWS]],
         "sheet": table.sheet,
@@ -44,39 +65,29 @@ def about(table: Table) -> dict[str, Any]:
     }
 
 
-def preview(filename: str, content: bytes, options: PreviewOptions) -> dict[str, Any]:
-    """`about`, and the `reading` if one is asked for. A column that cannot be chosen is reported there."""
-    named = {"text": options.text, "label": options.label if options.read_as == "examples" else None}
-    named = {key: name for key, name in named.items() if name}
-    is_list = options.read_as == "words" and not named and is_plain_list(filename, content, options)
-    how = options.model_copy(update={"header": False, "delimiter": "none"}) if is_list else options
-    table = table_of(filename, content, how, filter(None, named.values()))
-    if not options.read_as:
-        return about(table)
-    own, chosen = replace(table, warnings=list(table.warnings)), dict[str, str | None]()
+def preview(filename: str, content: bytes, options: PreviewOptions, stored: Choices | None = None) -> dict[str, Any]:
+    """The fields of a `File`, with the `reading` if one is asked for. A job's error is reported there."""
+    file, noun = StoredFile(filename, content, stored or Choices()), options.read_as
+    named = {"text": options.text, "label": options.label if noun == "examples" else None}
+    use = FileUse(
+        **options.model_dump(include=set(FileUse.model_fields)),
+        columns={key: name for key, name in named.items() if name and noun},
+    )
+    reader = Reader("labelled" if noun == "examples" else noun, file, use, "columns")
+    fields, columns = _about(reader.columns), reader.columns
+    if not noun:
+        return fields
     try:
-        columns = Columns(own, named, "columns", ("text", "label"))
-        chosen = columns.chosen
-        if is_list:
-            words, own.warnings = read_words(filename, content, options.encoding)
-            rows = [{"text": word} for word in words]
-        else:
-            rows = _rows(columns, options)
-        labels = Counter(str(scalar_as_text(row["label"])) for row in rows if options.read_as == "examples")
-        commonest = dict(labels.most_common(limits.LABELS + 1))
-        reading = Reading(columns={}, count=len(rows), rows=rows[:_READ_ROWS], labels=commonest)
+        rows = reader.rows()
+        unify_labels(spec := {noun: rows})
+        with errors_by_line(columns.table, noun):
+            validate(_CHECKS[noun], spec)
+        labels = Counter(row["label"] for row in spec.get("examples", ()))
+        first = [{"text": row} if noun == "words" else row for row in spec[noun][:_READ_ROWS]]
+        reading = Reading(columns={}, count=len(rows), rows=first, labels=dict(labels.most_common(limits.LABELS + 1)))
     except InvalidInput as error:
-        first = error.errors[0]
-        field = {"columns.text": "text", "columns.label": "label"}.get(first.field, "")
-        reading = Reading(columns={}, error=ReadingError(field=field, message=first.message if field else str(first)))
-    reading.columns = {key: column for key, column in chosen.items() if column}
-    return about(table) | {"warnings": own.warnings, "reading": reading}
-
-
-def _rows(columns: Columns, options: PreviewOptions) -> list[dict[str, Any]]:
-    if options.read_as == "prompts":
-        return prompts.prompts_from(columns, (), True, last_reply=options.last_reply)
-    if options.read_as == "examples":
-        unify_labels(spec := {"examples": examples_from(columns)})
-        return spec["examples"]
-    return [{"text": word} for word in words_from(columns, options.header is not None)]
+        fault = error.errors[0]
+        field = {"columns.text": "text", "columns.label": "label"}.get(fault.field, "")
+        reading = Reading(columns={}, error=ReadingError(field=field, message=fault.message if field else str(fault)))
+    reading.columns = columns.used()
+    return fields | {"left_out": columns.table.left_out, "reading": reading}

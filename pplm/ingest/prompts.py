@@ -30,6 +30,8 @@ def prompts_from(
     `placeholders` are those of the job's templates, whose spelling the metadata's keys follow.
     """
     table = columns.table
+    if not columns.chosen.keys() & {"messages", "texts"}:
+        columns.recall("text")
     is_own = for_trained or not needs_text or columns.chosen.keys() & {"text", "messages", "texts"}
     first = {column: cell for column, cell in table.rows[0].items() if column not in placeholders}
     layout = None if is_own else layout_of(first, table.columns)
@@ -71,8 +73,8 @@ def prompts_from(
         columns.chosen["messages" if "messages" in prompts[0] else "text"] = layout.place
     if empty:
         others_too = f", as are {len(empty) - 1:,} more" if empty[1:] else ""
-        place = layout.place if layout else str(text)
-        table.warn(f"has nothing under {quoted(place)}, so it is the empty prompt{others_too}.", empty[0])
+        place = quoted(layout.place) if layout else columns.shown(str(text))
+        table.warn(f"has nothing under {place}, so it is the empty prompt{others_too}.", empty[0])
     _settle_last_replies(table, prompts, last_reply, "drop" if layout and not layout.keeps_reply else "continue")
     return prompts
 
@@ -97,7 +99,7 @@ def _metadata_keys(columns: Columns, placeholders: Collection[str], used: Collec
             keys[column] = key
         elif column in free and any(_is_too_long(row[column]) for row in columns.table.rows if column in row):
             most = limits.METADATA_BYTES // 2**10
-            columns.table.warn(f"the column {quoted(column)} was left out, since metadata holds at most {most} KiB.")
+            columns.table.warn(f"{columns.shown(column)} was left out, since metadata holds at most {most} KiB.")
         elif column in free:
             keys[column] = key
     return keys
@@ -123,15 +125,13 @@ def _field(key: str, value: Any) -> Any:
 def _settle_last_replies(
     table: Table, prompts: list[dict[str, Any]], asked: LastReply | None, usual: LastReply
 ) -> None:
-    """Drop or keep the assistant's message at the end of a chat, and say which unless the user chose."""
+    """Drop or keep the assistant's message at the end of a chat."""
     chats = (each for each in prompts if isinstance(each.get("messages"), list))
     answered = [each for each in chats if each["messages"] and each["messages"][-1]["role"] == "assistant"]
     for prompt in answered if (asked or usual) == "drop" else ():
         prompt["messages"] = without_last_reply(prompt["messages"])
-    if answered and not asked:
-        outcome = {
-            "drop": 'which was left out, so that the model answers afresh. To go on from it, set "last_reply": '
-            '"continue".',
-            "continue": 'which the model will continue. To have it answer afresh, set "last_reply": "drop".',
-        }
-        table.warn(f"{len(answered):,} of {len(prompts):,} chats end with the assistant's reply, {outcome[usual]}")
+    if answered and not asked and usual == "continue":
+        table.warn(
+            f"{len(answered):,} of {len(prompts):,} chats end with the assistant's reply, which the model will "
+            'continue. To have it answer afresh, set "last_reply": "drop".'
+        )

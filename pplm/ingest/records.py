@@ -11,6 +11,8 @@ from pplm.errors import PplmError
 from pplm.ingest.chats import is_chat
 from pplm.ingest.decoding import decode
 from pplm.ingest.headers import Hints, fill
+from pplm.ingest.markdown import unfenced
+from pplm.ingest.paths import at_path
 from pplm.ingest.table import Table, json_value
 from pplm.spec import limits
 from pplm.spec.parsing import read_json
@@ -20,7 +22,7 @@ _PARQUET_SECONDS = 60
 
 def read_json_rows(table: Table, content: bytes, hints: Hints) -> None:
     """Fill the table from one JSON document or one on each line, whichever the extension says."""
-    text = decode(table, content, hints.encoding)
+    text = unfenced(decode(table, content, hints.encoding))
     first, _, rest = text.strip().partition("\n")
     is_lines = table.filename.lower().endswith("l") and not first.startswith("[")
     is_lines = is_lines or bool(rest and first.startswith("[{") and first.rstrip().endswith("}]"))  # of bare chats
@@ -28,17 +30,17 @@ def read_json_rows(table: Table, content: bytes, hints: Hints) -> None:
         if text.count("\n") > 10 * limits.FILE_ROWS or text.count("[") + text.count("{") > limits.VALUES:
             raise table.too_much()
         lines = enumerate(text.split("\n"), 1)
-        return _fill(table, ((at, _parsed(table, line, at)) for at, line in lines if line.strip()))
+        return fill_from_items(table, ((at, _parsed(table, line, at)) for at, line in lines if line.strip()))
     items = _items(table, _parsed(table, text, None))
     table.unit = "item"
     if items and all(isinstance(item, list) for item in items) and not is_chat(items[0]):
         return fill(table, enumerate(items, 1), hints, is_ragged=True)
-    return _fill(table, enumerate(items, 1))
+    return fill_from_items(table, enumerate(items, 1))
 
 
 def _parsed(table: Table, text: str, line: int | None) -> Any:
     try:
-        return json_value(read_json(text.encode(), line or 1, limits.VALUES + limits.FILE_ROWS))
+        return json_value(read_json(text, line or 1, limits.VALUES + limits.FILE_ROWS))
     except PplmError as error:
         raise table.error(str(error), line if error.errors else None) from None
     except RecursionError:
@@ -48,6 +50,8 @@ def _parsed(table: Table, text: str, line: int | None) -> Any:
 def _items(table: Table, document: Any) -> list[Any]:
     if isinstance(document, list):
         return document
+    if isinstance(examples := at_path(document, "rasa_nlu_data.common_examples"), list):
+        return examples
     fields = document if isinstance(document, dict) else {}
     lists = [value for value in fields.values() if isinstance(value, list)]
     if any(map(is_chat, lists)) or isinstance(fields.get("body"), dict):
@@ -82,10 +86,10 @@ def read_parquet(table: Table, content: bytes, _: Hints) -> None:
     *lines, last = output.splitlines()
     if refusal := json.loads(last):
         raise table.error(refusal)
-    _fill(table, enumerate((row for line in lines for row in json.loads(line)), 1))
+    fill_from_items(table, enumerate((row for line in lines for row in json.loads(line)), 1))
 
 
-def _fill(table: Table, items: Iterable[tuple[int, Any]]) -> None:
+def fill_from_items(table: Table, items: Iterable[tuple[int, Any]]) -> None:
     def rows() -> Iterator[tuple[int, dict[str, Any]]]:
         for number, item in items:
             item = {"messages": item} if is_chat(item) else item

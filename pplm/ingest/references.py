@@ -1,25 +1,19 @@
 """Puts a file's rows in the place where a request names the file."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, cast
 
 from pplm.errors import FieldError, InvalidInput, NotFound, invalid
-from pplm.ingest import prompts
-from pplm.ingest.columns import Columns, errors_by_line, examples_from, training_examples_from, words_from
-from pplm.ingest.formats import read_table
-from pplm.ingest.headers import Hints
+from pplm.ingest.columns import errors_by_line
 from pplm.ingest.labels import unify_labels
-from pplm.ingest.table import Table
-from pplm.ingest.word_lists import read_words
-from pplm.spec.files import FileField, FileOptions, FileReference, LastReply, Layout
+from pplm.ingest.reading import Reader
+from pplm.spec.files import FileField, FileReference, StoredFile
 from pplm.spec.parsing import validate
-from pplm.spec.prompts import placeholders
 from pplm.spec.resolved import Resolved, ResolvedFile
 
-OpenFile = Callable[[str], tuple[str, bytes]]  # a file's name and content, by its id; raises NotFound
+OpenFile = Callable[[str], StoredFile | tuple[str, bytes]]  # by its id; raises NotFound
 
 
 @dataclass
@@ -45,10 +39,10 @@ def spec_files_read(
                 continue
             path = f"spec.{each.name}"
             reference = _take_reference(spec, each.name, each.replaces, path)
-            columns, spec[each.replaces] = _rows(
-                each.layout, spec, partial(_columns, open_file, reference, path), trained, reference.last_reply
-            )
-            table, chosen = columns.table, {key: column for key, column in columns.chosen.items() if column}
+            file = _opened(open_file, reference, path)
+            reader = Reader(each.layout, file, reference, f"{path}.columns", spec, trained)
+            spec[each.replaces] = reader.rows()
+            table, chosen = reader.columns.table, reader.columns.used()
             about = ResolvedFile(id=reference.id, filename=table.filename, sheet=table.sheet, columns=chosen)
             about["encoding"], about["delimiter"] = table.encoding, table.delimiter
             read.resolved |= cast(Resolved, {each.recorded_as: about})
@@ -66,46 +60,10 @@ def word_file_read(body: Any, open_file: OpenFile) -> Iterator[FilesRead]:
         yield FilesRead()
         return
     reference = _take_reference(body, "file", "words", "file")
-    filename, content = _content(open_file, reference, "file")
-    if is_plain_list(filename, content, reference) and not reference.columns:
-        body["words"], warnings = read_words(filename, content, reference.encoding)
-        yield FilesRead(warnings=warnings)
-        return
-    columns = _columns(open_file, reference, "file", ["text"])
-    body["words"] = words_from(columns, reference.header is not None)
-    with errors_by_line(columns.table, "words"):
-        yield FilesRead(warnings=columns.table.warnings)
-
-
-def is_plain_list(filename: str, content: bytes, options: FileOptions) -> bool:
-    """Whether a file of words has one on each line, and nothing else."""
-    return filename.lower().endswith(".txt") and b"\t" not in content and not (options.header or options.delimiter)
-
-
-def table_of(filename: str, content: bytes, options: FileOptions, names: Iterable[str] = ()) -> Table:
-    """The file as the options have it read. names: those that its header is expected to hold."""
-    return read_table(
-        filename, content, options.sheet, Hints(options.header, [*names], options.encoding, options.delimiter)
-    )
-
-
-def _rows(
-    layout: Layout,
-    spec: dict[str, Any],
-    read: Callable[..., Columns],
-    trained: Collection[str],
-    last_reply: LastReply | None,
-) -> tuple[Columns, list[dict[str, Any]]]:
-    if layout == "prompts":
-        (names, needs_text), for_trained = _template_needs(spec), str(spec.get("model")) in trained
-        columns = read(prompts.FIELDS, [*names, *("source", "texts") * for_trained])
-        return columns, prompts.prompts_from(columns, names, needs_text, for_trained, last_reply)
-    if layout == "labelled":
-        columns = read(("text", "label"))
-        return columns, examples_from(columns)
-    columns = read(("text", "label", "source", "target"), ["source", "target"])
-    has_pairs = spec["objective"] == "seq2seq" if spec.get("objective") else None
-    return columns, training_examples_from(columns, layout == "labelled_or_pairs", has_pairs)
+    reader = Reader("words", _opened(open_file, reference, "file"), reference, "file.columns")
+    body["words"] = reader.rows()
+    with errors_by_line(reader.columns.table, "words"):
+        yield FilesRead(warnings=reader.columns.table.warnings)
 
 
 def _take_reference(fields: dict[str, Any], key: str, listed: str, path: str) -> FileReference:
@@ -124,24 +82,8 @@ def _take_reference(fields: dict[str, Any], key: str, listed: str, path: str) ->
         ) from None
 
 
-def _content(open_file: OpenFile, reference: FileReference, path: str) -> tuple[str, bytes]:
+def _opened(open_file: OpenFile, reference: FileReference, path: str) -> StoredFile:
     try:
-        return open_file(reference.id)
+        return StoredFile(*open_file(reference.id))
     except NotFound as error:
         raise invalid(f"{path}.id", str(error)) from None
-
-
-def _columns(
-    open_file: OpenFile, reference: FileReference, path: str, fields: Collection[str], expected: Iterable[str] = ()
-) -> Columns:
-    names = [*filter(None, reference.columns.values()), *expected]
-    table = table_of(*_content(open_file, reference, path), reference, names)
-    return Columns(table, reference.columns, f"{path}.columns", fields)
-
-
-def _template_needs(spec: dict[str, Any]) -> tuple[set[str], bool]:
-    """The metadata that the templates of an unchecked spec take, and whether any condition takes a prompt's text."""
-    conditions = spec["conditions"] if isinstance(spec.get("conditions"), list) else []
-    templates = [each.get("template") for each in conditions if isinstance(each, dict)] or [None]
-    names = {name for each in templates for name in (placeholders(each) if isinstance(each, str) else ["text"])}
-    return names - {"text"}, "text" in names

@@ -1,7 +1,7 @@
 """What every kind of file is read into."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from decimal import Decimal
@@ -28,6 +28,11 @@ class Table:
     has_header: bool | None = None  # None in a format whose rows name their fields
     sheets: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    is_header_sure: bool = True  # if not, the names of the columns may be a row of the user's data
+    is_export: bool = False  # of a labelling tool
+    questions: list[str] = field(default_factory=list)  # the columns of the answers that people gave in that tool
+    bookkeeping: set[str] = field(default_factory=set)  # the tool's own columns
+    left_out: int = 0  # rows that were turned down there, or never labelled
 
     def place(self, number: int | None = None) -> str:
         return self.filename if number is None else f"{self.filename}, {self.unit} {number}"
@@ -36,7 +41,12 @@ class Table:
         return invalid(self.place(number), message)
 
     def warn(self, message: str, number: int | None = None) -> None:
+        """A warning is stored with jobs and datasets, so it names a place and never quotes a row."""
         self.warnings.append(f"{self.place(number)}: {message}")
+
+    def keep(self, is_kept: Callable[[dict[str, Any]], bool]) -> None:
+        kept = [(number, row) for number, row in zip(self.numbers, self.rows, strict=True) if is_kept(row)]
+        self.numbers, self.rows = [number for number, _ in kept], [row for _, row in kept]
 
     def within_limits(self, rows: Iterable[Numbered]) -> list[Numbered]:
         """The rows, or an error at the first one past a limit. A little is allowed for a title and a header."""

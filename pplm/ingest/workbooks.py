@@ -48,12 +48,14 @@ def _read(table: Table, book: Any, content: bytes, hints: Hints) -> None:
 
 
 def _likeliest(table: Table, sheets: dict[str, Any], hints: Hints) -> str:
-    """The sheet to read: the first with a known header, since notes often come before it, or else with cells."""
+    """The sheet to read. Notes and empty templates often come first, so it is the first with a header and rows."""
     visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
     tops = {name: top for name in visible if (top := _top(table, sheets[name]))}
-    headed = [name for name, top in tops.items() if any(hints.known_in(cells) for _, cells in top)]
-    chosen = [*headed, *tops, *sheets][0]
-    if others := ", ".join(quoted(name) for name in tops if name != chosen):
+    headers = {name: [bool(hints.known_in(cells)) for _, cells in top] for name, top in tops.items()}
+    headed = [name for name in tops if any(headers[name][:-1])]
+    likely = headed or [name for name in tops if tops[name][1:]]
+    chosen = [*likely, *tops, *sheets][0]
+    if others := ", ".join(map(quoted, likely[1:])):
         table.warn(f'the sheet {quoted(chosen)} was read. For another ({others}), set "sheet".')
     return chosen
 

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
@@ -14,6 +14,8 @@ from pplm.spec.fields import Name, Request, refuse
 # What a file's rows are: prompts; texts with labels; or, to train a generator on, texts or pairs, with labels or not.
 Layout = Literal["prompts", "labelled", "labelled_or_pairs", "texts_or_pairs"]
 LastReply = Literal["continue", "drop"]
+Role = Literal["text", "label", "source", "target"]  # the fields whose column can stay with a file
+ROLES = get_args(Role)
 _NO_CHARACTER_SETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "utf-7")
 
 
@@ -47,7 +49,7 @@ def _known_delimiter(given: str) -> str:
 
 
 class FileOptions(Request):
-    """How to read a file. Whatever is left out is guessed."""
+    """How to read a file. Whatever is left out, and not stored with the file, is guessed."""
 
     sheet: Name | None = Field(default=None, description="Of a workbook. By default that is guessed.")
     header: bool | None = Field(default=None, description="Whether the table has one. By default that is guessed.")
@@ -59,14 +61,42 @@ class FileOptions(Request):
     )
 
 
-class FileReference(FileOptions):
-    id: Name = Field(description="From `POST /v1/files`.")
+class Choices(FileOptions):
+    """How a user has said that a file is to be read. They stay with the file."""
+
+    last_reply: LastReply | None = Field(
+        default=None, description="What to do with the assistant's message at the end of a chat."
+    )
+    columns: dict[Role, Name | None] = Field(default={}, description="The column or dotted path for each field.")
+
+    def changed(self, changes: dict[str, Any]) -> "Choices":
+        """These with some changed. None has one guessed again. What was chosen for one sheet goes with it."""
+        is_other_sheet = self.sheet and (changes.get("sheet", self.sheet) or "").casefold() != self.sheet.casefold()
+        kept = Choices() if is_other_sheet else self
+        columns = {key: name for key, name in (kept.columns | changes.get("columns", {})).items() if name}
+        return kept.model_copy(update=changes | {"columns": columns})
+
+
+class FileUse(FileOptions):
+    """How one job or preview reads a file."""
+
     last_reply: LastReply | None = Field(
         default=None, description="What to do with the assistant's message at the end of a chat."
     )
     columns: dict[str, Name | None] = Field(
         default={}, description="The column or dotted path for a field, such as `text` or `label`; null for none."
     )
+    recall: bool = Field(default=True, description="Whether the file's stored choices fill in what is left out here.")
+
+
+class FileReference(FileUse):
+    id: Name = Field(description="From `POST /v1/files`.")
+
+
+class StoredFile(NamedTuple):
+    filename: str
+    content: bytes
+    choices: Choices = Choices()
 
 
 class FileSummary(BaseModel):
@@ -97,7 +127,9 @@ class File(FileSummary):
     preview: list[dict[str, Any]] = Field(description="The first rows.")
     sheet: str | None = Field(description="The sheet of a workbook that was read.")
     sheets: list[str]
-    warnings: list[str] = Field(description="What was guessed or left out in reading it.")
+    warnings: list[str] = Field(description="The guesses that could well be wrong.")
+    left_out: int = Field(default=0, description="Rows that a labelling tool has as turned down or not yet labelled.")
+    choices: Choices = Field(default=Choices(), description="What previews and jobs use in place of a guess.")
     encoding: str | None = Field(default=None, description="Of a text file.")
     delimiter: str | None = Field(default=None, description="Of CSV, TSV or plain text: a mark, `tab` or `none`.")
     header: bool | None = Field(default=None, description="Whether a table was read as having one.")

@@ -5,6 +5,8 @@ import json
 import pytest
 
 import pplm
+from pplm.client.paths import with_uploads
+from pplm.store.results import files
 from tests.support.models import word_examples
 from tests.support.saving import as_csv, as_jsonl, as_xlsx
 from tests.support.stack import job_body
@@ -66,7 +68,7 @@ def test_other_columns_travel_as_metadata_and_fill_a_template(plain):
     made = [(each["prompt_id"], each["prompt"], each["metadata"]["product_name"]) for each in plain.samples(job_id)]
     assert made == [("a", "On kettle: It", "kettle"), ("b", "On fan: So", "fan"), ("b", "So", "fan")]
     job = plain.job(job_id)
-    assert '"Our sheet"' in job["warnings"][0] and job["resolved"]["file"]["columns"]["text"] == "Prompt"
+    assert job["warnings"] == [] and job["resolved"]["file"]["columns"]["text"] == "Prompt"
 
 
 def test_a_table_needs_no_text_if_the_templates_take_none(plain):
@@ -175,3 +177,71 @@ def test_a_file_whose_guess_is_refused_can_be_uploaded_with_a_choice(plain):
     content, path = b"text,label\none, two, three\n", "/v1/files?filename=a.csv"
     assert '"delimiter"' in plain.http.post(path, data=content).json["detail"]
     assert plain.http.post(f"{path}&delimiter=none&header=true", data=content).json["rows"] == 1
+
+
+BOOK = {"May": [["text"], ["In May"]], "June": [["Before", "After"], ["It was in June", "and it went on"]]}
+
+
+def first_text(stack, file_id, **reference):
+    body = job_body(stack.model, prompts=None, prompts_file={"id": file_id, **reference})
+    return prompts_of(stack, stack.http.post("/v1/jobs", json=body))[0]["text"]
+
+
+def test_a_corrected_reading_stays_with_the_file_until_it_is_undone(plain):
+    content = as_xlsx(**BOOK)
+    path = f"/v1/files/{(file_id := plain.upload('a.xlsx', content)['id'])}"
+    assert plain.http.patch(path, json={"sheet": "June", "columns": {"text": "Aftr"}}).status_code == 422
+    assert first_text(plain, file_id) == "In May"
+    plain.http.patch(path, json={"sheet": "June", "columns": {"text": "After", "label": "Before"}})
+    assert plain.upload("a.xlsx", content)["sheet"] == plain.http.get(path).json["sheet"] == "June"
+    shown = plain.http.get(f"{path}?read_as=prompts").json["reading"]["rows"][0]["text"]
+    assert shown == first_text(plain, file_id) == "and it went on"
+    assert plain.http.post("/v1/attributes", json={"name": "b", "file": {"id": file_id}}).json["words"] == [shown]
+
+    assert first_text(plain, file_id, columns={"text": "Before"}) == "It was in June"
+    assert first_text(plain, file_id, sheet="May") == first_text(plain, file_id, recall=False) == "In May"
+    assert plain.http.patch(path, json={"sheet": None}).json["choices"]["columns"] == {}
+    assert first_text(plain, file_id) == "In May"
+
+
+def test_the_choices_of_an_upload_stay_unless_they_are_one_job_s(plain):
+    content, path = as_xlsx(**BOOK), "/v1/files?filename=a.xlsx&sheet=June&text=After"
+    file = plain.http.post(f"{path}&remember=false", data=content).json
+    assert file["sheet"] == "June" and first_text(plain, file["id"]) == "In May"
+    assert plain.http.get(f"/v1/files/{file['id']}").json["sheet"] == "May"
+    plain.http.post(path, data=content)
+    assert first_text(plain, file["id"]) == "and it went on"
+
+
+def test_a_job_that_names_a_path_leaves_no_choices_with_the_file(tmp_path):
+    asked = []
+    job = {"spec": {"prompts_file": {"path": tmp_path / "a.xlsx", "sheet": "June"}}}
+    with_uploads(job, lambda _, how: asked.append(how) or "id", tmp_path)
+    assert (asked[0]["sheet"], asked[0]["remember"]) == ("June", False)
+
+
+def test_a_file_that_was_stored_without_choices_keeps_its_code_page(plain):
+    about = {"rows": 1, "columns": [], "preview": [], "sheet": None, "sheets": [], "warnings": [], "encoding": "cp1252"}
+    file = files.add_file(plain.database, "a.csv", "Text;Shop\nCafé;north".encode("cp1252"), about)
+    assert first_text(plain, file.id) == "Café"
+
+
+@pytest.mark.parametrize(
+    ("read_as", "rows"),
+    [
+        ("examples", [{"text": "It is fine", "label": "a"}, {"text": " ", "label": "b"}]),
+        ("examples", [{"text": "It is fine", "label": "a"}, {"text": "So is this", "label": "b" * 300}]),
+        ("examples", [{"text": "It is fine", "label": "a"}, {"text": "So is this", "label": [[0, 2, "ORG"]]}]),
+        ("prompts", [{"text": "It is fine"}, {"text": {"a": 1}}]),
+        ("words", [{"text": "fine"}, {"text": "long" * 50}]),
+    ],
+)
+def test_a_preview_gives_the_error_that_a_job_would(plain, read_as, rows):
+    file = {"id": plain.upload("a.jsonl", as_jsonl(rows))["id"]}
+    path, body = {
+        "examples": ("jobs", {"kind": "train_classifier", "spec": {"name": "a", "model": plain.model, "file": file}}),
+        "prompts": ("jobs", job_body(plain.model, prompts=None, prompts_file=file)),
+        "words": ("attributes", {"name": "a", "file": file}),
+    }[read_as]
+    shown = plain.http.get(f"/v1/files/{file['id']}?read_as={read_as}").json["reading"]["error"]["message"]
+    assert shown == plain.http.post(f"/v1/{path}", json=body).json["detail"] and "a.jsonl, line 2" in shown

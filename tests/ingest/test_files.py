@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplm.errors import InvalidInput
-from pplm.ingest.columns import Columns, examples_from
+from pplm.ingest.columns import Columns
+from pplm.ingest.examples import examples_from
 from pplm.ingest.formats import EXTENSIONS, read_table
 from pplm.ingest.headers import Hints
 from pplm.spec import limits
@@ -65,7 +66,8 @@ SAVED = {
 
 def examples(filename, content, **named):
     table = read_table(filename, content, hints=Hints(names=named.values()))
-    return examples_from(Columns(table, named, "columns", ("text", "label")))
+    (columns := Columns(table, "columns")).choose(named, ("text", "label"))
+    return examples_from(columns)
 
 
 def texts(filename, content):

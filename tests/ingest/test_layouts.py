@@ -106,10 +106,9 @@ def test_a_code_block_within_a_cell_is_kept():
         ("cp1252", ["Le service était très lent", "Je suis allé à la gare"]),
     ],
 )
-def test_an_encoding_that_was_guessed_is_named_and_can_be_chosen(encoding, lines):
+def test_a_code_page_is_detected_and_can_be_chosen(encoding, lines):
     content = "\n".join(["text", *lines]).encode(encoding)
-    found, warnings = texts("a.csv", content)
-    assert found == lines and encoding in warnings and '"encoding"' in warnings
+    assert texts("a.csv", content) == (lines, "")
     assert texts("a.csv", content, encoding="latin-1") == (content.decode("latin-1").split("\n")[1:], "")
     with pytest.raises(InvalidInput, match="line 2: is not utf-8"):
         texts("a.csv", content, encoding="UTF8")
@@ -135,12 +134,40 @@ def test_a_column_of_remarks_is_not_taken_for_the_prompts():
         read("a.xlsx", as_xlsx(A=rows))
 
 
-def test_every_guess_is_reported_and_a_plain_file_has_none():
-    rows = [["The soup was cold", "food", "north"], ["We waited an hour", "service", "south"]]
-    _, warnings = read("a.csv", as_csv([["Review", "Category", "Shop"], *rows], delimiter=";"), TrainClassifier)
-    for words in ('split at ";"', '"Review" was taken for the text', '"Category" was taken for the label'):
-        assert words in warnings
-    assert read("a.csv", as_csv([["text", "label", "shop"], *rows]), TrainClassifier)[1] == ""
+VISITS = [["The soup was cold", "food"], ["We waited an hour", "service"], ["The bread was stale", "food"]] * 2
+ORDINARY = {
+    "semicolons.csv": as_csv([["Review", "Category", "Shop"], *([*row, "north"] for row in VISITS)], delimiter=";"),
+    "own names.csv": as_csv([["What they wrote", "Verdict"], *VISITS]),
+    "no header.csv": as_csv(VISITS),
+    "no header.tsv": as_csv(VISITS, delimiter="\t"),
+    "title.csv": as_csv([["Visits in May"], ["text", "label"], *VISITS]),
+    "notes.xlsx": as_xlsx(Notes=[["Read me"], ["It is on the next sheet"]], Data=[["text", "label"], *VISITS]),
+    "template first.xlsx": as_xlsx(Template=[["text", "label"]], Data=[["Said", "Verdict"], *VISITS]),
+}
+
+
+@pytest.mark.parametrize("filename", ORDINARY)
+def test_an_ordinary_file_gets_no_warning(filename):
+    examples, warnings = read(filename, ORDINARY[filename], TrainClassifier)
+    assert ([list(each.values()) for each in examples], warnings) == (VISITS, "")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("Zofia Brandt,Oakford\nMy card was taken twice by the very same shop,b", "taken for the header"),
+        ("Zofia Brandt,Oakford\nTom Reed,Leeds\nAl Ng,York", "taken for data"),
+        ("Zofia Brandt wrote to us,Oakford\ntext,label\nIt was late again,b", "the rows above it were left out"),
+        ('text,label\n"Zofia Brandt of Oakford,a\nIt was late,b', "stray quote"),
+    ],
+)
+def test_a_doubtful_guess_is_warned_of_and_no_row_is_quoted(content, words):
+    _, warnings = read("a.csv", content.encode(), TrainClassifier)
+    assert words in warnings and "Zofia" not in warnings and "Oakford" not in warnings
+
+
+def test_a_sheet_s_lone_heading_is_no_prompt():
+    assert texts("a.xlsx", as_xlsx(A=[["Beginning"], ["The old bridge"], ["A cold day"]]))[0][0] == "The old bridge"
 
 
 def test_each_column_of_a_sheet_is_a_word_list_of_its_own_length():

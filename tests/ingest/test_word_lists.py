@@ -16,7 +16,7 @@ def read_words(path):
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     (tmp_path / "words.txt").write_bytes(ending.join(WORDS).encode(encoding))
     words, warnings = read_words(tmp_path / "words.txt")
-    assert words == WORDS and ["Windows-1252" in each for each in warnings] == [True] * (encoding == "cp1252")
+    assert words == WORDS and not warnings
 
 
 @pytest.mark.parametrize("words", [["sea"], ["宇宙", "война"], ["é"]])
@@ -28,7 +28,7 @@ def test_short_lists_and_other_scripts_are_not_misread(tmp_path, words):
 def test_what_stands_far_to_the_right_of_a_word_is_left_out_with_a_warning(tmp_path):
     (tmp_path / "words.txt").write_text(f"sea\nmoon{' ' * 200}[12/80]\n")
     words, (warning,) = read_words(tmp_path / "words.txt")
-    assert words == ["sea", "moon"] and warning.endswith('line 2: took "moon", and left out "[12/80]".')
+    assert words == ["sea", "moon"] and "line 2: has something far to the right" in warning
 
 
 def test_every_published_list_is_read_whole():

@@ -4,15 +4,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.scanner import Scanner, ScannerError
+from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
 from pplm.client import Client
 from pplm.client.paths import read_bounded, with_uploads
 from pplm.errors import invalid
+from pplm.ingest.decoding import decode
+from pplm.ingest.table import Table
+from pplm.ingest.yaml_files import fields_of, pairs_of, yaml_loader
 from pplm.spec import limits
+from pplm.spec.fields import text_as_number
 from pplm.spec.parsing import check_plain, read_json
 
 YAML_EXTENSIONS = (".yaml", ".yml")
@@ -20,6 +22,8 @@ YAML_EXTENSIONS = (".yaml", ".yml")
 
 # In these fields of a task, `1.0`, `true` and `null` are names and texts, as they would be in a spreadsheet.
 _TEXT_FIELDS = ("about", "name", "labels", "examples", "test", "vary")
+# And in these, a number in quotes is a number.
+_NUMBER_FIELDS = ("per_label", "splits", "seed", "batch_size", "min_words", "max_words")
 _TAG = "tag:yaml.org,2002:"
 _NULL = f"{_TAG}null"
 
@@ -43,7 +47,7 @@ class _Expansion:
             return known
         self._sizes[id(node)] = None
         values, characters, keys = 0, len(node.value) if isinstance(node, ScalarNode) else 0, 0
-        for key, item in [(None, each) for each in node.value] if isinstance(node, SequenceNode) else _pairs(node):
+        for key, item in [(None, each) for each in node.value] if isinstance(node, SequenceNode) else pairs_of(node):
             below, name = self.measure(item), self.measure(key) if key else (0, 0, 0)
             values, characters = values + 1 + below[0] + name[0], characters + below[1] + name[1]
             is_merge = key is not None and key.tag == f"{_TAG}merge"
@@ -58,40 +62,21 @@ class _Expansion:
         return values, characters, keys
 
 
-class _Scanner(Scanner):
-    """Refuses brackets that are nested too deep, which take time by the square of their depth."""
-
-    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
-        if self.flow_level > limits.NESTING:
-            raise ScannerError(
-                None, None, f"it is nested more than {limits.NESTING} levels deep", self.reader.get_mark()
-            )
-        super().fetch_flow_collection_start(*args, **kwargs)
-
-
 class _Constructor(SafeConstructor):
     """Reads dates, and a task's names and texts, as they were typed."""
 
     def construct_document(self, node: Any) -> Any:
         _Expansion().measure(node)
-        fields = _fields(_fields(node).get("spec", node))
+        fields = fields_of(fields_of(node).get("spec", node))
         if "about" in fields:
-            phrases = _fields(fields.get("constraints"))
+            phrases = fields_of(fields.get("constraints"))
             given = [*map(fields.get, _TEXT_FIELDS), phrases.get("include"), phrases.get("exclude")]
             texts = [each for each in given if each and each.tag != _NULL]
-            _tag_as_text([*texts, *(label for label, _ in _pairs(fields.get("per_label")))])
+            _tag_as_text([*texts, *(label for label, _ in pairs_of(fields.get("per_label")))])
         return super().construct_document(node)
 
 
 _Constructor.add_constructor(f"{_TAG}timestamp", SafeConstructor.construct_yaml_str)
-
-
-def _pairs(node: Node | None) -> list[tuple[Node, Node]]:
-    return node.value if isinstance(node, MappingNode) else []
-
-
-def _fields(node: Node | None) -> dict[str, Node]:
-    return {key.value: value for key, value in _pairs(node) if isinstance(key, ScalarNode)}
 
 
 def _tag_as_text(nodes: list[Node]) -> None:
@@ -103,15 +88,28 @@ def _tag_as_text(nodes: list[Node]) -> None:
         seen.add(id(node))
         if isinstance(node, ScalarNode) and node.value and node.tag != f"{_TAG}merge":
             node.tag = f"{_TAG}str"
-        nodes += node.value if isinstance(node, SequenceNode) else chain.from_iterable(_pairs(node))
+        nodes += node.value if isinstance(node, SequenceNode) else chain.from_iterable(pairs_of(node))
 
 
 def read_job(path: Path) -> dict[str, Any]:
-    job = _read_yaml(path) if path.suffix.lower() in YAML_EXTENSIONS else read_json(read_bounded(path))
+    text = decode(table := Table(str(path)), read_bounded(path))
+    job = _read_yaml(table, text) if path.suffix.lower() in YAML_EXTENSIONS else read_json(text)
     if not isinstance(job, dict):
         raise invalid(str(path), 'must hold one job: an object with a "spec", or a task with "about" and "labels".')
     check_plain(job)
-    return {"kind": "synthesize", "spec": job} if job.keys() & {"about", "labels"} and "spec" not in job else job
+    if job.keys() & {"about", "labels"} and "spec" not in job:
+        job = {"kind": "synthesize", "spec": job}
+    if job.get("kind") == "synthesize" and isinstance(task := job.get("spec"), dict):
+        _read_numbers(task)
+        _read_numbers(task.get("constraints"))
+    return job
+
+
+def _read_numbers(fields: Any) -> None:
+    for name in fields.keys() & _NUMBER_FIELDS if isinstance(fields, dict) else ():
+        given = fields[name]
+        is_object = isinstance(given, dict)
+        fields[name] = {key: text_as_number(given[key]) for key in given} if is_object else text_as_number(given)
 
 
 def uploaded(client: Client, job: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -119,26 +117,10 @@ def uploaded(client: Client, job: dict[str, Any], folder: Path) -> dict[str, Any
     return with_uploads(job, lambda path, how: client.upload(path, **how).id, folder)
 
 
-def _read_yaml(path: Path) -> Any:
-    """A file's content as YAML 1.2, in which `no` and `off` are words."""
-    loader = YAML(typ="safe", pure=True)
-    loader.Scanner, loader.Constructor = _Scanner, _Constructor
-    loader.composer.warn_double_anchors = False  # YAML allows them
-    content = read_bounded(path)
-    if len(content) > limits.YAML_BYTES:
-        raise invalid(
-            str(path),
-            f"is larger than {limits.YAML_BYTES // 2**20} MiB, the limit for YAML. Write the job as JSON, or move its "
-            "prompts or examples to a file of their own.",
-        )
-    try:
-        return loader.load(content)
-    except _TooLarge as error:
-        raise invalid(str(path), f"{error}. Use fewer aliases.") from None
-    except Exception as error:  # ruamel.yaml lets through whatever a tag's constructor raises
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}, column {mark.column + 1}" if mark else str(path)
-        cause = " ".join(str(getattr(error, "problem", error)).split())[:200]
-        raise invalid(
-            place, f"is not valid YAML: {cause}. Mend it; a text with a colon or a brace needs quotes."
-        ) from None
+def _read_yaml(table: Table, text: str) -> Any:
+    with yaml_loader(table, text) as loader:
+        loader.Constructor = _Constructor
+        try:
+            return loader.load(text)
+        except _TooLarge as error:
+            raise table.error(f"{error}. Use fewer aliases.") from None

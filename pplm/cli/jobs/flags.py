@@ -15,7 +15,7 @@ from pplm.spec.files import FileOptions
 def training_job(file: Path, text_column: str | None, label_column: str | None, **spec: Any) -> dict[str, Any]:
     job: dict[str, Any] = {}
     if file.suffix.lower() in YAML_EXTENSIONS:
-        job = read_job(file)
+        job = {} if "nlu" in (read := read_job(file)) else read  # Rasa's examples
     elif file.suffix.lower() == ".json":
         with suppress(PplmError):  # then it holds examples, and their reader says what is wrong
             job = read if "spec" in (read := read_job(file)) else {}

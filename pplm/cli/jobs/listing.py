@@ -54,5 +54,7 @@ def print_upload(client: Connection, path: Path, as_json: bool, **options: Any) 
         return
     rows = (["" if cell is None else str(cell)[:60] for cell in row.values()] for row in file.preview)
     how = "".join(f", {name} {quoted(value)}" for name in ("encoding", "delimiter") if (value := getattr(file, name)))
+    how += f", sheet {quoted(file.sheet)}" if file.sheet else ""
+    how += f", leaving out {file.left_out:,} rejected or skipped" if file.left_out else ""
     click.echo(f"File {file.id}: {file.rows:,} rows from {printable(file.filename)}{how}\n")
     click.echo(table([file.columns, *rows], left=len(file.columns)))

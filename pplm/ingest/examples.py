@@ -1,0 +1,134 @@
+"""A table's rows as labelled examples, or as a generator's texts or pairs."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pplm.errors import quoted
+from pplm.ingest.columns import Columns, as_text
+from pplm.ingest.headers import LIKE_LABEL, QUESTION, WORD, plain_name
+from pplm.ingest.paths import listed
+from pplm.ingest.table import Table
+
+_WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
+
+
+def examples_from(columns: Columns) -> list[dict[str, Any]]:
+    columns.recall("text", "label")
+    label = _answers(columns) or columns.by_name("label", ["label"])
+    text = columns.text((*QUESTION, *WORD), needs_prose=True)
+    label = label or columns.by_name("label", LIKE_LABEL) or _repeating(columns)
+    return _examples(columns.table, {"text": text, "label": label})
+
+
+def training_examples_from(columns: Columns, takes_labels: bool, has_pairs: bool | None) -> list[dict[str, Any]]:
+    """A table's rows as a generator's examples.
+
+    Unless the job says, they are pairs if columns are named so. Only a column of a label's name holds labels.
+    """
+    if has_pairs or (has_pairs is None and not columns.chosen.get("text")):
+        columns.recall("source", "target")
+    named = {key for key, column in columns.chosen.items() if column}
+    if has_pairs is None:
+        by_headers = {"source", "target"} <= set(map(plain_name, columns.table.columns)) and not named
+        has_pairs = by_headers or bool(named & {"source", "target"})
+    if has_pairs:
+        found = {key: columns.by_name(key, [key]) for key in ("source", "target")}
+        if not any(found.values()) and len(free := columns.free()) == 2:
+            columns.table.warn(
+                "the first of its two columns is taken for the source, and the other for the target. "
+                'If that is wrong, set "columns.source" and "columns.target".'
+            )
+            found = dict(zip(found, free, strict=True))
+            columns.chosen |= found
+        return _examples(columns.table, {key: found[key] or columns.only(key, columns.free()) for key in found})
+    columns.recall("text", *["label"] * takes_labels)
+    label = (takes_labels and _answers(columns)) or columns.by_name("label", ["label"] * takes_labels)
+    text, label = columns.text(), label or columns.by_name("label", LIKE_LABEL if takes_labels else ())
+    if takes_labels and "label" not in columns.chosen and (others := columns.candidates()):
+        columns.table.warn(f"no labels are read. If {columns.shown(others[0])} holds them, name it in columns.label.")
+    return _examples(columns.table, {"text": text} | ({"label": label} if label else {}))
+
+
+def _answers(columns: Columns) -> str | None:
+    """The question of a labelling tool whose answers are the labels."""
+    if "label" in columns.chosen or not (questions := columns.table.questions):
+        return None
+    usual = [each for each in questions if plain_name(each.removesuffix(".responses")) in ("label", *LIKE_LABEL)]
+    return columns.only("label", usual or questions)
+
+
+def _repeating(columns: Columns) -> str:
+    """The only column whose values repeat, as an id's do not."""
+    rows, free = columns.table.rows, columns.candidates()
+    repeating = [column for column in free if len({str(row.get(column)) for row in rows}) < len(rows)]
+    label = columns.only("label", repeating or free)
+    if free[1:] and columns.table.has_header is not False:
+        columns.table.warn(f'{columns.shown(label)} was taken for the label. If that is wrong, set "columns.label".')
+    return label
+
+
+def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
+    if label := columns.get("label"):
+        # An export has the rows that nobody has labelled yet. In a user's own table, such a row is a slip.
+        before = len(table.rows)
+        table.keep(lambda row: bool(_labels_in(row[label])) if label in row else not table.is_export)
+        table.left_out += before - len(table.rows)
+        if not table.rows:
+            raise table.error(f"has no labels under {quoted(label)}. Label some rows, or choose another column.")
+    for number, row in zip(table.numbers, table.rows, strict=True):
+        if lacking := next((column for column in columns.values() if column not in row), None):
+            raise table.error(f"has nothing under {quoted(lacking)}. Fill it in, or remove the row.", number)
+    examples = [{key: as_text(row[column]) for key, column in columns.items()} for row in table.rows]
+    for example, own in zip(examples, _labels(table, label), strict=True) if label else ():
+        example["label"] = own
+    return examples
+
+
+def _labels_in(cell: Any) -> list[Any]:
+    """A cell's labels, each once. An object is Label Studio's {"choices": […]}, or spaCy's score for each label."""
+    found = listed(cell)
+    if len(found) == 1 and isinstance(fields := found[0], dict):
+        if "choices" in fields:
+            found = listed(fields["choices"])
+        elif all(isinstance(score, int | float) for score in fields.values()):
+            found = [name for name, score in fields.items() if score >= 0.5]
+    return list({str(label): label for label in map(as_text, found) if label is not None}.values())
+
+
+def _labels(table: Table, column: str) -> list[str]:
+    """Each row's one label."""
+    labels = []
+    for number, row in zip(table.numbers, table.rows, strict=True):
+        found = _labels_in(row[column])
+        if not all(isinstance(each, str) for each in found):
+            raise table.error(f"has no label for the whole text under {quoted(column)}. Choose another column.", number)
+        if found[1:]:
+            raise table.error(f"has several labels ({_both(found)}), and a text takes one. Keep one.", number)
+        labels.append(found[0].strip())
+    if all(re.fullmatch(r"[-+]?[0-9]+", _WHOLE_FLOAT.sub("", label)) for label in set(labels)):
+        return [_WHOLE_FLOAT.sub("", label) for label in labels]  # as pandas saves a column that once had a gap
+    first_lines = dict(zip(reversed(labels), reversed(table.numbers), strict=True))
+    folded: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if parts := _joined(label, first_lines):
+            fix = "Keep one, or rename it if it is a label of its own"
+            raise table.error(f"has several labels ({_both(parts)}), and a text takes one. {fix}.", first_lines[label])
+        twin = folded.setdefault(label.casefold(), label)
+        if twin != label and label.casefold() not in ("true", "false"):
+            cause = f"has the label {quoted(label)}, and {table.unit} {first_lines[twin]} has {quoted(twin)}"
+            raise table.error(f"{cause}. Spell them alike.", first_lines[label])
+    return [folded[label.casefold()] for label in labels]
+
+
+def _joined(label: str, labels: Collection[str]) -> list[str]:
+    """The labels that a cell joins, as doccano does with "#". Marks that names also hold need more evidence."""
+    for marks, enough in (("[#|;\n]", any), ("[,/+&]", all)):
+        parts = [part.strip() for part in re.split(marks, label)]
+        if parts[1:] and all(parts) and enough(part in labels for part in parts):
+            return parts
+    return []
+
+
+def _both(labels: list[str]) -> str:
+    return ", ".join(map(quoted, labels[:5]))
