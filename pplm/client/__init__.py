@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -149,11 +150,15 @@ class Client(AttributeCalls):
         header: bool | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
+        text_column: str | None = None,
+        label_column: str | None = None,
+        remember: bool = True,
     ) -> File:
-        """Store a file, and return how it is read. Whichever option is left out is guessed."""
+        """Store a file, and return how it is read. The options stay with the file, unless `remember` is false."""
         content, headers = paths.read_bounded(Path(path)), {"Content-Type": "application/octet-stream"}
         name = os.fsencode(Path(path).name).decode(errors="replace")
         query = {"filename": name, "sheet": sheet, "header": header, "encoding": encoding, "delimiter": delimiter}
+        query |= {"text": text_column, "label": label_column, "remember": None if remember else False}
         answer = self._calls.json("POST", "/v1/files", params=query, content=content, headers=headers)
         return File.model_validate(answer)
 
@@ -170,7 +175,7 @@ class Client(AttributeCalls):
     def export_dataset(
         self, dataset: Job | str, path: AnyPath, *, split: str | None = None, format: str | None = None, **filters: Any
     ) -> None:
-        """Write a dataset's rows. A path with no extension becomes a Hugging Face folder, and a .zip holds one."""
+        """Write a dataset's reviewed rows. A path with no extension becomes a Hugging Face folder, as does a .zip."""
         self._download(self._dataset_path(dataset), Path(path), paths.DATASET_FORMATS, format, split=split, **filters)
 
     def export_model(self, name: str, folder: AnyPath, *, version: int | None = None) -> None:
@@ -180,7 +185,7 @@ class Client(AttributeCalls):
             self._calls.download(f"/v1/models/{quote(name, safe='')}/export", {"version": version}, file)
 
     def push(self, dataset: Job | str, repo: str, *, private: bool = True) -> str:
-        """Upload a dataset to the Hugging Face Hub with this machine's login, and return its address."""
+        """Upload a dataset's reviewed rows to the Hugging Face Hub with this machine's login. Returns its address."""
         from pplm.client.hub import check_repo, push_folder
 
         check_repo(repo)
@@ -188,21 +193,26 @@ class Client(AttributeCalls):
             self.export_dataset(dataset, folder := Path(scratch, "dataset"))
             return push_folder(folder, repo, private)
 
-    def delete_dataset(self, dataset: Job | str) -> None:
-        """Delete a dataset with its review. Its jobs and its other versions stay."""
-        self._calls.json("DELETE", self._dataset_path(dataset), may_repeat=False)
+    def delete_dataset(self, dataset: Job | str, *, force: bool = False) -> None:
+        """Delete a dataset with its review. force: even if it has decisions that its later versions lack."""
+        self._calls.json("DELETE", self._dataset_path(dataset), may_repeat=False, params={"force": force or None})
 
     def rows(self, dataset: Job | str, **filters: Any) -> Iterator[ReviewedRow]:
         """A dataset's rows with the decisions on them applied. `sort="-doubt"` gives the most doubtful first."""
         path = f"{self._dataset_path(dataset)}/rows"
-        return map(ReviewedRow.model_validate, self._listed(path, **{"limit": limits.PAGE, **filters}))
+        return (self._seen(path, each) for each in self._listed(path, **{"limit": limits.PAGE, **filters}))
 
     def decide(self, dataset: Job | str, decisions: Iterable[Mapping[str, Any]]) -> None:
-        """Store decisions, each a `row` with a `status`, a `label` or a `text`. They are sent 1,000 at a time."""
-        path, rest = f"{self._dataset_path(dataset)}/rows", map(dict, decisions)
+        """Store decisions, each a `row` with a `status`, a `label` or a `text`. They are sent 1,000 at a time.
+
+        Raises PplmError if one would replace a decision that this client has neither made nor read.
+        """
+        path, rest = f"{self._dataset_path(dataset)}/rows", iter(decisions)
         while page := list(islice(rest, limits.PAGE)):
-            check_plain(body := {"rows": page})
-            self._calls.json("PATCH", path, json=body)
+            seen = [{"etag": self._etags.get((path, str(each.get("row"))), ""), **each} for each in page]
+            check_plain(body := {"rows": seen})
+            for each in self._calls.json("PATCH", path, json=body)["items"]:
+                self._seen(path, each)
 
     def revise(self, dataset: Job | str, **spec: Any) -> Job:
         """Submit the job that makes a dataset's next version from the decisions on it."""
@@ -211,6 +221,17 @@ class Client(AttributeCalls):
     def more_like_kept(self, dataset: Job | str, **spec: Any) -> Job:
         """Submit a `synthesize` job whose examples are the rows that were kept. `spec` overrides its fields."""
         return self.synthesize(**self._calls.json("GET", f"{self._dataset_path(dataset)}/more")["spec"] | spec)
+
+    @cached_property
+    def _etags(self) -> dict[tuple[str, str], str]:
+        """The decisions that this client has made or read, by their dataset's path and their row."""
+        return {}
+
+    def _seen(self, path: str, fields: Any) -> ReviewedRow:
+        row = ReviewedRow.model_validate(fields)
+        if row.etag or (path, str(row.row)) in self._etags:
+            self._etags[path, str(row.row)] = row.etag
+        return row
 
     def _submit(self, job: Mapping[str, Any], key: str | None, preview: int | None) -> Job:
         return Job.model_validate(self._post("/v1/jobs", self._with_uploads(job), key, preview=preview))

@@ -15,6 +15,7 @@ from pplm.kinds.dataset import DatasetRow, DatasetSpec
 from pplm.kinds.labels import meaning_of
 from pplm.kinds.revision import RevisionSpec
 from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.kinds.worth import overlap_warnings, unseen
 from pplm.spec import limits
 from pplm.spec.resolved import Resolved
 
@@ -84,7 +85,11 @@ def add_worth(
     for each in candidates:
         check()
         rows.append(Labelled(each.row().text, each.label))
-    if worth := measure_worth(rows, meanings, examples, test, check):
+    fresh = unseen(test, examples)
+    built.warnings.extend([*overlap_warnings(test, examples), *overlap_warnings(fresh, rows, "rows of the dataset")])
+    if not (fresh := unseen(fresh, rows)) and test:
+        return
+    if worth := measure_worth(rows, meanings, examples, fresh, check):
         built.report["worth"] = worth
     else:
         built.warnings.append("Too few labels have rows for a classifier to learn from, so the worth is not measured.")

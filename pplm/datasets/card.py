@@ -10,8 +10,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 import pplm
-from pplm.kinds.dataset import Dataset
+from pplm.kinds.dataset import Dataset, privacy_in_words
+from pplm.kinds.review import Review
 from pplm.kinds.worth import recall_table, worth_in_words
+from pplm.spec.filters import ExportFilter
 
 _OPENING = """\
 # {name}
@@ -30,28 +32,45 @@ dataset = load_dataset(os.getcwd())
 print(dataset["{split}"][0]["text"])
 ```"""
 _UNCHECKED = "Nothing records that a person has checked the labels or the texts."
-_REVIEWED = (
-    "This is version {version}. A review of the one before rejected {rejected:,} rows, relabelled {relabelled:,} and "
-    "edited {edited:,}."
-)
+_CHANGES = "rejected {rejected:,} rows, relabelled {relabelled:,} and edited {edited:,}"
 _COLUMNS = """\
 `text`, `label` and `split` are the data. `job`, `index`, `model`, `condition`, `prompt_id`, `prompt` and `metadata`
 (as JSON) say where a row came from. The `scores.` columns are from the models that wrote and steered it, not an
 independent judge."""
 
 
-def card(dataset: Dataset, counts: Mapping[str, Counter[str]], digest: str) -> str:
+def card(
+    dataset: Dataset, counts: Mapping[str, Counter[str]], digest: str, wanted: ExportFilter, review: Review | None
+) -> str:
     """The card of a folder. counts: its rows, by split and label. digest: of its data."""
-    return "\n\n".join([_front_matter(dataset.name, list(counts), digest), *_paragraphs(dataset, counts)]) + "\n"
+    checked = " ".join(_reviews(dataset, wanted, review)) or _UNCHECKED
+    return (
+        "\n\n".join([_front_matter(dataset.name, list(counts), digest), *_paragraphs(dataset, counts, checked)]) + "\n"
+    )
 
 
-def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]]) -> Iterator[str]:
+def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> Iterator[str]:
+    if earlier := dataset.report.get("review"):
+        yield f"This is version {dataset.version}. A review of the one before {_CHANGES.format(**earlier)}."
+    if not review or review.undecided == dataset.rows:
+        return
+    decided = f"{review.kept + review.rejected:,} of its {dataset.rows:,} rows were reviewed."
+    if not wanted.reviewed:
+        yield f"{decided} These files leave that review out, and have the rows as they were before it."
+    elif wanted.status == "rejected":
+        yield f"{decided} These files hold only those that were rejected."
+    else:
+        changes = _CHANGES.format(**dict(review))
+        yield f"{decided} The review {changes}. These files have its changes, and no rejected row."
+
+
+def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: str) -> Iterator[str]:
     report, spec, rows = dataset.report, dataset.spec, sum(own.total() for own in counts.values())
     yield _OPENING.format(
         name=_plain(dataset.name),
         rows=rows,
         version=pplm.__version__,
-        checked=_REVIEWED.format(version=dataset.version, **report["review"]) if "review" in report else _UNCHECKED,
+        checked=checked,
         split=next(iter(counts), "train"),
     )
     if "about" in spec:
@@ -84,6 +103,10 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]]) -> Iterato
     yield f"Of {report['samples']:,} samples, {'these were removed:' if removed else 'none was removed.'}"
     if removed:
         yield _table([["Step", "Samples"], *removed])
+    if spec.get("mask") is False:
+        yield "Masking was off, so any real examples were used as they were."
+    elif "privacy" in report:
+        yield privacy_in_words(report["privacy"])
     yield "`dataset.json` has the job's settings and its full report."
     yield from map(_plain, dataset.warnings)
 

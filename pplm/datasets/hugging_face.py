@@ -1,5 +1,6 @@
 """A dataset as a zipped folder that the `datasets` library loads: a Parquet file for each split, and a card."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
@@ -11,12 +12,15 @@ import pyarrow as pa
 from pplm.datasets.card import card
 from pplm.datasets.export import FORMATS, StreamingBuffer
 from pplm.kinds.dataset import Dataset, DatasetRow
+from pplm.kinds.review import Review
+from pplm.spec.filters import ExportFilter
 
 _Pages = Iterable[Sequence[DatasetRow]]
+_FILTERS = set(ExportFilter.model_fields)
 
 
 def zipped(
-    dataset: Dataset, splits: Iterable[str], read: Callable[[str], _Pages], schema: pa.Schema
+    dataset: Dataset, read: Callable[[str], _Pages], schema: pa.Schema, wanted: ExportFilter, review: Review | None
 ) -> Iterator[bytes]:
     """The card comes last and counts what was written. `datasets` refuses an empty split, so none is written."""
     sink, digest = StreamingBuffer(), sha256()
@@ -33,7 +37,7 @@ def zipped(
             yield page
 
     with ZipFile(sink, "w") as archive:
-        for name in splits:
+        for name in [wanted.split] if wanted.split else dataset.splits:
             pages = filter(None, read(name))
             if not (first := next(pages, None)):
                 continue
@@ -43,6 +47,17 @@ def zipped(
                     file.write(piece)
                     digest.update(piece)
                     yield sink.drain()
-        archive.writestr(entry("README.md"), card(dataset, counts, digest.hexdigest()))
-        archive.writestr(entry("dataset.json"), dataset.model_dump_json(indent=2))
+        archive.writestr(entry("README.md"), text := card(dataset, counts, digest.hexdigest(), wanted, review))
+        digest.update(text.encode())
+        labels = sum(counts.values(), Counter[str]())
+        about = dataset.model_dump(mode="json") | {
+            "rows": labels.total(),
+            "labels": {label: labels[label] for label in dataset.labels},
+            "splits": {name: own.total() for name, own in counts.items()},
+            "export": {
+                "filters": wanted.model_dump(include=_FILTERS, exclude_defaults=True),
+                "sha256": digest.hexdigest(),
+            },
+        }
+        archive.writestr(entry("dataset.json"), json.dumps(about, indent=2, ensure_ascii=False))
     yield sink.drain()

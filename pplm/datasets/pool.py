@@ -52,6 +52,23 @@ def losses(removed: Counter[str]) -> str:
     return ", ".join(f"{count:,} to {step}" for step, count in removed.most_common(3)) or "none"
 
 
+def row_text(source: Source, sample: Sample, completion: str, text_from: str | None) -> str:
+    prompt = source.spec.prompts[sample.prompt_index]
+    is_reply = source.is_reply(prompt, sample.condition)
+    if prompt.messages and prompt.messages[-1].role == "assistant":
+        completion = prompt.messages[-1].content + completion
+    if not (own := opening(source, sample, text_from)):
+        return completion.lstrip()
+    return f"{own}\n\n{completion}" if is_reply else own + completion
+
+
+def opening(source: Source, sample: Sample, text_from: str | None) -> str:
+    """The prompt's own words, if the sample's row begins with them."""
+    prompt = source.spec.prompts[sample.prompt_index]
+    usual = "completion" if source.is_reply(prompt, sample.condition) else "full"
+    return prompt.wording(None) if (text_from or usual) == "full" else ""
+
+
 class Pool:
     def __init__(self, spec: DatasetSpec, sources: Sequence[Source]) -> None:
         self.spec, self.sources, self.labels = spec, sources, labels_of(spec, sources)
@@ -97,7 +114,7 @@ class Pool:
         return dict.fromkeys(self.labels, 0) | Counter(each.label for each in self.candidates)
 
     def _add(self, source: Source, sample: Sample, completion: str) -> None:
-        label, text = self.spec.label_of(sample.condition), self._text(source, sample, completion)
+        label, text = self.spec.label_of(sample.condition), row_text(source, sample, completion, self.spec.text_from)
         self.drawn[label, source.round] += 1
         step = next(self._faults(source, sample, completion, text), None) if label else "label_map"
         if step or not label:
@@ -121,16 +138,6 @@ class Pool:
             return sample.completion
         whole = whole_sentences(sample.completion, sample.finish_reason != "length")
         return "" if not WORD.search(whole) or (rules and any(rules.violated(whole))) else whole
-
-    def _text(self, source: Source, sample: Sample, completion: str) -> str:
-        prompt = source.spec.prompts[sample.prompt_index]
-        is_reply = source.is_reply(prompt, sample.condition)
-        if prompt.messages and prompt.messages[-1].role == "assistant":
-            completion = prompt.messages[-1].content + completion
-        own = prompt.wording(None) if (self.spec.text_from or ("completion" if is_reply else "full")) == "full" else ""
-        if not own:
-            return completion.lstrip()
-        return f"{own}\n\n{completion}" if is_reply else own + completion
 
     def _faults(self, source: Source, sample: Sample, completion: str, text: str) -> Iterator[str]:
         if not sample.accepted:

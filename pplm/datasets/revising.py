@@ -37,6 +37,7 @@ def revise(
     candidates = [each for own in splits.values() for each in own]
     report = make_report(candidates, splits, removed, ["rejected"], {}, check)
     report |= {"has_sources": parent.report.get("has_sources", False), "review": dict(review)}
+    report |= {"privacy": parent.report["privacy"]} if "privacy" in parent.report else {}
     emptied = [label for label, each in report["labels"].items() if parent.labels[label] and not each["rows"]]
     warnings = [f"No row of {quoted(name)} is left." for name in (*emptied, *sorted(parent.splits.keys() - splits))]
     built = Built(splits, report, warnings, ids)

@@ -1,11 +1,14 @@
 """Samples and rows in the layouts that TRL's trainers read: `sft`, and pairs of `preference`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from pplm.datasets.origins import Origins
+from pplm.datasets.pool import opening
 from pplm.errors import invalid, quoted, suggest
 from pplm.kinds.dataset import Dataset, DatasetRow
+from pplm.kinds.edits import Edit
+from pplm.kinds.review import is_edited
 from pplm.kinds.sources import Source
 from pplm.spec.generate import Condition, GenerateSpec
 from pplm.spec.sample import Sample
@@ -46,24 +49,18 @@ def sft_of_samples(pages: Iterable[Sequence[Sample]], spec: GenerateSpec | None)
     return ([record(each) for each in page if each.completion.strip()] for page in pages)
 
 
-def sft_of_rows(
-    pages: Iterable[Sequence[DatasetRow]],
-    dataset: Dataset,
-    specs: Mapping[str, GenerateSpec],
-    fetch: Callable[[str, Sequence[int]], list[Sample]],
-) -> Records:
-    """specs: of the `generate` jobs that the dataset was built from, by id. A synthesized one has none."""
-    prompts = {job: _Prompts(spec) for job, spec in specs.items()}
+def sft_of_rows(pages: Iterable[Sequence[DatasetRow]], dataset: Dataset, origins: Origins | None) -> Records:
+    if not (origins and origins.sources):
+        yield from ([_sft([_said("user", _request(dataset, row))], row.text) for row in page] for page in pages)
+        return
+    prompts = {job: _Prompts(source.spec) for job, source in origins.sources.items()}
     as_chat = any(each.has_chats for each in prompts.values())
     for page in pages:
-        if not prompts:
-            yield [_sft([_said("user", _request(dataset, row))], row.text) for row in page]
-            continue
-        indexes = defaultdict(list)
-        for row in page:
-            indexes[row.job].append(row.index)
-        made = {(job, each.index): each for job, own in indexes.items() for each in fetch(job, own)}
-        yield [_sft_of_row(row, made[row.job, row.index], prompts[row.job], dataset, as_chat) for row in page]
+        made, edits = origins.samples(page), origins.edits(list(filter(is_edited, page)))
+        yield [
+            _sft_of_row(row, made[at := (row.job, row.index)], edits.get(at), prompts[row.job], dataset, as_chat)
+            for row in page
+        ]
 
 
 def preference_pairs(
@@ -112,21 +109,31 @@ def checked_pair(spec: GenerateSpec | None, chosen: str | None, rejected: str | 
     return spec, str(chosen), str(rejected)
 
 
-def _sft_of_row(row: DatasetRow, sample: Sample, prompts: _Prompts, dataset: Dataset, as_chat: bool) -> dict[str, Any]:
+def _sft_of_row(
+    row: DatasetRow, sample: Sample, edit: Edit | None, prompts: _Prompts, dataset: Dataset, as_chat: bool
+) -> dict[str, Any]:
     """A row's text may have been trimmed or edited, and may start with its prompt's own words."""
-    condition, source = prompts.conditions[sample.condition], prompts.spec.prompts[sample.prompt_index]
-    prompt, own = prompts.of(sample, condition, as_chat), source.wording(None)
-    is_reply = prompts.source.is_reply(source, sample.condition)
-    has_prompt = bool(own) and (dataset.spec["text_from"] or ("completion" if is_reply else "full")) == "full"
-    if is_reply:
-        reply = row.text.removeprefix(f"{own}\n\n") if has_prompt else row.text
-        return _sft(prompt if isinstance(prompt, str) else _split_begun(prompt)[0], reply)
-    if not has_prompt:
+    prompt = prompts.of(sample, prompts.conditions[sample.condition], as_chat)
+    is_reply = prompts.source.is_reply(prompts.spec.prompts[sample.prompt_index], sample.condition)
+    own = opening(prompts.source, sample, dataset.spec["text_from"])
+    if not own:
         space = sample.completion[: len(sample.completion) - len(sample.completion.lstrip())]
-        return _sft(prompt, space + row.text)
-    if row.text.startswith(own) or not isinstance(prompt, str):
-        return _sft(prompt, row.text.removeprefix(own))
-    return _sft(prompt.removesuffix(own), row.text)  # its opening was edited
+        completion = row.text if is_reply else space + row.text
+    elif row.text.startswith(start := f"{own}\n\n" if is_reply else own):
+        completion = row.text.removeprefix(start)
+    else:  # its opening was edited
+        asked, gap, reply = row.text.partition("\n\n")
+        asked, completion = (asked, reply) if is_reply and gap else ("", row.text)
+        prompt = _rewritten(prompt, lambda text: text.replace(own, asked))
+    if edit:
+        prompt = _rewritten(prompt, edit.redacted)
+    return _sft(_split_begun(prompt)[0] if is_reply and not isinstance(prompt, str) else prompt, completion)
+
+
+def _rewritten(prompt: str | Messages, change: Callable[[str], str]) -> str | Messages:
+    return (
+        change(prompt) if isinstance(prompt, str) else [_said(each["role"], change(each["content"])) for each in prompt]
+    )
 
 
 def _request(dataset: Dataset, row: DatasetRow) -> str:

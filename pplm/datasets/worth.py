@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import regex
 
 from pplm.errors import quoted
-from pplm.kinds.classifier import Example, identity
+from pplm.kinds.classifier import Example
 from pplm.kinds.labels import listed
 from pplm.spec import limits
 
@@ -87,8 +87,7 @@ def measure_worth(
         if real:
             worth["on_examples"] = _metrics(real, _predicted(training, real, check), labels)
     worth |= {"labels": labels, "training_rows": len(training), "confusions": _confusions(worth, labels)}
-    copied = {identity(each.text) for each in test} & {identity(row.text) for row in training}
-    return worth | {"advice": list(_advice(worth, len(rows), len(copied)))}
+    return worth | {"advice": list(_advice(worth, len(rows)))}
 
 
 def _training_rows(rows: Sequence[Labelled], labels: int) -> list[Labelled]:
@@ -167,8 +166,8 @@ def _confusions(worth: Mapping[str, Any], labels: Sequence[str]) -> list[dict[st
     return sorted(found, key=lambda each: -each["share"])[:_CONFUSIONS_NAMED]
 
 
-def _advice(worth: Mapping[str, Any], rows: int, copied: int) -> Iterator[str]:
-    """What to change, and what makes the figures doubtful. copied: the test rows that are in the dataset too."""
+def _advice(worth: Mapping[str, Any], rows: int) -> Iterator[str]:
+    """What to change, and what makes the figures doubtful."""
     if confusions := worth["confusions"]:
         pairs = (
             f"{quoted(each['label'])} for {quoted(each['taken_for'])} ({each['share']:.0%})" for each in confusions
@@ -187,7 +186,5 @@ def _advice(worth: Mapping[str, Any], rows: int, copied: int) -> Iterator[str]:
             "The dataset teaches no more than its baseline. Read some rows beside real ones, and say more exactly "
             "what a text is like. Real examples, more rows or a larger model may help too."
         )
-    if copied:
-        yield f"{copied:,} of the test texts are in the dataset too, which flatters it. Test on others."
     if few := [label for label, each in worth["per_label"].items() if 0 < each["support"] < _FEW_TEST_ROWS]:
         yield f"Fewer than {_FEW_TEST_ROWS} test rows have the label {listed(few)}, so the figures are rough. Add some."

@@ -2,12 +2,11 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from pplm.errors import Conflict, InvalidInput, NotFound, invalid, quoted, suggest
 from pplm.kinds.base import Deployment, Kind, Needs, Table
@@ -16,7 +15,8 @@ from pplm.kinds.labels import other_label, untested_warnings
 from pplm.kinds.sources import Source
 from pplm.kinds.worth import recall_table, worth_in_words
 from pplm.spec import limits
-from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
+from pplm.spec.examples import matching_label
+from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats, text_as_number
 from pplm.spec.files import FileField, FileInPlace
 from pplm.spec.job import Job, Submitted
 from pplm.spec.resolved import Resolved
@@ -36,7 +36,7 @@ def _checked_shares(splits: dict[str, float]) -> dict[str, float]:
 
 
 Shares = Annotated[
-    dict[str, Annotated[float, Field(ge=0, le=1)]],
+    dict[str, Annotated[float, Field(ge=0, le=1), BeforeValidator(text_as_number)]],
     Field(min_length=1, max_length=limits.SPLITS, description="Each one's share of the rows."),
     AfterValidator(_checked_shares),
 ]
@@ -185,23 +185,31 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
         [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
     )
     yield [["label", "samples", "rows", *report["splits"]], *rows]
+    if "privacy" in report:
+        yield privacy_in_words(report["privacy"])
     if worth := report.get("worth"):
         yield worth_in_words(worth)
         yield recall_table(worth)
         yield from worth["advice"]
 
 
+def privacy_in_words(privacy: Mapping[str, int]) -> str:
+    masked, dropped = privacy["masked"], privacy["dropped"]
+    return (
+        f"{masked:,} personal {'detail' if masked == 1 else 'details'} of the real texts gave way to made-up ones, and "
+        f"{dropped:,} {'draft was' if dropped == 1 else 'drafts were'} dropped for repeating a detail or a passage."
+    )
+
+
 def check_test(test: Sequence[Example], labels: Sequence[str], field: str) -> None:
-    """Refuse rows of other labels, and spell those that differ only in Unicode's normal form as the dataset does."""
+    """Refuse rows of other labels, and spell each label as the dataset does."""
     if test and not 2 <= len(labels) <= limits.LABELS:
         cause = f"needs a dataset of 2 to {limits.LABELS} labels, not {len(labels):,}"
         raise invalid(field, f"{cause}. Change the conditions or label_map, or remove it.")
-    spellings = {unicodedata.normalize("NFC", label): label for label in labels}
     for at, row in enumerate(test):
-        if row.label not in labels:
-            if not (label := spellings.get(unicodedata.normalize("NFC", row.label))):
-                raise invalid(f"{field}[{at}].label", other_label(row.label, labels))
-            row.label = label
+        if (label := matching_label(row.label, labels)) is None:
+            raise invalid(f"{field}[{at}].label", other_label(row.label, labels))
+        row.label = label
 
 
 def _relabel_avoided(spec: DatasetSpec, sources: Sequence[Source]) -> Iterator[str]:

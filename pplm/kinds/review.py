@@ -1,18 +1,22 @@
 """Decisions on a dataset's rows, and the rows as they stand after them."""
 
+import json
 from collections.abc import Collection, Sequence
+from hashlib import sha256
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from pplm.errors import invalid, quoted, suggest
 from pplm.kinds.dataset import Dataset, DatasetRow
+from pplm.kinds.edits import Edit
 from pplm.spec import limits
 from pplm.spec.fields import Label, Request, is_none, refuse
 from pplm.spec.filters import RowFilter
 from pplm.spec.sample import Scores
 
 RowStatus = Literal["undecided", "kept", "rejected"]
+_NO_SCORES = Scores(perplexity=None, distinct=None, attributes={})
 
 
 class Decision(Request):
@@ -37,6 +41,16 @@ class Decision(Request):
         return self
 
 
+class GivenDecision(Decision):
+    """A decision as a reviewer sends it."""
+
+    etag: str | None = Field(
+        default=None,
+        max_length=64,
+        description="The row's, when you read it. Without it, only a decision of your own can be changed.",
+    )
+
+
 class Original(BaseModel):
     text: str
     label: str
@@ -50,6 +64,7 @@ class ReviewedRow(DatasetRow):
     doubt: float | None = Field(description="From 0 to 1: how poorly its text fits its original label.")
     suggested: str | None = Field(description="The label whose other rows its original text is most like.")
     original: Original | None = Field(description="If it was relabelled or edited.")
+    etag: str = Field(default="", description="Stands for its decision, and is empty if it has none.")
 
 
 class Review(BaseModel):
@@ -67,8 +82,17 @@ def changed(row: DatasetRow, label: str | None, text: str | None) -> DatasetRow:
     if label is not None:
         row = row.model_copy(update={"label": label})
     if text is not None and text != row.text:
-        row = row.model_copy(update={"text": text, "scores": Scores(perplexity=None, distinct=None, attributes={})})
+        row = Edit(row.text, text).scrubbed(row).model_copy(update={"text": text, "scores": _NO_SCORES})
     return row
+
+
+def is_edited(row: DatasetRow) -> bool:
+    return row.scores == _NO_SCORES
+
+
+def etag(decided: object) -> str:
+    """A short digest of what has been decided, of one row or of a dataset. Empty if nothing has."""
+    return sha256(json.dumps(decided).encode()).hexdigest()[:16] if decided else ""
 
 
 def check_filter(wanted: RowFilter, dataset: Dataset) -> None:

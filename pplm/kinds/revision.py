@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 
 from pplm.errors import NotFound, invalid
 from pplm.kinds.base import Deployment, Kind, Needs, Table
-from pplm.kinds.classifier import Example, identity
+from pplm.kinds.classifier import Example
 from pplm.kinds.dataset import TEST_FILE, TestRows, check_test, dataset_summary
 from pplm.kinds.review import Decision, check_labels
+from pplm.kinds.worth import overlap_warnings, unseen
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, refuse_repeats
 from pplm.spec.files import FileInPlace
@@ -55,24 +56,28 @@ class ReviseDataset(Kind[RevisionSpec]):
     output = "dataset"
 
     def admit(self, spec: RevisionSpec, deployment: Deployment) -> Needs:
-        """The decisions are written into the spec, so those made later take no part."""
+        """The decisions are written into the spec. Those made while the job runs start the new version's review."""
         try:
             dataset = deployment.dataset(spec.dataset)
         except NotFound as error:
             raise invalid("spec.dataset", str(error)) from None
         spec.name = spec.name or dataset.name
+        follows_review = spec.decisions is None
         spec.decisions = deployment.decisions(dataset.id) if spec.decisions is None else spec.decisions
         check_labels(spec.decisions, dataset, "spec.decisions")
         if sum(each.status == "rejected" for each in spec.decisions) >= dataset.rows:
             raise invalid("spec.decisions", "reject every row. Keep some.")
         earlier = deployment.spec(dataset.job)
         spec.examples = spec.examples or list(map(Example.model_validate, earlier.get("examples", ())))
-        seen = {identity(each.text) for each in spec.examples}
-        test = spec.test or list(map(Example.model_validate, earlier.get("test", ())))
-        for field, rows in (("spec.test", test), ("spec.examples", spec.examples)):
+        if spec.test and not unseen(spec.test, spec.examples):
+            raise invalid(
+                "spec.test", "holds only the examples, which the rows were written to be like. Give other real rows."
+            )
+        spec.test = spec.test or list(map(Example.model_validate, earlier.get("test", ())))
+        for field, rows in (("spec.test", spec.test), ("spec.examples", spec.examples)):
             check_test(rows, list(dataset.labels), field)
-        spec.test = [row for row in test if identity(row.text) not in seen] if seen else test
-        return Needs(resolved={"dataset": dataset.id})
+        warnings = list(overlap_warnings(spec.test, spec.examples))
+        return Needs(resolved={"dataset": dataset.id, "follows_review": follows_review}, warnings=warnings)
 
     def summary(self, job: Job) -> Iterator[str | Table]:
         return dataset_summary(job.result or {})

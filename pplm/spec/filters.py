@@ -38,6 +38,7 @@ class SampleFilter(Request):
 
 
 class RowFilter(Request):
+    row: int | None = Field(default=None, ge=0, lt=2**31, description="Only the one with this id.")
     q: Search = None
     label: Name | None = None
     suggested: Name | None = None
@@ -48,3 +49,7 @@ class RowFilter(Request):
     sort: Literal["row", "-row", "doubt", "-doubt", "perplexity", "-perplexity", "length", "-length"] = Field(
         default="row", description=_REVERSED
     )
+
+
+class ExportFilter(RowFilter):
+    reviewed: bool = Field(default=True, description="False gives the rows as they were built, rejected ones too.")

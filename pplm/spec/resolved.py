@@ -34,6 +34,7 @@ class Resolved(TypedDict, total=False):
     file: ResolvedFile
     test_file: ResolvedFile
     dataset: str  # that a revision reads
+    follows_review: bool  # a revision's decisions were the stored ones, so it takes along those made while it runs
     preview_of: int  # the whole job's samples
 
     # From Prepare.

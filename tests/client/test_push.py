@@ -124,3 +124,35 @@ def test_a_push_is_private_replaces_the_data_and_never_publishes_by_accident(mak
     monkeypatch.setenv("HF_TOKEN", "bad")
     with pytest.raises(PplmError, match=r"Invalid token.*hf auth login"):
         push(client, str(folder), "me/other", is_public=False)
+
+
+def test_a_folder_that_was_written_before_a_review_goes_up_with_that_review(make_stack, repos, tmp_path):
+    client = client_of(stack := make_stack())
+    samples = [{"completion": f" {at}"} for at in range(3)]
+    job = made_up_job(stack, samples, prompts=["A"], conditions=[{"name": "plain"}], samples_per_prompt=3)
+    client.export_dataset(dataset := stack.build([job])["result"]["dataset"], folder := tmp_path / "set")
+
+    def pushed():
+        push(client, str(folder), "set", is_public=False)
+        return sorted(pq.read_table(io.BytesIO(repos["me/set"]["files"]["data/train.parquet"]))["text"].to_pylist())
+
+    card = (folder / "README.md").read_text()
+    (folder / "README.md").write_text(f"{card}Under the MIT licence.")
+    assert len(pushed()) == 3 and repos["me/set"]["files"]["README.md"].endswith(b"MIT licence.")
+    client.decide(dataset, [{"row": next(client.rows(dataset, q="1")).row, "status": "rejected"}])
+    with pytest.raises(PplmError, match="and its review have changed"):
+        pushed()
+    (folder / "README.md").write_text(card)
+    assert pushed() == ["A 0", "A 2"]
+
+    client.revise(dataset)
+    stack.work()
+    client.delete_dataset(dataset)
+    with pytest.raises(PplmError, match="Push version 2"):
+        pushed()
+    about = json.loads((folder / "dataset.json").read_text()) | {"id": "0", "export": None}
+    (folder / "dataset.json").write_text(json.dumps(about))
+    assert len(pushed()) == 3
+    (folder / "dataset.json").write_text(json.dumps(about | {"warnings": ['own.csv: line 1 is "Dear Ada"']}))
+    with pytest.raises(PplmError, match="is from an earlier release"):
+        pushed()

@@ -104,3 +104,33 @@ def test_decisions_made_in_an_outage_and_an_edit_that_is_left_are_stored(user, s
     user.keys("l", "ArrowDown" if rows[3]["label"] == "sky" else "ArrowUp", "Enter")
     user.sees("1 relabelled")
     expect(user.page.locator(".review li").nth(4)).to_be_focused()
+
+
+def test_a_reviewer_on_an_older_page_is_told_of_another_s_decision_and_nothing_is_lost(user, site):
+    dataset, rows = start(user, site)
+    path, (first, second) = f"datasets/{dataset}/rows", (row["row"] for row in rows[:2])
+    user.keys("Enter")
+    user.sees("1 kept")
+    (kept,) = site.get(f"{path}?row={first}")["items"]
+    theirs = [{"row": first, "text": "theirs", "etag": kept["etag"]}, {"row": second, "status": "rejected"}]
+    assert site.http.patch(f"/v1/{path}", json={"rows": theirs}).status_code == 200
+    before = site.get(path)
+    user.keys("e", "!", "Enter")
+    user.sees(f"Your text: {rows[1]['text']}!")
+    user.keys("u")
+    expect(user.button("Make my change anyway")).to_have_count(2)
+    assert site.get(path) == before
+    expect(texts(user).first).to_have_text("theirs")
+    user.audit()
+    user.button("Make my change anyway").last.click()
+    user.sees("2 kept, 2 edited")
+
+    site.run("revise_dataset", dataset=dataset)
+    user.keys("x")
+    user.sees("1 rejected")
+    answers = iter([True, False, True, True])
+    user.page.on("dialog", lambda dialog: dialog.accept() if next(answers) else dialog.dismiss())
+    user.press("Delete this dataset")
+    user.sees("Nothing was deleted")
+    user.press("Delete this dataset")
+    expect(user.page.locator("tbody tr")).to_have_count(1)

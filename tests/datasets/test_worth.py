@@ -46,12 +46,6 @@ def test_with_no_test_rows_it_says_so_and_never_scores_a_row_that_it_learnt():
     assert measured(unrelated, {"a": "a", "b": "b"})["accuracy"] <= 0.6
 
 
-def test_test_rows_that_are_in_the_dataset_are_pointed_out():
-    assert any(
-        "1 of the test texts" in each for each in measured(test=[Example(text="Moon, star", label="sky")])["advice"]
-    )
-
-
 def test_texts_with_no_words_and_labels_with_few_rows_are_no_error():
     rows = [Labelled("☀ ☀", "0"), Labelled("☀", "0"), Labelled("☂", "1"), Labelled("☂ ☂", "1")]
     meanings = {"0": "0", "1": "1", "2": "2"}

@@ -29,7 +29,7 @@ async function call(path, options = {}) {
   const problem = await response?.json().catch(() => null);
   if (!response || (!problem && response.status > 501) || problem?.code === "database_unavailable") throw reportOutage();
   if (response.status === 401) dispatchEvent(new CustomEvent("unauthorized", { detail: Boolean(token) }));
-  throw Object.assign(new Error(problem?.detail ?? `The server answered ${response.status}.`), { status: response.status, errors: problem?.errors });
+  throw Object.assign(new Error(problem?.detail ?? `The server answered ${response.status}.`), { status: response.status, code: problem?.code, errors: problem?.errors });
 }
 
 // A path with those of the parameters that have a value.

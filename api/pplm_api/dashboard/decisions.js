@@ -1,6 +1,6 @@
 // Storing a review's decisions. The page shows each at once, and they reach the server in order, through any outage.
 
-import { send } from "./api.js";
+import { get, send } from "./api.js";
 
 const recovery = () => new Promise(resolve => addEventListener("recovered", resolve, { once: true }));
 
@@ -12,7 +12,7 @@ function applied(row, { status = "kept", ...changes }) {
 
 // draw: shows a row. onStored: takes the review's counts. onRefused: takes the error, the row and the change.
 export function decisions(path, { draw, onStored, onRefused }) {
-  const history = [];
+  let history = [];
   let [queue, unsent] = [Promise.resolve(), 0];
   const warn = event => event.preventDefault();
 
@@ -25,15 +25,30 @@ export function decisions(path, { draw, onStored, onRefused }) {
       return store(change);
     }
   }
+  // The row as someone else has left it. What this page had decided of it can no longer be undone or sent.
+  async function overtaken(row) {
+    const page = await get(path, { row: row.row }).catch(() => null);
+    if (page) onStored(page.review);
+    history = history.filter(([own]) => own.row !== row.row);
+    Object.assign(row, page?.items[0], { seen: null });
+  }
   function apply(row, change) {
-    const before = { ...row };
+    row.seen ??= { etag: row.etag };
+    const [before, { seen }] = [{ ...row }, row];
     draw(Object.assign(row, applied(row, change)));
     if (++unsent === 1) addEventListener("beforeunload", warn);
     queue = queue
-      .then(() => store({ row: row.row, ...change }))
+      .then(() => store({ row: row.row, ...change, etag: seen.etag }))
       .then(
-        ({ review }) => onStored(review),
-        error => onRefused(error, Object.assign(row, before), change),
+        ({ items: [{ etag }], review }) => {
+          seen.etag = etag;
+          onStored(review);
+        },
+        async error => {
+          Object.assign(row, before);
+          if (error.code === "review_conflict") await overtaken(row);
+          onRefused(error, row, change);
+        },
       )
       .finally(() => --unsent || removeEventListener("beforeunload", warn));
   }

@@ -27,6 +27,16 @@ export function rowContent(row, labels, { decide, edit }) {
   ];
 }
 
+// Tells of a change that was not stored, and offers to make it all the same.
+export const conflict = (change, decide) =>
+  h(
+    "div",
+    { role: "alert" },
+    h("p", { class: "error" }, "Someone else has decided on this row, as it now shows, so your change was not stored."),
+    change.text && h("p", { dir: "auto" }, "Your text: ", change.text),
+    line(button("Make my change anyway", () => decide(change))),
+  );
+
 // close(text) ends the edit, with nothing to drop it. Leaving the box saves it, so that no typing is lost.
 export function editor(text, close) {
   const [box, fault] = [h("textarea", { rows: 3, dir: "auto", "aria-label": "Its text" }, text), h("p", { class: "error", role: "alert" })];

@@ -6,7 +6,7 @@ import { count, counted, empty, h, section, show } from "./dom.js";
 import { downloadRow } from "./downloads.js";
 import { action, showError } from "./forms.js";
 import { listing } from "./listing.js";
-import { editor, rowContent } from "./review-row.js";
+import { conflict, editor, rowContent } from "./review-row.js";
 
 const STATUSES = [["", "all rows"], ["undecided", "not reviewed"], "kept", "rejected", ["changed", "edited or relabelled"]];
 const SORTS = [["-doubt", "most doubtful"], ["row", "dataset order"], ["-perplexity", "least fluent"], ["length", "shortest"], ["-length", "longest"]];
@@ -50,8 +50,13 @@ export async function reviewSection(dataset, labels, { signal, query }, onCounts
     item.querySelector("textarea").focus();
     item.querySelector("textarea").setSelectionRange(text.length, text.length);
   }
-  function onRefused(error, row, { text }) {
-    if (draw(row) && text) edit(itemOf(row), text);
+  function onRefused(error, row, change) {
+    const item = draw(row);
+    if (item && error.code === "review_conflict") {
+      item.append(conflict(change, mine => decide(item, mine)));
+      return item.scrollIntoView({ block: "nearest" });
+    }
+    if (item && change.text) edit(item, change.text);
     showError(list.errors, error);
   }
   const stored = decisions(`${path}/rows`, { draw, onStored: onCounts, onRefused });
@@ -81,7 +86,7 @@ export async function reviewSection(dataset, labels, { signal, query }, onCounts
   function drawPage({ items, total, review, hasMore, errors, more }, isNext) {
     const fresh = items.slice(isNext ? rows.children.length : 0).map(row => draw(row, h("li", { id: `row-${row.row}`, tabindex: 0 })));
     rows[isNext ? "append" : "replaceChildren"](...fresh);
-    show(found, total === dataset.rows ? `${counted(total, "row")}. A download has your changes, and no rejected row.` : `${count(total)} of ${counted(dataset.rows, "row")} match, and a download holds only these${filters.status === "rejected" ? "" : ", less any that you reject"}.`);
+    show(found, total === dataset.rows ? `${counted(total, "row")}. A download has your changes, and no rejected row.` : `${count(total)} of ${counted(dataset.rows, "row")} match, and a download holds only these${filters.status === "rejected" ? "" : ", less any that you reject"}.`, splits.length > 1 && !filters.split && " One for fine-tuning has only the training split.");
     show(end, !total && empty("No row matches."), hasMore && action("Show more", errors, more, { id: "more" }));
     saving.hidden = !total;
     if (!isNext) onCounts(review);
@@ -92,7 +97,7 @@ export async function reviewSection(dataset, labels, { signal, query }, onCounts
   const controls = [search, choice("label", "Label", [["", "all"], ...labels]), choice("status", "Show", STATUSES), choice("sort", "Sort by", SORTS), splits.length > 1 && choice("split", "Split", [["", "all"], ...splits])];
   const list = listing({ path: `${path}/rows`, filters, controls, signal, draw: drawPage, ready: stored.stored });
   const name = dataset.version > 1 ? `${dataset.name} v${dataset.version}` : dataset.name;
-  const saving = downloadRow(path, name, ["csv", "jsonl", "parquet", "hf", "sft"], () => stored.stored().then(async () => ({ ...(await list.shown()), reviewed: true })));
+  const saving = downloadRow(path, name, ["csv", "jsonl", "parquet", "hf", "sft"], () => stored.stored().then(list.shown));
   await list.reload();
   return { section: section("Review", list.form, h("div", { class: "heading toolbar" }, found, saving), legend(labels), rows, end), stored: stored.stored };
 }

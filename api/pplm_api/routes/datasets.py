@@ -1,22 +1,20 @@
 """Datasets, which jobs of kind `build_dataset`, `synthesize` and `revise_dataset` make."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Literal
 
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.downloads import dataset_file
-from pplm.datasets.export import FORMATS, jsonl_of
-from pplm.datasets.training_formats import sft_of_rows
-from pplm.kinds.dataset import Dataset, DatasetRow, DatasetSummary
-from pplm.kinds.review import check_filter
-from pplm.spec.filters import RowFilter
+from pplm.datasets.downloads import Read, dataset_file
+from pplm.datasets.export import FORMATS
+from pplm.datasets.origins import Origins
+from pplm.kinds.dataset import Dataset, DatasetSummary
+from pplm.spec.filters import ExportFilter
 from pplm.spec.parsing import parse
 from pplm.store.queue import jobs
-from pplm.store.results import datasets, review, samples
-from pplm_api.operations import Operation, PageQuery, query_string, reply
+from pplm.store.results import datasets, review, revisions, samples
+from pplm_api.operations import Operation, PageQuery, Query, query_string, reply
 from pplm_api.routes.downloads import ZIP, DownloadQuery, send
 from pplm_api.services import services
 
@@ -28,11 +26,14 @@ class DatasetPage(BaseModel):
     next: str | None
 
 
-class RowsQuery(RowFilter, DownloadQuery):
+class RowsQuery(ExportFilter, DownloadQuery):
     format: Literal["jsonl", "csv", "parquet", "hf", "sft"] = Field(
-        default="jsonl", description="`hf` is a zipped folder, and `sft` is JSONL for TRL."
+        default="jsonl", description="`hf` is a zipped folder, and `sft` is JSONL of the training split for TRL."
     )
-    reviewed: bool = Field(default=False, description="Apply the decisions, and leave out the rejected rows.")
+
+
+class DeleteQuery(Query):
+    force: bool = Field(default=False, description="Even if it has decisions that its later versions lack.")
 
 
 @blueprint.get("")
@@ -54,24 +55,26 @@ def get_dataset(id: str) -> Response:
 @blueprint.get("/<id>/export")
 @Operation([*(form.media_type for form in FORMATS.values()), ZIP], query=RowsQuery, errors=[429])
 def export_dataset(id: str) -> Response:
-    """Download a dataset's rows, or those that match"""
+    """Download a dataset's rows as its review has them, or those that match"""
     query, database = parse(RowsQuery, query_string()), services().database
-    check_filter(query, dataset := datasets.get_dataset(database, id))
-
-    def read(split: str | None) -> Iterator[list[DatasetRow]]:
-        return review.read_rows(database, id, query.model_copy(update={"split": split}), query.reviewed)
-
-    if query.format == "sft":
-        specs = {} if "about" in dataset.spec else {job: jobs.get_inputs(database, job)[0] for job in dataset.sources}
-        pieces = jsonl_of(sft_of_rows(read(query.split), dataset, specs, partial(samples.read_by_index, database)))
-    else:
-        pieces = dataset_file(dataset, query.format, query.split, read)
+    dataset, counts = datasets.get_dataset(database, id), review.count_decisions(database, id)
+    pieces = dataset_file(dataset, query.format, query.split, reader(dataset, query), query, counts, origins(dataset))
     return send(pieces, query.format, f"{id}-{query.split}" if query.split else id, query)
 
 
 @blueprint.delete("/<id>")
-@Operation(status=204, errors=[409])
+@Operation(status=204, query=DeleteQuery, errors=[409])
 def delete_dataset(id: str) -> Response:
     """Delete a dataset with its review, and keep its jobs and its other versions"""
-    datasets.delete_dataset(services().database, id)
+    revisions.delete_dataset(services().database, id, parse(DeleteQuery, query_string()).force)
     return Response(status=204)
+
+
+def reader(dataset: Dataset, wanted: ExportFilter) -> Read:
+    database = services().database
+    return lambda split: review.read_rows(database, dataset.id, wanted.model_copy(update={"split": split}))
+
+
+def origins(dataset: Dataset) -> Origins:
+    database = services().database
+    return Origins(dataset, lambda job: jobs.get_inputs(database, job)[0], partial(samples.read_by_index, database))

@@ -1,13 +1,14 @@
 """Reviewing a dataset: finding its rows, deciding on them, and asking for more like those kept."""
 
 from functools import partial
+from hashlib import sha256
 from typing import Any, Literal
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, request
 from pydantic import BaseModel, Field
 
 from pplm.kinds.more import more_like_kept
-from pplm.kinds.review import Decision, Review, ReviewedRow, check_filter, check_labels
+from pplm.kinds.review import GivenDecision, Review, ReviewedRow, check_filter, check_labels
 from pplm.spec import limits
 from pplm.spec.fields import Request
 from pplm.spec.filters import RowFilter
@@ -24,7 +25,7 @@ class ReviewQuery(RowFilter, PageQuery):
 
 
 class Decisions(Request):
-    rows: list[Decision] = Field(min_length=1, max_length=limits.PAGE, fail_fast=True)
+    rows: list[GivenDecision] = Field(min_length=1, max_length=limits.PAGE, fail_fast=True)
 
 
 class DecidedRows(BaseModel):
@@ -53,15 +54,17 @@ def list_rows(id: str) -> Response:
 
 
 @blueprint.patch("/rows")
-@Operation(DecidedRows, body=Decisions)
+@Operation(DecidedRows, body=Decisions, errors=[409])
 def decide_rows(id: str) -> Response:
     """Keep, reject, relabel or edit rows
 
-    The dataset does not change. A job of kind `revise_dataset` makes its next version from the decisions.
+    Exports follow the decisions at once. A job of kind `revise_dataset` makes its next version from them.
     """
     given, database = parse(Decisions, json_body()).rows, services().database
     check_labels(given, datasets.get_dataset(database, id), "rows")
-    items, counts = review.decide(database, id, given)
+    # All callers share one token, so one that sends no etag is known only by its address and its program.
+    caller = sha256(f"{request.remote_addr} {request.user_agent}".encode()).hexdigest()[:16]
+    items, counts = review.decide(database, id, given, caller)
     return reply(DecidedRows(items=items, review=counts))
 
 

@@ -1,25 +1,28 @@
 """A job's samples, page by page or as a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
+from pplm.datasets.downloads import dataset_file, outgoing_rows, reviewed_samples
 from pplm.datasets.export import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, jsonl_of, with_scores
 from pplm.datasets.training_formats import checked_pair, preference_pairs, sft_of_samples
-from pplm.errors import Conflict, invalid
+from pplm.errors import Conflict, invalid, quoted, suggest
+from pplm.kinds.dataset import Dataset, DatasetRow
 from pplm.kinds.registry import kind_of
 from pplm.spec import limits
-from pplm.spec.filters import SampleFilter
+from pplm.spec.filters import ExportFilter, SampleFilter
 from pplm.spec.job import Job
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample
 from pplm.store.queue import jobs
-from pplm.store.results import samples
+from pplm.store.results import datasets, samples
 from pplm.store.results.sample_search import find_samples, read_matching
 from pplm_api.operations import Operation, Query, query_string, reply
+from pplm_api.routes.datasets import origins, reader
 from pplm_api.routes.downloads import DownloadQuery, send
 from pplm_api.services import services
 
@@ -45,6 +48,7 @@ class ExportQuery(SampleFilter, DownloadQuery):
     partial: bool = Field(default=False, description="Export what there is of a job that has not succeeded.")
     chosen: str | None = Field(default=None, description="For `preference`, the condition whose samples are better.")
     rejected: str | None = Field(default=None, description="For `preference`, the condition to pair them with.")
+    reviewed: bool = Field(default=True, description="Of a `synthesize` job: false leaves out its dataset's review.")
 
 
 @blueprint.get("/samples")
@@ -74,14 +78,42 @@ def export_samples(id: str) -> Response:
         )
     if query.format != "preference" and (query.chosen or query.rejected):
         raise invalid("chosen" if query.chosen else "rejected", "is for format=preference. Add that, or remove it.")
-    pieces = _whole_samples(job, query) if query.format in FORMATS else _for_training(job, query)
+    dataset = datasets.dataset_of_samples(database, job.id) if kind_of(job.kind).output == "dataset" else None
+    if dataset and query.format != "preference":
+        pieces = _of_dataset(job, dataset, query)
+    elif query.format in FORMATS:
+        pieces = _whole_samples(job, read_matching(database, job.id, query, job.progress.done), query.format)
+    else:
+        pieces = _for_training(job, query)
     return send(pieces, query.format, job.id, query)
 
 
-def _whole_samples(job: Job, query: ExportQuery) -> Iterator[bytes]:
+def _whole_samples(job: Job, pages: Iterable[Sequence[Sample]], form: str) -> Iterator[bytes]:
     embeds = kind_of(job.kind).output == "embeddings"
     schema = EMBEDDING_SCHEMA if embeds else with_scores(SAMPLE_COLUMNS, job.resolved.get("attributes", ()))
-    return FORMATS[query.format].write(read_matching(services().database, job.id, query, job.progress.done), schema)
+    return FORMATS[form].write(pages, schema)
+
+
+def _of_dataset(job: Job, dataset: Dataset, query: ExportQuery) -> Iterator[bytes]:
+    """The samples of a job that made its own dataset are that dataset's rows, so they leave as those do."""
+    database, wanted = services().database, ExportFilter(reviewed=query.reviewed)
+    if query.format in FORMATS and not query.reviewed:
+        return _whole_samples(job, read_matching(database, job.id, query, job.progress.done), query.format)
+    if query.condition and query.condition not in dataset.labels:
+        raise invalid(
+            "condition", f"{quoted(query.condition)} is no label here. {suggest(query.condition, dataset.labels)}"
+        )
+    pages = read_matching(database, job.id, query.model_copy(update={"condition": None}), job.progress.done)
+    read = reader(dataset, wanted.model_copy(update={"label": query.condition}))
+    if query.format in FORMATS:
+        rows = outgoing_rows(dataset, read, origins(dataset), None)
+        return _whole_samples(job, reviewed_samples(pages, rows), query.format)
+
+    def matching(split: str | None) -> Iterator[list[DatasetRow]]:
+        indexes = {sample.index for page in pages for sample in page}
+        return ([row for row in page if row.index in indexes] for page in read(split))
+
+    return dataset_file(dataset, "sft", None, matching, origins=origins(dataset))
 
 
 def _for_training(job: Job, query: ExportQuery) -> Iterator[bytes]:

@@ -37,6 +37,9 @@ def file_options(command: Command) -> Command:
 @click.option("-o", "--output", type=OUTPUT, help=_DATASET_OUTPUTS)
 @click.option("--per-label", type=int, help="[default: 100]")
 @click.option("--examples", type=FILE, help="Real labelled texts to write more like.")
+@click.option(
+    "--mask/--no-mask", default=None, help="Keep personal details of the examples out of the rows.  [default: mask]"
+)
 @_test
 @click.option("-m", "--model", help="A chat model.  [default: HuggingFaceTB/SmolLM2-360M-Instruct]")
 @click.option("--name")
@@ -213,7 +216,7 @@ def export(id: str, output: Path, as_json: bool, **flags: Any) -> None:
 @click.option("--public", "is_public", is_flag=True, help="Let anyone read it.  [default: private]")
 @json_flag
 def push(dataset: str, repo: str, is_public: bool, as_json: bool) -> None:
-    """Upload a dataset to the Hugging Face Hub, with the login of `hf auth login` or HF_TOKEN.
+    """Upload a dataset's reviewed rows to the Hugging Face Hub, with the login of `hf auth login` or HF_TOKEN.
 
     DATASET is its id, its job's id, or the folder that it was written to. REPO is such as your-name/reviews.
     """
@@ -225,21 +228,24 @@ def push(dataset: str, repo: str, is_public: bool, as_json: bool) -> None:
 
 @commands.command()
 @click.argument("id")
+@click.option("--force", is_flag=True, help="Even a dataset with decisions that its later versions lack.")
 @json_flag
-def delete(id: str, as_json: bool) -> None:
+def delete(id: str, force: bool, as_json: bool) -> None:
     """Delete a job that has ended, with its samples, or a dataset with its review."""
     from pplm.cli.jobs import stored
 
-    what = stored.delete(connect(), id)
+    what = stored.delete(connect(), id, force)
     click.echo(json.dumps({"id": id, "deleted": what}) if as_json else f"Deleted {what} {id}")
 
 
 @commands.command()
 @click.argument("file", type=FILE)
+@click.option("--text-column")
+@click.option("--label-column")
 @file_options
 @json_flag
 def upload(file: Path, as_json: bool, **options: Any) -> None:
-    """Store a file of prompts, examples or words, and show how it is read."""
+    """Store a file of prompts, examples or words, and show how it is read. The options stay with the file."""
     from pplm.cli.jobs.listing import print_upload
 
     print_upload(connect(), file, as_json, **options)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pplm.cli.connection import Connection
-from pplm.cli.printing import print_result, printable, table
+from pplm.cli.printing import console, print_result, printable, table
 from pplm.datasets.summary import summarise
 from pplm.errors import invalid
 from pplm.kinds.registry import kind_of
@@ -26,6 +26,8 @@ def print_evaluation(client: Connection, job_id: str, as_json: bool) -> None:
             click.echo(json.dumps(job.result, indent=2))
         else:
             print_result(job, as_json=False)
+            for warning in job.warnings:
+                console.print(f"Warning: {warning}")
         return
 
     conditions = summarise(client.samples(job_id, follow=False))

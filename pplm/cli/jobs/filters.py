@@ -21,7 +21,7 @@ _OF_ROWS = (
     click.option("--split", help="Of a dataset.  [default: all of them]"),
     click.option("--label", help="Of a dataset."),
     click.option("--status", type=click.Choice(["undecided", "kept", "rejected", "changed"]), help="In its review."),
-    click.option("--reviewed", is_flag=True, default=None, help="Apply its review, and leave out the rejected rows."),
+    click.option("--reviewed/--not-reviewed", default=None, help="Whether to apply its review.  [default: reviewed]"),
 )
 ROW_FILTERS = ("split", "label", "status", "reviewed")
 SHARED_FILTERS = ("q", "sort", "bom")

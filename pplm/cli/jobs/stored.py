@@ -44,18 +44,20 @@ def export(client: Connection, id: str, output: Path, form: str | None, partial:
 
 def push(client: Connection, dataset: str, repo: str, is_public: bool) -> str:
     if Path(dataset).is_dir():
+        from pplm.cli.jobs.folders import up_to_date
         from pplm.client.hub import push_folder
 
-        return push_folder(Path(dataset), repo, not is_public)
+        with up_to_date(client, Path(dataset)) as folder:
+            return push_folder(folder, repo, not is_public)
     return client.push(_job_or_dataset(client, dataset) or dataset, repo, private=not is_public)
 
 
-def delete(client: Connection, id: str) -> str:
+def delete(client: Connection, id: str, force: bool) -> str:
     """Returns what it was."""
     if job := _job_or_dataset(client, id):
         client.delete(job)
     else:
-        client.delete_dataset(id)
+        client.delete_dataset(id, force=force)
     return "job" if job else "dataset"
 
 

@@ -6,21 +6,19 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from pplm.errors import Conflict, NotFound, quoted
+from pplm.errors import NotFound, quoted
 from pplm.kinds.dataset import Dataset, DatasetRow, DatasetSummary
 from pplm.kinds.registry import kind_of
 from pplm.spec.filters import folded
-from pplm.spec.job import ACTIVE
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.jobs import Accepted, insert_job, job_values
 from pplm.store.queue.leases import Lease, holding, settling
 from pplm.store.queue.sources import add_sources
-from pplm.store.queue.transitions import end_job, update_job
-from pplm.store.tables import checkpoints, dataset_decisions, dataset_rows, datasets, job_sources, jobs
+from pplm.store.queue.transitions import JobRow, end_job, update_job
+from pplm.store.tables import checkpoints, dataset_rows, datasets, job_sources, jobs
 
 _DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
-_ROWS_A_DELETE = 20_000
 
 
 def start_top_up(database: Database, lease: Lease, top_ups: Sequence[Accepted], top_up_round: int) -> None:
@@ -60,21 +58,20 @@ def write_rows(
         connection.execute(insert(dataset_rows).values(job_number=job.number), values)
 
 
-def complete_dataset(database: Database, lease: Lease, about: Mapping[str, Any], holds: Sequence[str] = ()) -> None:
-    """Make the dataset whose rows have been written, and end its job.
-
-    about: its fields that are not this table's. holds: jobs that it needs, besides those that its own job waited for.
-    """
+def complete_dataset(database: Database, lease: Lease, about: Mapping[str, Any]) -> None:
+    """Make the dataset whose rows have been written, and end its job. about: its fields that are not this table's."""
     with settling(database, lease, "done") as (connection, job):
-        warnings = [*job.warnings, *about["warnings"]]
-        row = {"job_number": job.number, "id": uuid4().hex, "about": {**about, "warnings": warnings}}
-        connection.execute(insert(datasets).values(**row, created_at=now(connection)))
-        connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
-        if holds:
-            add_sources(connection, job.number, holds, 0)
-        result = {"dataset": row["id"], "report": about["report"]}
-        done = job.done if kind_of(job.kind).stores_samples else job.total
-        end_job(connection, job, "succeeded", result=result, warnings=warnings, done=done)
+        insert_dataset(connection, job, about)
+
+
+def insert_dataset(connection: Connection, job: JobRow, about: Mapping[str, Any]) -> None:
+    warnings = list(dict.fromkeys([*job.warnings, *about["warnings"]]))
+    row = {"job_number": job.number, "id": uuid4().hex, "about": {**about, "warnings": warnings}}
+    connection.execute(insert(datasets).values(**row, created_at=now(connection)))
+    connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
+    result = {"dataset": row["id"], "report": about["report"]}
+    done = job.done if kind_of(job.kind).stores_samples else job.total
+    end_job(connection, job, "succeeded", result=result, warnings=warnings, done=done)
 
 
 def get_dataset(database: Database, dataset_id: str) -> Dataset:
@@ -82,29 +79,20 @@ def get_dataset(database: Database, dataset_id: str) -> Dataset:
         return _view(find_dataset(connection, dataset_id))
 
 
+def dataset_of_samples(database: Database, job_id: str) -> Dataset | None:
+    """The dataset that a job made of its own samples, or if that has been deleted, its newest version."""
+    its_own = jobs.c.id == job_id
+    versions = datasets.c.job_number.in_(select(job_sources.c.job_number).where(job_sources.c.source_id == job_id))
+    with database.read() as connection:
+        query = _DATASETS.where(its_own | versions).order_by(its_own.desc(), datasets.c.job_number.desc())
+        row = connection.execute(query.limit(1)).first()
+    return _view(row) if row else None
+
+
 def list_datasets(database: Database, limit: int, after: int | None) -> tuple[list[DatasetSummary], str | None]:
     with database.read() as connection:
         rows, cursor = newest_first(connection, _DATASETS, datasets.c.job_number, limit, after)
     return list(map(_view, rows)), cursor
-
-
-def delete_dataset(database: Database, dataset_id: str) -> None:
-    """Delete a dataset with its review. Its other versions and its jobs stay, and the jobs can then be deleted."""
-    with database.write() as connection:
-        number = find_dataset(connection, dataset_id, lock=True).job_number
-        active = select(jobs.c.id, jobs.c.resolved).where(jobs.c.status.in_(ACTIVE), jobs.c.kind == "revise_dataset")
-        for job in connection.execute(active).all():
-            if job.resolved["dataset"] == dataset_id:
-                raise Conflict(f"Job {job.id} is making a version of it. Cancel that first.", "dataset_needed")
-        for table in (datasets, job_sources):
-            connection.execute(delete(table).where(table.c.job_number == number))
-    # A little at a time, so that SQLite's one writer is never held for long. Any that are left go with the job.
-    for table in (dataset_decisions, dataset_rows):
-        of_job, count = table.c.job_number == number, _ROWS_A_DELETE
-        some = select(table.c.number).where(of_job).order_by(table.c.number).limit(count)
-        while count == _ROWS_A_DELETE:
-            with database.write() as connection:
-                count = connection.execute(delete(table).where(of_job, table.c.number.in_(some))).rowcount
 
 
 def find_dataset(connection: Connection, dataset_id: str, lock: bool = False) -> Row[Any]:

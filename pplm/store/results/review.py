@@ -1,18 +1,17 @@
 """Searching a dataset's rows, and the decisions on them. The rows themselves never change."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, delete, func, insert, select
 
-from pplm.errors import invalid
+from pplm.errors import Conflict, invalid, quoted
 from pplm.kinds.dataset import DatasetRow
-from pplm.kinds.review import Decision, Original, Review, ReviewedRow, changed
+from pplm.kinds.review import Decision, GivenDecision, Original, Review, ReviewedRow, RowStatus, changed, etag
 from pplm.spec import limits
-from pplm.spec.filters import RowFilter, folded, search_terms
+from pplm.spec.filters import ExportFilter, RowFilter, folded, search_terms
 from pplm.store.database import Database
 from pplm.store.paging import Order, all_ids, in_pages
-from pplm.store.queue.leases import Lease, holding
 from pplm.store.results.datasets import find_dataset
 from pplm.store.tables import dataset_decisions as decisions
 from pplm.store.tables import dataset_rows as rows
@@ -20,9 +19,20 @@ from pplm.store.tables import dataset_rows as rows
 _ITS_DECISION = (decisions.c.job_number == rows.c.job_number) & (decisions.c.number == rows.c.number)
 _DECIDED = select(
     *(rows.c.number, rows.c.content, rows.c.doubt, rows.c.suggested),
-    *(decisions.c.status, decisions.c.label, decisions.c.text),
+    *(decisions.c.status, decisions.c.label, decisions.c.text, decisions.c.decided_by),
 ).outerjoin_from(rows, decisions, _ITS_DECISION)
 _IS_CHANGED = decisions.c.label.is_not(None) | decisions.c.text.is_not(None)
+
+
+class State(NamedTuple):
+    """All that has been decided of a row. The label and the text are None unless they differ from the row's."""
+
+    status: RowStatus
+    label: str | None = None
+    text: str | None = None
+
+
+UNDECIDED, KEPT = State("undecided"), State("kept")
 
 
 def find_rows(
@@ -36,7 +46,14 @@ def find_rows(
         review = _review(connection, dataset)
         if after is None and len(ids) <= limit:
             total = len(ids)
-        elif wanted.q or wanted.label or wanted.suggested or wanted.split or wanted.status == "changed":
+        elif (
+            wanted.row is not None
+            or wanted.q
+            or wanted.label
+            or wanted.suggested
+            or wanted.split
+            or wanted.status == "changed"
+        ):
             total = connection.execute(select(func.count()).select_from(matching.subquery())).scalar_one()
         else:
             total = getattr(review, wanted.status) if wanted.status else dataset.about["rows"]
@@ -51,21 +68,29 @@ def first_rows(database: Database, dataset_id: str, wanted: RowFilter, limit: in
         return list(map(_reviewed, _fetch(connection, number, connection.scalars(query.limit(limit)).all())))
 
 
-def read_rows(database: Database, dataset_id: str, wanted: RowFilter, reviewed: bool) -> Iterator[list[DatasetRow]]:
-    """Every matching row, in pages. Each page is a transaction, so a slow reader holds none.
+def count_decisions(database: Database, dataset_id: str) -> Review:
+    with database.read() as connection:
+        return _review(connection, find_dataset(connection, dataset_id))
 
-    reviewed: apply the decisions, and leave out the rejected rows unless they are what is wanted.
+
+def read_rows(database: Database, dataset_id: str, wanted: ExportFilter) -> Iterator[list[DatasetRow]]:
+    """Every matching row with its decision applied, in pages. Each page is a transaction, so a slow reader holds none.
+
+    A rejected row is left out unless such rows are what is wanted, even if it is rejected while the pages are read.
     """
     with database.read() as connection:
         number = find_dataset(connection, dataset_id).job_number
-        matching = _matching(number, wanted, reviewed)
-        if reviewed and wanted.status != "rejected":
-            matching = matching.where(rows.c.number.not_in(_decided(number, decisions.c.status == "rejected")))
-        ids = all_ids(connection, _order(number, wanted).applied(connection, matching))
+        ids = all_ids(
+            connection, _order(number, wanted).applied(connection, _matching(number, wanted, wanted.reviewed))
+        )
     for page in in_pages(ids):
         with database.read() as connection:
             found = _fetch(connection, find_dataset(connection, dataset_id).job_number, page)
-        yield [changed(_original(each), each.label, each.text) if reviewed else _original(each) for each in found]
+        if wanted.reviewed:
+            kept = (each for each in found if (each.status == "rejected") == (wanted.status == "rejected"))
+            yield [changed(_original(each), each.label, each.text) for each in kept]
+        else:
+            yield list(map(_original, found))
 
 
 def read_originals(database: Database, dataset_id: str) -> Iterator[tuple[int, DatasetRow]]:
@@ -82,47 +107,101 @@ def read_originals(database: Database, dataset_id: str) -> Iterator[tuple[int, D
         yield from ((each.number, DatasetRow.model_validate_json(each.content)) for each in page)
 
 
-def decide(database: Database, dataset_id: str, given: Sequence[Decision]) -> tuple[list[ReviewedRow], Review]:
+def decide(
+    database: Database, dataset_id: str, given: Sequence[GivenDecision], caller: str
+) -> tuple[list[ReviewedRow], Review]:
     """Store all of the decisions or none, and return their rows and the review's counts."""
     ids = list(dict.fromkeys(each.row for each in given))
     with database.write() as connection:
         dataset = find_dataset(connection, dataset_id, lock=True)
-        number = dataset.job_number
-        found = {each.number: each for each in _fetch(connection, number, ids)}
-        states = {at: {"label": each.label, "text": each.text} for at, each in found.items()}
+        found = {each.number: each for each in _fetch(connection, dataset.job_number, ids)}
+        states = {at: _state(each) for at, each in found.items()}
         for at, each in enumerate(given):
             if each.row not in found:
                 raise invalid(f"rows[{at}].row", f"the dataset has no row {each.row}. Give the `row` of one of them.")
             states[each.row] = _merged(states[each.row], each, _original(found[each.row]))
-        connection.execute(delete(decisions).where(decisions.c.job_number == number, decisions.c.number.in_(ids)))
-        if values := [{"number": at, **state} for at, state in states.items() if state["status"] != "undecided"]:
-            connection.execute(insert(decisions).values(job_number=number), values)
-        return list(map(_reviewed, _fetch(connection, number, ids))), _review(connection, dataset)
+        # A decision that changes nothing overwrites nothing, so a request whose answer was lost can be sent again.
+        states = {at: state for at, state in states.items() if state != _state(found[at])}
+        unaware = {each.row: each.etag or "" for each in given if _is_unaware(each, found[each.row], caller)}
+        if refused := [found[at] for at in unaware if at in states]:
+            raise _conflict(*refused)
+        store_states(connection, dataset.job_number, states, caller)
+        decided = list(map(_reviewed, _fetch(connection, dataset.job_number, ids)))
+        for row in decided:  # to agree with another's decision by chance gives no leave to undo it
+            row.etag = unaware.get(row.row, row.etag)
+        return decided, _review(connection, dataset)
 
 
 def list_decisions(database: Database, dataset_id: str) -> list[Decision]:
     with database.read() as connection:
-        query = select(decisions).where(decisions.c.job_number == find_dataset(connection, dataset_id).job_number)
-        found = connection.execute(query.order_by(decisions.c.number)).all()
-    return [Decision(row=each.number, status=each.status, label=each.label, text=each.text) for each in found]
+        states = read_states(connection, find_dataset(connection, dataset_id).job_number)
+    return [Decision(row=at, **state._asdict()) for at, state in states.items()]
 
 
-def carry_over(database: Database, lease: Lease, kept: Sequence[int]) -> None:
-    """Mark these rows of the version being written as kept, so that nobody has to review them twice."""
-    for page in in_pages(kept):
-        with holding(database, lease) as (connection, job):
-            earlier = decisions.c.job_number == job.number, decisions.c.number.in_(page)
-            connection.execute(delete(decisions).where(*earlier))
-            marks = insert(decisions).values(job_number=job.number, status="kept")
-            connection.execute(marks, [{"number": at} for at in page])
+def read_states(connection: Connection, job_number: int) -> dict[int, State]:
+    """The decisions on a dataset, in the order of its rows."""
+    query = select(decisions.c.number, decisions.c.status, decisions.c.label, decisions.c.text)
+    found = connection.execute(query.where(decisions.c.job_number == job_number).order_by(decisions.c.number))
+    return {number: State(status, label, text) for number, status, label, text in found}
 
 
-def _merged(state: dict[str, Any], decision: Decision, original: DatasetRow) -> dict[str, Any]:
-    """A decision's columns, laid over those that the row has. What is as it was built counts as no change."""
-    earlier = {} if decision.status == "undecided" else state
-    label, text = decision.label or earlier.get("label"), decision.text or earlier.get("text")
-    label, text = None if label == original.label else label, None if text == original.text else text
-    return {"status": decision.status or "kept", "label": label, "text": text, "folded": text and folded(text)}
+def store_states(connection: Connection, job_number: int, states: Mapping[int, State], caller: str | None) -> None:
+    earlier = decisions.c.job_number == job_number, decisions.c.number.in_(list(states))
+    connection.execute(delete(decisions).where(*earlier))
+    values = [
+        {"number": at, **state._asdict(), "folded": state.text and folded(state.text)}
+        for at, state in states.items()
+        if state != UNDECIDED
+    ]
+    if values:
+        connection.execute(insert(decisions).values(job_number=job_number, decided_by=caller), values)
+
+
+def originals(connection: Connection, job_number: int, ids: Sequence[int]) -> dict[int, DatasetRow]:
+    return {each.number: _original(each) for each in _fetch(connection, job_number, ids)}
+
+
+def state_of(status: RowStatus, label: str | None, text: str | None, original: DatasetRow) -> State:
+    """What is as it was built counts as no change."""
+    return State(status, None if label == original.label else label, None if text == original.text else text)
+
+
+def _merged(state: State, decision: Decision, original: DatasetRow) -> State:
+    """A decision, laid over the one that the row has."""
+    if decision.status == "undecided":
+        return UNDECIDED
+    return state_of(decision.status or "kept", decision.label or state.label, decision.text or state.text, original)
+
+
+def _is_unaware(decision: GivenDecision, found: Row[Any], caller: str) -> bool:
+    """Whether the decision was made without knowing of the one that the row has."""
+    if found.decided_by is None and _state(found) == KEPT:  # only a mark from the version before
+        return False
+    if decision.etag is not None:
+        return decision.etag != _etag(found)
+    # Two people may share a machine, so even its own caller undoes a rejection only by giving a status.
+    is_revived = found.status == "rejected" and decision.status is None
+    return found.status is not None and (found.decided_by != caller or is_revived)
+
+
+def _conflict(first: Row[Any], *more: Row[Any]) -> Conflict:
+    changes = [first.label and f"relabelled {quoted(first.label)}", first.text and "edited"]
+    now = " and ".join(filter(None, [first.status or "undecided", *changes]))
+    others = [str(each.number) for each in more]
+    too = f" So it is with {len(others):,} more: {', '.join(others[:20])}." if others else ""
+    return Conflict(
+        f"Row {first.number} is now {now}, by a decision that you have not seen.{too} Nothing was stored. To decide "
+        "all the same, read the rows again, and send each decision with its row's etag, as Client does.",
+        "review_conflict",
+    )
+
+
+def _state(found: Row[Any]) -> State:
+    return State(found.status or "undecided", found.label, found.text)
+
+
+def _etag(found: Row[Any]) -> str:
+    return etag(found.status and _state(found))
 
 
 def _matching(job_number: int, wanted: RowFilter, reviewed: bool) -> Select[Any]:
@@ -136,6 +215,8 @@ def _matching(job_number: int, wanted: RowFilter, reviewed: bool) -> Select[Any]
         return (built & stands) | rows.c.number.in_(_decided(job_number, test(decisions.c[column])))
 
     query = select(rows.c.number).where(rows.c.job_number == job_number)
+    if wanted.row is not None:
+        query = query.where(rows.c.number == wanted.row)
     if wanted.split:
         query = query.where(rows.c.split == wanted.split)
     if wanted.suggested:
@@ -193,4 +274,5 @@ def _reviewed(found: Row[Any]) -> ReviewedRow:
         doubt=None if found.suggested is None else found.doubt,
         suggested=found.suggested,
         original=Original(text=row.text, label=row.label) if is_changed else None,
+        etag=_etag(found),
     )

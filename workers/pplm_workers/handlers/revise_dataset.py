@@ -7,7 +7,7 @@ from pplm.datasets.revising import revise
 from pplm.errors import NotFound, PplmError
 from pplm.kinds.revision import RevisionSpec
 from pplm.store.queue.leases import Lease
-from pplm.store.results import datasets, review
+from pplm.store.results import datasets, review, revisions
 from pplm_workers.handlers.base import Commit, Handler
 from pplm_workers.handlers.build_dataset import write_rows
 from pplm_workers.runtime.headroom import within_memory
@@ -28,7 +28,6 @@ class RevisionHandler(Handler):
             raise PplmError(f"Dataset {spec.dataset} has been deleted. Revise another.", "source_failed") from None
         write_rows(self._database, lease, built, check)
         kept = [each.row for each in spec.decisions or () if each.status in (None, "kept")]
-        review.carry_over(self._database, lease, kept)
-        about = built.about(spec, parent.sources) | {"parent": parent.id, "version": parent.version + 1}
-        about["spec"] = parent.spec | {"name": spec.name}
-        return partial(datasets.complete_dataset, self._database, lease, about, holds=list(parent.sources))
+        revisions.mark_kept(self._database, lease, kept)
+        about = built.about(spec, parent.sources) | {"spec": parent.spec | {"name": spec.name}}
+        return partial(revisions.complete_version, self._database, lease, parent.id, about, spec.decisions or ())

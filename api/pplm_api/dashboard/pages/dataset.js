@@ -1,6 +1,6 @@
 // One dataset: what it teaches, its rows to review, what to do with the decisions, and how it was made.
 
-import { get, items, remove, unlessGone } from "../api.js";
+import { get, items, unlessGone } from "../api.js";
 import { chip, count, counted, details, facts, h, heading, link, moment, note, row, section, show, table } from "../dom.js";
 import { fileChooser } from "../file-chooser.js";
 import { referenceOf } from "../files.js";
@@ -10,6 +10,7 @@ import { LEGEND, boxPlot } from "../plots.js";
 import { reviewSection } from "../review.js";
 import { warnings } from "../wording.js";
 import { worthSection } from "../worth.js";
+import { deleteDataset } from "./datasets.js";
 
 const listed = counts => Object.entries(counts).map(([name, rows]) => `${name} ${count(rows)}`).join(", ");
 const spaced = name => name.replaceAll("_", " ");
@@ -31,6 +32,7 @@ function settingsSection({ spec, report, splits, sources, job, parent, labels: c
       ["Variety", setOnes(spec.vary)],
       ["Rules", setOnes(spec.constraints ?? spec.filters)],
       ["Duplicates", spec.dedupe && { none: "kept", exact: "exact ones removed", near: "near ones removed" }[spec.dedupe]],
+      ["Privacy", report.privacy && `${counted(report.privacy.masked, "personal detail")} masked in your texts, and ${counted(report.privacy.dropped, "draft")} dropped for repeating a text or a detail.`],
       ["Made by", link(`jobs/${job}`, "this job")],
       ["Made from", parent && link(`datasets/${parent}`, "the version before")],
     ]),
@@ -81,7 +83,7 @@ export default async function datasetPage(page) {
   const test = {};
   const chooser = fileChooser(test, { label: "File of test rows", files, readAs: "examples", roles: ["text", "label"], required: true, paths: ["spec.test_file", "spec.test"] });
   const measuring = details("Measure it on real rows", note("This saves a new version, with your decisions."), form(chooser, { Measure: said => revise(said, { test_file: referenceOf(test) }) }));
-  const removal = deletion("this dataset", problems, () => remove(`datasets/${id}`).then(() => open("datasets", signal)));
+  const removal = deletion("this dataset", problems, () => deleteDataset(id).then(() => open("datasets", signal)));
   return [
     heading(dataset.name, `Version ${dataset.version} · ${counted(dataset.rows, "row")} · ${moment(dataset.created_at)}`, again, removal),
     problems,

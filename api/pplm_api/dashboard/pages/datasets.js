@@ -6,12 +6,22 @@ import { deletion, errorLine } from "../forms.js";
 
 const LABELS_SHOWN = 8;
 
+export async function deleteDataset(id) {
+  try {
+    await remove(`datasets/${id}`);
+  } catch (error) {
+    if (error.code !== "unsaved_decisions") throw error;
+    if (!confirm("This version has decisions that no later version has. Delete it, and lose them?")) throw new Error("Nothing was deleted. To keep its decisions, save a new version from it.");
+    await remove(`datasets/${id}?force=true`);
+  }
+}
+
 export default async function datasetsPage() {
   const [list, errors] = [h("div"), errorLine()];
   function datasetRow({ id, name, version, rows, labels: counts, created_at: created }) {
     const labels = Object.keys(counts);
     const chips = row(labels.slice(0, LABELS_SHOWN).map(label => chip(label, labels)), labels.length > LABELS_SHOWN && `and ${labels.length - LABELS_SHOWN} more`);
-    const removal = deletion(`version ${version} of “${name}”`, errors, () => remove(`datasets/${id}`).then(refresh), { class: "quiet" });
+    const removal = deletion(`version ${version} of “${name}”`, errors, () => deleteDataset(id).then(refresh), { class: "quiet" });
     return [link(`datasets/${id}`, name), version, count(rows), chips, moment(created), removal];
   }
   async function refresh() {
