@@ -9,11 +9,12 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from kombu.entity import Queue
 from kombu.transport.sqlalchemy import Transport as SqlTransport
 
 from pplm.errors import Unavailable, invalid
+from pplm.private_files import file_lock
 from pplm.settings import Settings
 
 TASK = "pplm.work"
@@ -48,7 +49,7 @@ class _TakingTurns(sqlite3.Connection):
 
     def __init__(self, database: str, *arguments: Any, **options: Any) -> None:
         super().__init__(database, *arguments, **options)
-        self._lock = FileLock(f"{database}-write.lock")
+        self._lock = file_lock(f"{database}-write.lock")
 
     def commit(self) -> None:
         try:
@@ -93,7 +94,7 @@ class Broker:
         SqlTransport.polling_interval = 0.1
         self.app.conf.broker_transport_options = {"connect_args": {"timeout": _LOCK_SECONDS, "factory": _TakingTurns}}
         # Two processes that make the same table or queue at once would collide.
-        with FileLock(f"{self._file}.lock"):
+        with file_lock(f"{self._file}.lock"):
             self._execute("PRAGMA journal_mode=WAL")
             with self.app.connection_for_write() as connection:
                 for model in models:

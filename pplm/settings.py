@@ -4,24 +4,48 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pplm.catalog.models import KNOWN_MODELS, full_name
 from pplm.errors import quoted
+from pplm.private_files import make_file, make_folder, restrict
 from pplm.spec.fields import refuse
 from pplm.spec.parsing import validate
 
 _SECRET = r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?"
+# PPLM_HOME may be a folder that holds other things too, which are left as they are.
+_OWN_FILES = "pplm.db*", "queue.db*", "runs", "runs/*", "workers", "workers/*", "workers/*/*.lock"
+_ESCAPE = (
+    "has a character that breaks the URL, most likely in its password. Escape it: write / as %2F, # as %23, @ as %40, "
+    "? as %3F, ; as %3B, [ as %5B and ] as %5D. Python's urllib.parse.quote(password, safe='') escapes them all."
+)
 
 
 def _listed(value: str | tuple[str, ...]) -> list[str]:
     return [item.strip() for item in (value.split(",") if isinstance(value, str) else value) if item.strip()]
 
 
+def _is_misread(url: str) -> bool:
+    """Whether a library could take a part of the URL's password for its host, port or path, and so show it."""
+    credentials = url.partition("://")[2].rpartition("@")[0]
+    if url.startswith("sqlite"):
+        return False
+    if url.startswith("postgres"):  # which SQLAlchemy reads
+        return bool(re.search("[/#@]", credentials.partition(":")[2]))
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        return True
+    return bool(re.search("[/#@?;]", credentials))
+
+
 class Settings(BaseModel):
-    model_config = ConfigDict(alias_generator=lambda name: f"PPLM_{name.upper()}", validate_by_name=True)
+    model_config = ConfigDict(
+        alias_generator=lambda name: f"PPLM_{name.upper()}", validate_by_name=True, hide_input_in_errors=True
+    )
 
     home: Path = Field(default_factory=lambda: user_data_path("pplm", appauthor=False))
     database_url: str = Field(default="", repr=False)
@@ -38,7 +62,7 @@ class Settings(BaseModel):
     webhook_hosts: tuple[str, ...] = ()
     webhook_secret: str | None = Field(default=None, repr=False)
     log_format: Literal["auto", "json", "text"] = "auto"
-    url: str | None = None
+    url: str | None = Field(default=None, repr=False)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -84,12 +108,18 @@ class Settings(BaseModel):
         for name, (url, allowed) in schemes.items():
             if url and not url.replace("+psycopg:", ":", 1).startswith(allowed):
                 raise refuse(name, f"must start with {' or '.join(allowed)}, or be unset for the embedded default.")
+            if url and _is_misread(url):
+                raise refuse(name, _ESCAPE)
         if self.api_token and not (self.api_token.isascii() and self.api_token.isprintable()):
             raise refuse("PPLM_API_TOKEN", "must be printable ASCII, since it travels in a header.")
         return self
 
     def in_home(self, name: str) -> Path:
-        """The path of a file in PPLM_HOME, whose folder is made if need be."""
-        path = self.home / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+        """A file in PPLM_HOME, which is made empty if there is none."""
+        make_folder((path := self.private_home() / name).parent)
+        return make_file(path)
+
+    def private_home(self) -> Path:
+        """PPLM_HOME, made if need be, with all that pplm keeps there closed to other users."""
+        restrict(path for pattern in _OWN_FILES for path in self.home.glob(pattern))
+        return make_folder(self.home)

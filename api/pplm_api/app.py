@@ -7,7 +7,7 @@ from pplm.broker import Broker
 from pplm.settings import Settings
 from pplm.spec import limits
 from pplm.store.schema import open_database
-from pplm_api import access, problems, turns
+from pplm_api import access, housekeeping, problems, turns
 from pplm_api.openai.watcher import Watcher
 from pplm_api.routes import (
     attributes,
@@ -51,6 +51,7 @@ def create_app(settings: Settings) -> Flask:
     app.before_request(turns.take_turn)
     app.teardown_request(turns.end_turn)
     app.after_request(metrics.count_request)
+    app.after_request(housekeeping.erase_after_delete)
     app.after_request(_forbid_sniffing)
     app.register_error_handler(Exception, problems.render)
     return app

@@ -1,8 +1,8 @@
-"""Serves the application with Waitress, and calls the webhooks."""
+"""Serves the application with Waitress, calls the webhooks and deletes what has expired."""
 
 import gc
 import sys
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, cast
 
 from waitress.server import BaseWSGIServer, create_server
@@ -13,7 +13,10 @@ from pplm.spec import limits
 from pplm_api.access import is_loopback
 from pplm_api.app import create_app
 from pplm_api.connections import AHEAD_BYTES, CONNECTIONS, SILENT_SECONDS, Channel, Dispatcher
+from pplm_api.housekeeping import keep_house
 from pplm_api.webhooks import keep_sending
+
+_STOP_SECONDS = 5
 
 
 class Server:
@@ -54,6 +57,12 @@ class Server:
         gc.set_threshold(100_000)
         # A poll gives up the interpreter's lock dozens of times, and waits this long for an export to give it back.
         sys.setswitchinterval(0.0005)
-        sending = self._services.settings, self._services.database
-        Thread(target=keep_sending, args=sending, name="webhooks", daemon=True).start()
-        self._server.run()
+        settings, database, stopping = self._services.settings, self._services.database, Event()
+        Thread(target=keep_sending, args=(settings, database, stopping), name="webhooks", daemon=True).start()
+        (keeper := Thread(target=keep_house, args=(database, stopping), name="housekeeping", daemon=True)).start()
+        try:
+            self._server.run()
+        finally:
+            stopping.set()
+            keeper.join(_STOP_SECONDS)
+            database.close()

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Collection
 from datetime import UTC, datetime
+from threading import Event
 
 import httpx
 from standardwebhooks import Webhook
@@ -45,9 +45,9 @@ def checked_url(text: str, hosts: Collection[str]) -> httpx.URL:
     return url
 
 
-def keep_sending(settings: Settings, database: Database) -> None:
-    """Send webhook calls for as long as the process lives. A call that is cut short comes due again."""
-    while True:
+def keep_sending(settings: Settings, database: Database, stopping: Event) -> None:
+    """Send webhook calls until the server stops. A call that is cut short comes due again."""
+    while not stopping.is_set():
         try:
             if send_due(settings, database):
                 continue
@@ -55,7 +55,7 @@ def keep_sending(settings: Settings, database: Database) -> None:
             log.warning("%s", error)
         except Exception:
             log.exception("Sending webhook calls failed")
-        time.sleep(_INTERVAL)
+        stopping.wait(_INTERVAL)
 
 
 def send_due(settings: Settings, database: Database) -> int:

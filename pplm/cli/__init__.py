@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -142,7 +143,8 @@ def migrate() -> None:
     from pplm.store import schema
     from pplm.store.database import Database
 
-    schema.migrate(Database(start()))
+    with closing(Database(start())) as database:
+        schema.migrate(database)
     click.echo("The database is up to date.")
 
 

@@ -1,9 +1,11 @@
 """The API that a command talks to."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+import click
 import httpx
 
 from pplm.client import Client
@@ -22,7 +24,10 @@ class Connection(Client):
         else:
             from pplm_api.app import create_app
 
-            self._calls = Calls("http://localhost", settings.api_token, _transport(create_app(settings)))
+            app = create_app(settings)
+            self._calls = Calls("http://localhost", settings.api_token, _transport(app))
+            if command := click.get_current_context(silent=True):
+                command.call_on_close(app.extensions["pplm"].database.close)
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._calls.json("GET", "/v1/models")["items"])
@@ -47,4 +52,5 @@ def call_webhooks(settings: Settings) -> None:
     from pplm.store.database import Database
     from pplm_api.webhooks import send_due
 
-    send_due(settings, Database(settings))
+    with closing(Database(settings)) as database:
+        send_due(settings, database)

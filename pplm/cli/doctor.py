@@ -6,6 +6,7 @@ import sysconfig
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.store.database import EMBEDDED_FILE, Database
 from pplm.store.queue.workers import list_workers
+from pplm.store.room import check_room
 from pplm.store.schema import check_schema
 
 _JOB = {
@@ -114,7 +116,11 @@ def _database(settings: Settings) -> Findings:
         if not (settings.home / EMBEDDED_FILE).exists():
             yield f"SQLite in {settings.home}, to be made on first use"
             return
-    database = Database(settings)
+    with closing(Database(settings)) as database:
+        yield from _opened_database(settings, database)
+
+
+def _opened_database(settings: Settings, database: Database) -> Findings:
     try:
         check_schema(database)
     except PplmError as error:
@@ -122,6 +128,7 @@ def _database(settings: Settings) -> Findings:
             raise
         yield f"SQLite in {database.sqlite_file}, to be migrated on first use"
         return
+    check_room(database)
     workers = len(list_workers(database))
     yield f"{f'SQLite in {database.sqlite_file}' if database.sqlite_file else 'PostgreSQL'}, live workers: {workers}"
     if settings.database_url and not workers:

@@ -2,6 +2,7 @@
 
 import logging
 from _thread import interrupt_main
+from contextlib import closing
 from functools import partial
 from signal import SIGTERM
 
@@ -19,7 +20,8 @@ def serve_api(settings: Settings, host: str, port: int) -> None:
 
 
 def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> None:
-    when_available(partial(migrate, Database(settings)))
+    with closing(Database(settings)) as database:
+        when_available(partial(migrate, database))
     server = when_available(partial(Server, settings, host, port))
     chosen = [device.strip() for device in (devices or settings.device).split(",")]
     if chosen in (["auto"], ["cuda"]):

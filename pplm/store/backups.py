@@ -30,6 +30,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from pplm.errors import Conflict, NotFound, PplmError, invalid
+from pplm.private_files import FILE_MODE
 from pplm.settings import Settings
 from pplm.store.database import Database, lift_timeouts
 from pplm.store.schema import lock_schema, revision_of, upgrade
@@ -41,11 +42,16 @@ _ROWS_A_PAGE = 1_000
 
 def back_up(settings: Settings, file: Path) -> str:
     """Write the database as it is at one moment, whole or not at all. Returns what the backup holds, in words."""
-    database = Database(settings)
+    with closing(Database(settings)) as database:
+        return _back_up(database, file)
+
+
+def _back_up(database: Database, file: Path) -> str:
     if database.sqlite_file:
         if not Path(database.sqlite_file).exists():
             raise _nothing_to_back_up(database.sqlite_file)
-        if file.exists() and file.samefile(database.sqlite_file):
+        own = (Path(f"{database.sqlite_file}{end}") for end in ("", "-wal", "-shm"))
+        if file.exists() and any(each.exists() and file.samefile(each) for each in own):
             raise invalid("FILE", "is the database itself. Name another file.")
     if not file.parent.is_dir():
         raise invalid("FILE", f"is in {file.parent}, which is no folder. Make it first.")
@@ -61,6 +67,7 @@ def back_up(settings: Settings, file: Path) -> str:
         with copy.open("rb+") as written, _opened(copy, "ro") as backup:
             os.fsync(written.fileno())
             contents = _contents(backup)
+        copy.chmod(FILE_MODE)
         copy.replace(file)
     return contents
 
@@ -69,7 +76,7 @@ def restore(settings: Settings, file: Path) -> str:
     """Fill a database that holds nothing yet, in one transaction. Returns what it then holds, in words."""
     with _opened(file, "ro") as backup:
         revision = _checked_revision(backup)
-        with Database(settings).write() as connection:
+        with closing(Database(settings)) as database, database.write() as connection:
             lock_schema(connection)
             _drop_empty_tables(connection)
             upgrade(connection, revision)
@@ -106,7 +113,9 @@ def _copy_into(database: Database, copy: Path) -> None:
 @contextmanager
 def _opened(file: Path, mode: str) -> Iterator[Connection]:
     uri = f"{file.absolute().as_uri()}?mode={mode}"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+    engine = create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool, hide_parameters=True
+    )
     with engine.begin() as connection:
         yield connection
 

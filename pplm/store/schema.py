@@ -7,10 +7,10 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock
 from sqlalchemy import Connection, func, select
 
 from pplm.errors import Unavailable
+from pplm.private_files import file_lock
 from pplm.settings import Settings
 from pplm.store.database import Database, lift_timeouts
 
@@ -33,13 +33,15 @@ def open_database(settings: Settings) -> Database:
 def migrate(database: Database) -> None:
     """Bring the database to this release's schema. It is safe to run from several processes at once."""
     # SQLite's own lock does not cover the first switch to WAL.
-    with FileLock(f"{database.sqlite_file}.lock") if database.sqlite_file else nullcontext():
+    with file_lock(f"{database.sqlite_file}.lock") if database.sqlite_file else nullcontext():
         with database.read() as connection:
-            if revision_of(connection) == _known_revisions()[0]:
+            if (revision := revision_of(connection)) == _known_revisions()[0]:
                 return
         with database.write() as connection:
             lock_schema(connection)
             upgrade(connection, "head")
+        if revision:
+            database.note_deletion(is_urgent=False)  # of whatever the migrations, or an earlier release, have dropped
 
 
 def lock_schema(connection: Connection) -> None:

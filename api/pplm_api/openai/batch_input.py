@@ -2,26 +2,29 @@
 
 import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from pplm.errors import InvalidInput, MalformedJson, PplmError, as_failure, invalid, quoted
+from pplm.errors import InvalidInput, MalformedJson, invalid, quoted
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request
-from pplm.spec.job import Failure
-from pplm.spec.parsing import check_plain, read_json, validate
+from pplm.spec.parsing import check_plain, parse, read_json, validate
 from pplm.spec.prompts import Prompt
 from pplm.store.queue.jobs import Accepted
 from pplm_api.admission import admit
-from pplm_api.openai.errors import error_body, renaming
+from pplm_api.openai.errors import refusal, renamed, renaming
 from pplm_api.openai.replies import Json
 from pplm_api.openai.requests import ENDPOINTS, CompletionRequest, GenerationRequest
 
 REQUESTS = 50_000
 JOBS = 1_000
 _FAULTS_SHOWN = 20
+_CUSTOM_ID = re.compile(rb'"custom_id"\s*:\s*("(?:[^"\\]|\\.){0,1200}")')
+_ONE_PROMPT = re.compile(r"spec\.prompts\[\d+\]")
 
 
 class _Line(Request):
@@ -46,75 +49,118 @@ class BatchInput:
     refused: list[Json] = field(default_factory=list)
     faults: list[Json] = field(default_factory=list)
 
-    def refuse(self, custom_id: str, error: PplmError) -> None:
-        status, body = error_body(error.status, Failure(**as_failure(error)))
-        self.refused.append({"custom_id": custom_id, "status": status, "body": body})
-
 
 def numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
     return ((number, line) for number, line in enumerate(io.BytesIO(content), 1) if line.strip())
 
 
 def read_batch(content: bytes, endpoint: str, batch_id: str) -> BatchInput:
+    """A fault of one line refuses that line. The file fails if no line is a request, or if its ids are ambiguous."""
     found, prompts = BatchInput(), 0
     groups: dict[str, list[_Member]] = defaultdict(list)
     firsts: dict[str, GenerationRequest] = {}
-    for number, line in _sound_lines(content, endpoint, found.faults):
+    seen: dict[str, int] = {}
+    malformed: list[Json] = []
+    for number, raw in numbered_lines(content):
         found.requests += 1
-        try:
-            asked = validate(ENDPOINTS[endpoint], line.body)
-            own = _prompts(asked, line.custom_id, number)
-        except InvalidInput as error:
-            found.refuse(line.custom_id, error)
-            continue
-        groups[key := json.dumps(asked.settings(), sort_keys=True)].append(_Member(line.custom_id, own))
-        firsts.setdefault(key, asked)
-        if len(groups) > JOBS or (prompts := prompts + len(own)) > limits.PROMPTS:
-            most = f"{JOBS:,} different sets of parameters" if len(groups) > JOBS else f"{limits.PROMPTS:,} prompts"
+        line = _read_line(raw, number, endpoint)
+        custom_id = line.custom_id if isinstance(line, _Line) else _custom_id(raw)
+        if custom_id is not None and seen.setdefault(custom_id, number) != number:
+            cause = f"custom_id: {quoted(custom_id)} is already on line {seen[custom_id]}. Change one."
+            found.faults.append(_fault("duplicate_custom_id", cause, number, "custom_id"))
+        if not isinstance(line, _Line):
+            malformed.append(line)
+            error = {"message": f"Line {number}: {line['message']}", "type": "invalid_request_error"}
+            error |= {"param": line["param"], "code": line["code"]}
+            found.refused.append({"custom_id": custom_id, "status": 400, "body": {"error": error}})
+        else:
+            try:
+                asked = parse(ENDPOINTS[endpoint], line.body)
+                member = _Member(line.custom_id, _prompts(asked, line.custom_id, number))
+            except InvalidInput as refused:
+                found.refused.append(refusal(line.custom_id, refused))
+            else:
+                groups[key := json.dumps(asked.settings(), sort_keys=True)].append(member)
+                firsts.setdefault(key, asked)
+                prompts += len(member.prompts)
+        if most := _exceeded(found.requests, len(groups), prompts):
             found.faults.append(_fault("limit_exceeded", f"A batch holds at most {most}. Split the file.", number))
             break
-    if not (found.requests or found.faults):
+    if not found.requests:
         found.faults.append(_fault("empty_file", "The file holds no request. Put one on each line.", None))
-    if found.faults:
-        return BatchInput(faults=found.faults)
+    if found.faults or len(malformed) == found.requests:
+        shown = [*found.faults, *malformed][:_FAULTS_SHOWN]
+        return BatchInput(faults=sorted(shown, key=lambda fault: fault["line"]))
     for key, members in groups.items():
-        spec = firsts[key].settings() | {"prompts": [prompt for each in members for prompt in each.prompts]}
-        try:
-            with renaming(firsts[key].parameter):
-                found.jobs.append(admit({"name": f"Batch {batch_id}", "spec": spec}, None))
-            found.sizes.append(len(members))
-        except InvalidInput as error:
-            for each in members:
-                found.refuse(each.custom_id, error)
+        _add_job(found, firsts[key], batch_id, members)
     return found
 
 
-def _sound_lines(content: bytes, endpoint: str, faults: list[Json]) -> Iterator[tuple[int, _Line]]:
-    """The lines that are requests to this endpoint, by number. Any other is added to `faults`."""
-    seen: dict[str, int] = {}
-    for number, raw in numbered_lines(content):
-        if len(faults) == _FAULTS_SHOWN:
+def _exceeded(requests: int, jobs: int, prompts: int) -> str | None:
+    counts = (
+        (requests, REQUESTS, "requests"),
+        (jobs, JOBS, "different sets of parameters"),
+        (prompts, limits.PROMPTS, "prompts"),
+    )
+    return next((f"{most:,} {name}" for count, most, name in counts if count > most), None)
+
+
+def _custom_id(raw: bytes) -> str | None:
+    """The id that a line which is no request seems to have, so that its sender can match the error to it."""
+    with suppress(ValueError):
+        if found := _CUSTOM_ID.search(raw):
+            return str(json.loads(found[1]))
+    return None
+
+
+def _read_line(raw: bytes, number: int, endpoint: str) -> _Line | Json:
+    """The line as a request to this endpoint, or else its fault. Its body is not checked yet."""
+    try:
+        data = read_json(raw.rstrip(), number)
+        check_plain(data | {"body": None} if isinstance(data, dict) else data)
+        line = validate(_Line, data)
+    except MalformedJson as error:
+        return _fault("invalid_json_line", str(error), number)
+    except InvalidInput as error:
+        return _fault("invalid_request", str(error), number, error.errors[0].field)
+    if line.url != endpoint:
+        cause = f"url: {quoted(line.url)} is not the batch's endpoint, {endpoint}. Change one."
+        return _fault("mismatched_endpoint", cause, number, "url")
+    return line
+
+
+def _add_job(found: BatchInput, first: GenerationRequest, batch_id: str, members: list[_Member]) -> None:
+    """Add the job of these lines, less those that are refused."""
+
+    def refusals(some: list[_Member], outcome: Accepted | InvalidInput) -> Iterator[Json]:
+        if isinstance(outcome, Accepted):
             return
-        if len(seen) == REQUESTS:
-            faults.append(_fault("limit_exceeded", f"A batch holds at most {REQUESTS:,} requests. Split it.", number))
-            return
-        try:
-            check_plain(data := read_json(raw.rstrip(), number))
-            line = validate(_Line, data)
-        except MalformedJson as error:
-            faults.append(_fault("invalid_json_line", str(error), number))
-            continue
-        except InvalidInput as error:
-            faults.append(_fault("invalid_request", str(error), number, error.errors[0].field))
-            continue
-        if line.url != endpoint:
-            cause = f"url: {quoted(line.url)} is not the batch's endpoint, {endpoint}. Change one."
-            faults.append(_fault("mismatched_endpoint", cause, number, "url"))
-        elif seen.setdefault(line.custom_id, number) != number:
-            cause = f"custom_id: {quoted(line.custom_id)} is already on line {seen[line.custom_id]}. Change one."
-            faults.append(_fault("duplicate_custom_id", cause, number, "custom_id"))
+        if len(some) > 1 and _ONE_PROMPT.fullmatch(outcome.errors[0].field):
+            for half in (some[: len(some) // 2], some[len(some) // 2 :]):
+                yield from refusals(half, _admit(first, batch_id, half))
         else:
-            yield number, line
+            error = renamed(outcome, first.parameter)
+            yield from (refusal(each.custom_id, error) for each in some)
+
+    outcome = _admit(first, batch_id, members)
+    if refused := {each["custom_id"]: each for each in refusals(members, outcome)}:
+        found.refused += refused.values()
+        if not (members := [each for each in members if each.custom_id not in refused]):
+            return
+        outcome = _admit(first, batch_id, members)
+    if isinstance(outcome, Accepted):
+        found.jobs.append(outcome)
+        found.sizes.append(len(members))
+    else:
+        found.refused += [refusal(each.custom_id, renamed(outcome, first.parameter)) for each in members]
+
+
+def _admit(first: GenerationRequest, batch_id: str, members: list[_Member]) -> Accepted | InvalidInput:
+    spec = first.settings() | {"prompts": [prompt for each in members for prompt in each.prompts]}
+    try:
+        return admit({"name": f"Batch {batch_id}", "spec": spec}, None)
+    except InvalidInput as error:
+        return error
 
 
 def _prompts(asked: GenerationRequest, custom_id: str, number: int) -> list[Json]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, groupby, islice
 
+from pplm.errors import invalid
 from pplm.spec import limits
 from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample
@@ -13,7 +14,9 @@ from pplm.store.database import Database
 from pplm.store.queue import jobs
 from pplm.store.results import batches, samples
 from pplm.store.results.batches import BatchJob, StoredBatch
-from pplm_api.openai.replies import Json, Reply
+from pplm_api.openai.errors import refusal, renamed
+from pplm_api.openai.replies import Json, Reply, fingerprint
+from pplm_api.openai.requests import ENDPOINTS
 
 
 def result_file_id(batch: StoredBatch, kind: str) -> str:
@@ -24,7 +27,7 @@ def batch_object(database: Database, batch: StoredBatch) -> Json:
     status, total = _status(batch), batch.about["requests"]
     completed = sum(_answered(database, job) for job in batch.jobs)
     has_ended = status != "in_progress"
-    failed = total - completed if has_ended else batch.about["refused"]
+    failed = total - completed if has_ended else batch.about["refused"] + sum(job.refused for job in batch.jobs)
     faults = batch.about["faults"] or list(_faults(batch) if status == "failed" else ())
     times: dict[str, int | None] = dict.fromkeys(
         f"{name}_at" for name in ("finalizing", "completed", "failed", "expires", "expired", "cancelling", "cancelled")
@@ -66,9 +69,10 @@ def _status(batch: StoredBatch) -> str:
 
 def _answered(database: Database, job: BatchJob) -> int:
     """How many of a job's requests have all their choices. While it runs, that is an estimate."""
-    if job.status in ("failed", "cancelled") and job.done and job.total != job.requests:
+    requests = job.requests - job.refused
+    if job.status in ("failed", "cancelled") and job.done and job.total != requests:
         return sum(1 for _ in _answered_requests(database, job))
-    return job.requests * job.done // job.total if job.total else 0
+    return requests * job.done // job.total if job.total else 0
 
 
 def _answered_requests(database: Database, job: BatchJob) -> Iterator[list[Sample]]:
@@ -81,31 +85,39 @@ def _answered_requests(database: Database, job: BatchJob) -> Iterator[list[Sampl
 def _answers(database: Database, batch: StoredBatch) -> Iterator[Json]:
     is_chat, created = batch.about["endpoint"] == "/v1/chat/completions", _seconds(batch.created_at)
     for job in batch.jobs:
+        weights = fingerprint(job.resolved)
         for own in _answered_requests(database, job):
             about = own[0].metadata
-            reply = Reply(is_chat, f"{job.id}-{about['line']}", created, job.model, about.get("echo", False))
+            reply = Reply(is_chat, f"{job.id}-{about['line']}", created, job.model, weights, about.get("echo", False))
             response = {"status_code": 200, "request_id": reply.id, "body": reply.whole(own, job.id, job.warnings)}
             yield {"id": f"batch_req_{reply.id}", "custom_id": about["custom_id"], "response": response, "error": None}
 
 
 def _errors(database: Database, batch: StoredBatch) -> Iterator[Json]:
     for at, each in enumerate(batches.refused_requests(database, batch.id)):
-        name = f"{batch.id}-{at}"
-        response = {"status_code": each["status"], "request_id": name, "body": each["body"]}
-        yield {"id": f"batch_req_{name}", "custom_id": each["custom_id"], "response": response, "error": None}
+        yield _refused_line(f"{batch.id}-{at}", each)
+    parameter = ENDPOINTS[batch.about["endpoint"]].prompts_parameter
     for job in batch.jobs:
+        if job.status == "succeeded" and not job.refused:
+            continue
+        lacking = {each["metadata"]["line"]: each["metadata"] for each in jobs.get_spec(database, job.id)["prompts"]}
+        for line, message in batches.lines_refused_by(database, job.id).items():
+            cause = renamed(invalid(parameter, message), str)
+            yield _refused_line(f"{job.id}-{line}", refusal(lacking.pop(line)["custom_id"], cause))
         if job.status in ("failed", "cancelled"):
             error = {"code": "batch_cancelled", "message": "The batch was cancelled before this request was done."}
             if job.error:
                 error = {"code": job.error["code"], "message": f"Its job {job.id} failed: {job.error['detail']}"}
-            lacking = {
-                each["metadata"]["line"]: each["metadata"] for each in jobs.get_spec(database, job.id)["prompts"]
-            }
             for own in _answered_requests(database, job):
                 del lacking[own[0].metadata["line"]]
             for line, about in lacking.items():
                 named = {"id": f"batch_req_{job.id}-{line}", "custom_id": about["custom_id"]}
                 yield named | {"response": None, "error": error}
+
+
+def _refused_line(name: str, refused: Json) -> Json:
+    response = {"status_code": refused["status"], "request_id": name, "body": refused["body"]}
+    return {"id": f"batch_req_{name}", "custom_id": refused["custom_id"], "response": response, "error": None}
 
 
 def _faults(batch: StoredBatch) -> Iterator[Json]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pplm.errors import FieldError, InvalidInput, PplmError
+from pplm.errors import FieldError, InvalidInput, PplmError, as_failure
 from pplm.spec.job import Failure
 from pplm_api.openai.requests import UNSUPPORTED
 
@@ -38,6 +38,21 @@ def error_body(status: int, failure: Failure) -> tuple[int, dict[str, Any]]:
     return status, {"error": {"message": failure.detail, "type": kind, "param": parameter, "code": code}}
 
 
+def refusal(custom_id: str | None, error: PplmError) -> dict[str, Any]:
+    """A batch's line that is not run."""
+    status, body = error_body(error.status, Failure(**as_failure(error)))
+    return {"custom_id": custom_id, "status": status, "body": body}
+
+
+def renamed(error: InvalidInput, parameter: Callable[[str], str]) -> InvalidInput:
+    """The error with the request's parameters in place of the job's fields."""
+    fields = (
+        FieldError(parameter(each.field), each.message.replace("lower max_new_tokens", "lower max_tokens"))
+        for each in error.errors
+    )
+    return InvalidInput(*fields)
+
+
 def job_error(job_id: str, error: dict[str, Any] | None) -> PplmError:
     """What a job that has not succeeded means for its request. With no error, it was cancelled or deleted."""
     if error is None:
@@ -49,12 +64,7 @@ def job_error(job_id: str, error: dict[str, Any] | None) -> PplmError:
 
 @contextmanager
 def renaming(parameter: Callable[[str], str]) -> Iterator[None]:
-    """Have invalid input name the request's parameters in place of the job's fields."""
     try:
         yield
     except InvalidInput as error:
-        fields = (
-            FieldError(parameter(each.field), each.message.replace("lower max_new_tokens", "lower max_tokens"))
-            for each in error.errors
-        )
-        raise InvalidInput(*fields) from None
+        raise renamed(error, parameter) from None

@@ -1,4 +1,4 @@
-"""A completion request from the making of its job to its answer. The job is cancelled if the client goes first."""
+"""A completion request from the making of its job to its answer, and to the job's deletion if it asks for that."""
 
 import json
 import logging
@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pplm.errors import PplmError, Unavailable, as_failure
+from pplm.errors import Conflict, NotFound, PplmError, Unavailable, as_failure
 from pplm.spec.job import Failure
 from pplm.spec.sample import Sample
+from pplm.store import erasure
+from pplm.store.database import FULL_DISK
 from pplm.store.queue import jobs, requests
 from pplm.store.queue.requests import RequestState
 from pplm.store.results import samples
 from pplm_api.admission import admit
 from pplm_api.openai.errors import JobFailed, error_body, job_error, renaming
-from pplm_api.openai.replies import Json, Reply, usage
+from pplm_api.openai.replies import Json, Reply, fingerprint, usage
 from pplm_api.openai.requests import CHOICES, ChatRequest, CompletionRequest, GenerationRequest
 from pplm_api.services import services
 
@@ -31,16 +33,17 @@ class Pending:
 
     def __init__(self, asked: GenerationRequest, client_has_gone: Callable[[], bool]) -> None:
         self._asked, self._client_has_gone, self._services = asked, client_has_gone, services()
-        is_chat = isinstance(asked, ChatRequest)
         spec = asked.settings() | {"prompts": asked.prompts(), "seed": asked.job_seed()}
-        name = "Chat completion" if is_chat else "Completion"
+        name = "Chat completion" if isinstance(asked, ChatRequest) else "Completion"
         with renaming(asked.parameter):
             accepted = admit({"name": name, "metadata": asked.job_metadata(), "spec": spec}, None)
         self._watch = self._services.watcher.open()
         try:
             # Log-probabilities are known only at the end, and belong in the same chunk as their text.
             streams = asked.stream and asked.alternatives() is None
-            self.job_id, created = requests.create_request(self._services.database, accepted, streams)
+            self.job_id, self._created = requests.create_request(
+                self._services.database, accepted, streams, asked.retention()
+            )
         except BaseException:
             self._services.watcher.close(self._watch)
             raise
@@ -48,18 +51,28 @@ class Pending:
         self._watch.queue = accepted.needs.model or self._services.settings.models[0]
         self._watch.job_id = self.job_id
         self._echoed = asked.prompt if isinstance(asked, CompletionRequest) and asked.echo else []
-        self._reply = Reply(is_chat, self.job_id, int(created.timestamp()), asked.model, bool(self._echoed))
+        self._is_closed = False
 
     def close(self) -> None:
+        """Cancel the job if it has not ended, and delete it if the request has `store: false`."""
+        if self._is_closed:
+            return
+        self._is_closed, about = True, {"job_id": self.job_id}
         self._services.watcher.close(self._watch)
-        if self._watch.state.is_active:
-            with suppress(PplmError), self._services.turns:
-                jobs.cancel_job(self._services.database, self.job_id)
-                log.info("Cancelled, since its request has ended", extra={"job_id": self.job_id})
+        try:
+            if self._watch.state.is_active:
+                with suppress(Conflict, NotFound), self._services.turns:
+                    jobs.cancel_job(self._services.database, self.job_id)
+                    log.info("Cancelled, since its request has ended", extra=about)
+            if self._asked.retention() == "answer":
+                with self._services.turns:
+                    erasure.delete_answered(self._services.database, self.job_id)
+        except Unavailable as error:
+            log.warning("Its request has ended, but it is left to expire. %s", error, extra=about)
 
     def answer(self) -> Json:
         *_, last = self._states()
-        return self._reply.whole(self._samples(), self.job_id, last.warnings)
+        return self._reply().whole(self._samples(), self.job_id, last.warnings)
 
     def wait_for_prepare(self) -> None:
         """Wait until a worker has checked the prompts, so that a stream's refusal can still have its own status."""
@@ -73,11 +86,17 @@ class Pending:
                 yield b": waiting\n\n" if chunk is None else _event(chunk if "usage" in chunk else chunk | with_usage)
         except PplmError as error:
             yield _event(error_body(error.status, Failure(**as_failure(error)))[1])
+        self.close()
         yield b"data: [DONE]\n\n"
+
+    def _reply(self) -> Reply:
+        """Needs a job that has been prepared."""
+        named = isinstance(self._asked, ChatRequest), self.job_id, int(self._created.timestamp()), self._asked.model
+        return Reply(*named, fingerprint(self._watch.state.resolved), bool(self._echoed))
 
     def _chunks(self) -> Iterator[Json | None]:
         """The stream's chunks, with None where it has been silent for so long that a proxy might hang up."""
-        reply, n = self._reply, self._asked.n
+        reply, n = self._reply(), self._asked.n
         if reply.is_chat:
             yield from map(reply.opening, range(n))
         yield from (reply.piece(at, self._echoed[at // n]) for at in range(n * len(self._echoed)))
@@ -119,7 +138,7 @@ class Pending:
             if time.monotonic() > look_at:
                 with self._services.turns:
                     if reason := jobs.get_job(self._services.database, self.job_id).waiting:
-                        raise Unavailable(reason, "no_worker")
+                        raise Unavailable(reason, "disk_full" if reason == FULL_DISK else "no_worker")
                 look_at = time.monotonic() + NO_WORKER_SECONDS
             self._watch.changed.wait(_LOOK_SECONDS)
 

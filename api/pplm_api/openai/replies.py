@@ -1,10 +1,13 @@
 """A job's samples as OpenAI's completion objects, whole or as the chunks of a stream."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import accumulate
 from typing import Any
 
+from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Logprob, Sample
 
 Json = dict[str, Any]
@@ -18,6 +21,7 @@ class Reply:
     id: str
     created: int
     model: str
+    fingerprint: str
     echo: bool = False
 
     def whole(self, samples: Sequence[Sample], job_id: str, warnings: Sequence[str]) -> Json:
@@ -49,7 +53,7 @@ class Reply:
     def _object(self, chat_kind: str, choices: list[Json]) -> Json:
         prefix, kind = ("chatcmpl", chat_kind) if self.is_chat else ("cmpl", "text_completion")
         named = {"id": f"{prefix}-{self.id}", "object": kind, "created": self.created, "model": self.model}
-        return named | {"choices": choices}
+        return named | {"system_fingerprint": self.fingerprint, "choices": choices}
 
     def _ending(self, sample: Sample) -> Json:
         return {
@@ -70,6 +74,12 @@ class Reply:
             "top_logprobs": [{other.token: other.logprob for other in (*each.top, each)} for each in tokens],
             "text_offset": list(accumulate((len(each.token) for each in tokens), initial=len(sample.prompt)))[:-1],
         }
+
+
+def fingerprint(resolved: Resolved) -> str:
+    """Changes with the weights that a prepared job runs, and with their number format."""
+    weights = [resolved.get(name) for name in ("model_revision", "adapter_revision", "dtype")]
+    return f"fp_{sha256(json.dumps(weights).encode()).hexdigest()[:10]}"
 
 
 def usage(samples: Sequence[Sample]) -> dict[str, int]:

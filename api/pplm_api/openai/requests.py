@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_v
 
 from pplm.spec import limits
 from pplm.spec.fields import Metadata, Name, Request, refuse
+from pplm.store.erasure import Retention
 
 CHOICES = 2_048
 UNSUPPORTED = "is not supported by this server"
@@ -114,6 +115,7 @@ class GenerationRequest(Parameters):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str | None = Field(default=None, max_length=1_000)
+    store: bool | None = None
     pplm: dict[str, Any] = Field(default={})
 
     @model_validator(mode="after")
@@ -139,6 +141,9 @@ class GenerationRequest(Parameters):
 
     def job_metadata(self) -> dict[str, Any]:
         return {"user": self.user} if self.user else {}
+
+    def retention(self) -> Retention | None:
+        return "day" if self.store is None else None if self.store else "answer"
 
     def job_seed(self) -> int | None:
         return None if self.seed is None else self.seed % 2**53
@@ -237,8 +242,7 @@ class ChatRequest(GenerationRequest):
     top_logprobs: int = Field(default=0, ge=0, le=limits.TOP_LOGPROBS)
     metadata: Metadata = Field(default={})
     chat_template_kwargs: dict[str, Any] | None = None  # as other servers of open models have it
-    # These three change no reply.
-    store: bool = False
+    # These two change no reply.
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
 

@@ -28,6 +28,7 @@ class _Deployment:
             yield GaugeMetricFamily(*up, 0)
             return
         yield GaugeMetricFamily(*up, 1)
+        yield GaugeMetricFamily("pplm_disk_full", "Whether the database's disk is full.", services().database.is_full())
         yield _by("status", get_args(Status), "pplm_jobs", "Stored jobs.", stats.jobs)
         yield GaugeMetricFamily("pplm_jobs_waiting", "Active jobs that no live worker can take.", stats.jobs_waiting)
         yield GaugeMetricFamily("pplm_samples_stored", "Samples of all stored jobs.", stats.samples_stored)

@@ -10,6 +10,7 @@ from pplm.errors import Conflict
 from pplm.spec.fields import Metadata, Name
 from pplm.spec.parsing import parse
 from pplm.store.results import batches, files
+from pplm_api.idempotency import idempotency_key, request_digest
 from pplm_api.openai import PREFIX
 from pplm_api.openai.batch_input import read_batch
 from pplm_api.openai.batch_output import batch_object
@@ -38,10 +39,14 @@ class BatchesQuery(Query):
 @blueprint.post("")
 def openai_create_batch() -> Response:
     new, database, batch_id = parse(NewBatch, json_body()), services().database, uuid4().hex
+    key, digest = idempotency_key(), request_digest(new.model_dump())
+    if earlier := batches.find_submitted(database, key, digest):
+        return openai_get_batch(earlier)
     _, content = files.get_content(database, new.input_file_id.removeprefix("file-"))
     read = read_batch(content, new.endpoint, batch_id)
     about = new.model_dump() | {"requests": read.requests, "faults": read.faults}
-    batches.create_batch(database, batch_id, about, list(zip(read.jobs, read.sizes, strict=True)), read.refused)
+    own_jobs = list(zip(read.jobs, read.sizes, strict=True))
+    batch_id = batches.create_batch(database, batch_id, about, own_jobs, read.refused, key, digest)
     for model in {each.needs.model or services().settings.models[0] for each in read.jobs}:
         services().broker.wake(model)
     return openai_get_batch(batch_id)

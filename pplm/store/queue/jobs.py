@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from pplm.catalog.resolve import Pinned
-from pplm.errors import Conflict, Unavailable
+from pplm.errors import Conflict, Unavailable, quoted
 from pplm.kinds.base import Needs
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.job import ACTIVE, Job, Status, Submitted
@@ -20,7 +20,7 @@ from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
 from pplm.store.queue.transitions import JobRow, add_chunks, end_job, find_job, update_job
 from pplm.store.queue.views import job_views
 from pplm.store.results.attributes import StoredAttributes
-from pplm.store.tables import chunks, job_inputs, jobs
+from pplm.store.tables import attributes, chunks, job_inputs, jobs
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,36 @@ def find_submitted(database: Database, idempotency_key: str | None, request_dige
             raise Conflict(
                 f"This Idempotency-Key made job {job.id} from another body. Use a new key.", "idempotency_conflict"
             )
-        return job_views(connection, [job])[0] if job else None
+        return job_views(database, connection, [job])[0] if job else None
 
 
 def job_values(accepted: Accepted) -> tuple[dict[str, Any], dict[str, Any]]:
     """The rows for `insert_job`. They take long to make for a large job, so that is done outside its transaction."""
     new, needs = accepted.new, accepted.needs
-    attributes = {key: pinned.to_json() for key, pinned in needs.attributes.items()}
+    pins = {key: pinned.to_json() for key, pinned in needs.attributes.items()}
     job = new.model_dump(include={"kind", "name", "metadata", "priority", "webhook"})
     job |= {"request_digest": "", "total": new.spec.total()}
     job |= {"model": needs.model, "resolved": needs.resolved, "warnings": list(needs.warnings)}
-    return job, {"spec": new.spec.model_dump_json(), "attributes": attributes}
+    return job, {"spec": new.spec.model_dump_json(), "attributes": pins}
 
 
 def insert_job(connection: Connection, job: Mapping[str, Any], inputs: Mapping[str, Any]) -> JobRow:
     """Store a job with its Prepare step."""
+    for pin in inputs["attributes"].values():
+        _hold_attribute(connection, pin)
     fresh = {"id": uuid4().hex, "status": "queued", "done": 0, "tokens": 0, "work_seconds": 0}
     row = connection.execute(insert(jobs).values(**job, **fresh, created_at=now(connection)).returning(jobs)).one()
     connection.execute(insert(job_inputs).values(job_number=row.number, **inputs))
     add_chunks(connection, row.number, "prepare", 0, [[]])
     return row
+
+
+def _hold_attribute(connection: Connection, pin: Mapping[str, Any]) -> None:
+    """Keep a stored attribute from being erased until this transaction ends. It may have been since it was pinned."""
+    if pin["version"]:
+        own = attributes.c.name == pin["name"], attributes.c.version == pin["version"]
+        if connection.scalar(select(func.length(attributes.c.content)).where(*own).with_for_update(read=True)) == 0:
+            raise Conflict(f"The attribute {quoted(pin['name'])} has just been deleted. Store it again.")
 
 
 def create_job(database: Database, accepted: Accepted, request_digest: str, idempotency_key: str | None) -> Job:
@@ -73,7 +83,7 @@ def create_job(database: Database, accepted: Accepted, request_digest: str, idem
             row = insert_job(connection, job, inputs)
             if ids:
                 add_sources(connection, row.number, ids, 0)
-            return job_views(connection, [row])[0]
+            return job_views(database, connection, [row])[0]
     except IntegrityError as error:
         if winner := find_submitted(database, idempotency_key, request_digest):
             return winner
@@ -82,7 +92,7 @@ def create_job(database: Database, accepted: Accepted, request_digest: str, idem
 
 def get_job(database: Database, job_id: str) -> Job:
     with database.read() as connection:
-        return _current(connection, job_id)
+        return _current(database, connection, job_id)
 
 
 def needed_model(database: Database, job_id: str) -> str | None:
@@ -97,7 +107,7 @@ def list_jobs(database: Database, status: Status | None, limit: int, after: int 
     query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
     with database.read() as connection:
         rows, cursor = newest_first(connection, query, jobs.c.number, limit, after)
-        return job_views(connection, rows), cursor
+        return job_views(database, connection, rows), cursor
 
 
 def get_spec(database: Database, job_id: str) -> dict[str, Any]:
@@ -106,7 +116,7 @@ def get_spec(database: Database, job_id: str) -> dict[str, Any]:
         job = find_job(connection, job_id)
         text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
     spec: dict[str, Any] = _generate_spec(text) if job.kind == "generate" else json.loads(text)
-    pinned = {"revision": "model_revision", "batch_size": "batch_size"}
+    pinned = {"revision": "model_revision", "adapter_revision": "adapter_revision", "batch_size": "batch_size"}
     return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
 
 
@@ -115,8 +125,8 @@ def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str,
         job = find_job(connection, job_id)
         inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
     stored = StoredAttributes(database)
-    attributes = {key: Pinned.from_json(pin, stored) for key, pin in inputs.attributes.items()}
-    return GenerateSpec.model_validate(_generate_spec(inputs.spec)), attributes
+    pinned = {key: Pinned.from_json(pin, stored) for key, pin in inputs.attributes.items()}
+    return GenerateSpec.model_validate(_generate_spec(inputs.spec)), pinned
 
 
 def _generate_spec(text: str) -> dict[str, Any]:
@@ -133,7 +143,7 @@ def cancel_job(database: Database, job_id: str) -> Job:
                     end_job(connection, each, "cancelled", cancel_requested_at=now(connection))
         elif job.status != "cancelled":
             raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.", "job_finished")
-        return _current(connection, job_id)
+        return _current(database, connection, job_id)
 
 
 def resume_job(database: Database, job_id: str) -> Job:
@@ -147,7 +157,7 @@ def resume_job(database: Database, job_id: str) -> Job:
                 connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
                 afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "retries": 0}
                 update_job(connection, each, status="queued", **afresh)
-        return _current(connection, job_id)
+        return _current(database, connection, job_id)
 
 
 def delete_job(database: Database, job_id: str) -> None:
@@ -159,5 +169,5 @@ def delete_job(database: Database, job_id: str) -> None:
         connection.execute(delete(jobs).where(jobs.c.number == job.number))
 
 
-def _current(connection: Connection, job_id: str) -> Job:
-    return job_views(connection, [find_job(connection, job_id)])[0]
+def _current(database: Database, connection: Connection, job_id: str) -> Job:
+    return job_views(database, connection, [find_job(connection, job_id)])[0]

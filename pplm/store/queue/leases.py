@@ -49,6 +49,7 @@ class Lease:
     attempts: int = 0  # that ended in an error or an expired lease
     shares_batch: bool = False  # with other such jobs for its model
     streams: bool = False  # so that its client reads the text as it grows
+    in_batch: bool = False  # of the OpenAI endpoint, so that a prompt which the model cannot take fails alone
 
     @property
     def samples(self) -> int:
@@ -102,7 +103,7 @@ def claim_joining(database: Database, claimant: Claimant, first: Lease, room: in
 
     It takes those that finish a job, and as many others as start `room` samples.
     """
-    columns = *jobs.c["id", "kind", "resolved", "shares_batch", "streams"], *chunks.c[_STEP]
+    columns = *jobs.c["id", "kind", "resolved", "shares_batch", "streams", "in_batch"], *chunks.c[_STEP]
     joinable = select(*columns).join_from(jobs, chunks).where(_could_join(first), _served_by(claimant))
     joinable = joinable if room > 0 else joinable.where(chunks.c.phase == "finish")
     order = chunks.c.phase != "finish", jobs.c.number, chunks.c.number
@@ -213,7 +214,7 @@ def _claim_from(database: Database, claimant: Claimant, job_number: int) -> Leas
 def _lease(job: JobRow, chunk: Row[Any]) -> Lease:
     ranges = [(start, stop) for start, stop in chunk.ranges]
     step = chunk.number, chunk.phase, ranges, uuid4().hex, chunk.attempts
-    return Lease(job.id, chunk.job_number, job.kind, job.resolved, *step, job.shares_batch, job.streams)
+    return Lease(job.id, chunk.job_number, job.kind, job.resolved, *step, job.shares_batch, job.streams, job.in_batch)
 
 
 def _take(connection: Connection, claimant: Claimant, steps: Sequence[Lease], time: datetime) -> None:

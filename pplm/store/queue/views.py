@@ -9,21 +9,23 @@ from sqlalchemy import Connection, Row
 from pplm.kinds.registry import kind_of
 from pplm.spec.job import ACTIVE, Job, Progress
 from pplm.spec.resolved import Resolved
-from pplm.store.database import now
+from pplm.store.database import FULL_DISK, Database, now
 from pplm.store.queue import webhooks, workers
 from pplm.store.queue.sources import source_jobs
 from pplm.store.queue.transitions import JobRow
 
 
-def job_views(connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
+def job_views(database: Database, connection: Connection, rows: Sequence[JobRow]) -> list[Job]:
     time, live = now(connection), workers.alive(connection)
+    # On a full disk no worker can say that it is alive.
+    no_room = FULL_DISK if database.is_full() else None
 
     def view(job: JobRow) -> Job:
         is_active, kind = job.status in ACTIVE, kind_of(job.kind)
         # Nearly all of a build's time goes to the jobs that it waits for, so their progress is its own.
         sources = source_jobs(connection, job.number) if is_active and kind.reads_jobs else []
         awaited = [each for each in sources if each.status in ACTIVE]
-        blocked = _blocked(awaited or [job], live) if is_active else None
+        blocked = no_room or _blocked(awaited or [job], live) if is_active else None
         derived = {
             "progress": Progress(
                 done=sum(each.done for each in sources or [job]),

@@ -1,18 +1,21 @@
 """The batches of the OpenAI endpoint. A batch names its jobs, and those hold its state and its results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
-from pplm.errors import NotFound, quoted
+from pplm.errors import Conflict, NotFound, quoted
 from pplm.spec.job import ACTIVE, Status
+from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
 from pplm.store.queue.jobs import Accepted, insert_job, job_values
-from pplm.store.queue.transitions import end_job
-from pplm.store.tables import batches, jobs
+from pplm.store.queue.leases import Lease, holding
+from pplm.store.queue.transitions import end_job, update_job
+from pplm.store.tables import batches, jobs, refused_lines
 
 # A job with fewer samples than a usual batch has rows shares its batch with others.
 _FEW_SAMPLES = 64
@@ -30,6 +33,8 @@ class BatchJob:
     error: dict[str, Any] | None = None
     warnings: Sequence[str] = ()
     finished_at: datetime | None = None
+    resolved: Resolved = field(default_factory=Resolved)
+    refused: int = 0  # of its requests, which its `total` leaves out
 
 
 @dataclass(frozen=True)
@@ -40,24 +45,64 @@ class StoredBatch:
     created_at: datetime
 
 
+def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> str | None:
+    """The id of the batch that this key made, if any. The same key with another request is a Conflict."""
+    if idempotency_key is None:
+        return None
+    with database.read() as connection:
+        query = select(batches.c.id, batches.c.request_digest).where(batches.c.idempotency_key == idempotency_key)
+        row = connection.execute(query).first()
+    if row and row.request_digest != request_digest:
+        raise Conflict(
+            f"This Idempotency-Key made batch_{row.id} from another body. Use a new key.", "idempotency_conflict"
+        )
+    return row.id if row else None
+
+
 def create_batch(
     database: Database,
     batch_id: str,
     about: Mapping[str, Any],
     own_jobs: Sequence[tuple[Accepted, int]],
     refused: Sequence[Any],
-) -> None:
-    """Store a batch and its jobs together. own_jobs: each with the number of its requests."""
+    idempotency_key: str | None,
+    request_digest: str,
+) -> str:
+    """Store a batch and its jobs together, and return its id, or that of the batch that took the key meanwhile.
+
+    own_jobs: each with the number of its requests.
+    """
     values = [job_values(accepted) for accepted, _ in own_jobs]
-    with database.write() as connection:
-        listed = []
-        for (job, inputs), (accepted, requests) in zip(values, own_jobs, strict=True):
-            shares = bool(job["model"]) and job["total"] < _FEW_SAMPLES
-            row = insert_job(connection, job | {"shares_batch": shares}, inputs)
-            listed.append({"id": row.id, "requests": requests, "model": accepted.new.spec.model})
-        about = {**about, "refused": len(refused), "deleted": []}
-        stored = {"id": batch_id, "about": about, "jobs": listed, "refused": refused, "created_at": now(connection)}
-        connection.execute(insert(batches).values(**stored))
+    stored = {"id": batch_id, "about": {**about, "refused": len(refused), "deleted": []}, "refused": refused}
+    stored |= {"idempotency_key": idempotency_key, "request_digest": request_digest}
+    try:
+        with database.write() as connection:
+            listed = []
+            for (job, inputs), (accepted, requests) in zip(values, own_jobs, strict=True):
+                shares = bool(job["model"]) and job["total"] < _FEW_SAMPLES
+                row = insert_job(connection, job | {"shares_batch": shares, "in_batch": True}, inputs)
+                listed.append({"id": row.id, "requests": requests, "model": accepted.new.spec.model})
+            connection.execute(insert(batches).values(**stored, jobs=listed, created_at=now(connection)))
+    except IntegrityError:
+        if winner := find_submitted(database, idempotency_key, request_digest):
+            return winner
+        raise
+    return batch_id
+
+
+def refuse_lines(database: Database, lease: Lease, messages: Mapping[int, str], total: int) -> None:
+    """Store why a job leaves out these lines, in place of an earlier attempt's. total: the samples of the others."""
+    with holding(database, lease) as (connection, job):
+        connection.execute(delete(refused_lines).where(refused_lines.c.job_number == job.number))
+        if rows := [{"job_number": job.number, "line": line, "message": each} for line, each in messages.items()]:
+            connection.execute(insert(refused_lines), rows)
+        update_job(connection, job, total=total)
+
+
+def lines_refused_by(database: Database, job_id: str) -> dict[int, str]:
+    query = select(refused_lines.c.line, refused_lines.c.message).join(jobs).where(jobs.c.id == job_id)
+    with database.read() as connection:
+        return {row.line: row.message for row in connection.execute(query.order_by(refused_lines.c.line))}
 
 
 def get_batch(database: Database, batch_id: str) -> StoredBatch:
@@ -103,7 +148,8 @@ def _find(connection: Connection, batch_id: str) -> Row[Any]:
 
 
 def _view(connection: Connection, row: Row[Any]) -> StoredBatch:
-    columns = jobs.c["id", "status", "done", "total", "error", "warnings", "finished_at"]
+    refused = select(func.count()).where(refused_lines.c.job_number == jobs.c.number).scalar_subquery().label("refused")
+    columns = *jobs.c["id", "status", "done", "total", "error", "warnings", "finished_at", "resolved"], refused
     rows = connection.execute(select(*columns).where(jobs.c.id.in_([each["id"] for each in row.jobs]))).mappings()
     found = {each["id"]: dict(each) for each in rows}
     own = [BatchJob(**each | found.get(each["id"], {})) for each in row.jobs]

@@ -2,6 +2,10 @@
 
 import io
 import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Barrier
 
 import openai
 import pytest
@@ -9,6 +13,7 @@ from openai.types import Batch
 from openai.types.chat import ChatCompletion
 
 from pplm_api.openai import batch_input
+from pplm_api.routes import openai_batches
 from tests.support.servers import wait_for
 
 CHAT = "/v1/chat/completions"
@@ -60,6 +65,7 @@ def test_a_batch_answers_each_line_as_a_request_would_and_lists_the_refused(clie
         alone = client.chat.completions.create(**each["body"])
         assert [choice.message for choice in answer.choices] == [choice.message for choice in alone.choices]
         assert answer.usage == alone.usage
+        assert answer.system_fingerprint == alone.system_fingerprint
     refusals = {
         name: (e["response"]["status_code"], e["response"]["body"]["error"]["param"]) for name, e in errors.items()
     }
@@ -73,7 +79,7 @@ def test_a_batch_answers_each_line_as_a_request_would_and_lists_the_refused(clie
         client.batches.cancel(batch.id)
 
 
-def test_a_broken_file_fails_its_batch_by_line(client, chat_model):
+def test_a_file_with_a_repeated_id_or_no_line_that_can_run_fails_its_batch_by_line(client, chat_model):
     good = line("a", chat_model)
     batch = run(client, [good, "{", good, good | {"custom_id": "b", "url": "/v1/embeddings"}, {"custom_id": "c"}])
     assert (batch.status, batch.pplm["jobs"]) == ("failed", [])
@@ -83,16 +89,91 @@ def test_a_broken_file_fails_its_batch_by_line(client, chat_model):
         (4, "mismatched_endpoint"),
         (5, "invalid_request"),
     ]
-    too_long = run(client, [good, line("b", chat_model, "1" * 5000)])
+    too_long = run(client, ["", line("b", chat_model, "1" * 5000)])
     assert (too_long.status, [each.line for each in too_long.errors.data]) == ("failed", [2])
     assert [each.id for each in client.batches.list(limit=1)][:2] == [too_long.id, batch.id]
 
 
-def create(stack, lines):
+def new_batch(stack, lines):
     form = {"purpose": "batch", "file": (io.BytesIO(jsonl(lines)), "a.jsonl")}
     file = stack.http.post("/openai/v1/files", data=form).json
-    new = {"input_file_id": file["id"], "endpoint": "/v1/completions", "completion_window": "24h"}
-    return Batch.model_validate(stack.http.post("/openai/v1/batches", json=new).json)
+    return {"input_file_id": file["id"], "endpoint": "/v1/completions", "completion_window": "24h"}
+
+
+def create(stack, lines):
+    return Batch.model_validate(stack.http.post("/openai/v1/batches", json=new_batch(stack, lines)).json)
+
+
+def results(stack, lines):
+    """The batch once it has ended, and the responses of its output and error files by `custom_id`."""
+    url = f"/openai/v1/batches/{create(stack, lines).id}"
+    stack.work()
+    batch = Batch.model_validate(stack.http.get(url).json)
+    files = (
+        stack.http.get(f"/openai/v1/files/{each}/content", buffered=True).data if each else b""
+        for each in (batch.output_file_id, batch.error_file_id)
+    )
+    return batch, *({each["custom_id"]: each["response"] for each in map(json.loads, f.splitlines())} for f in files)
+
+
+def test_a_fault_of_one_line_fails_that_line_alone(stack):
+    def own(name, text, **more):
+        return line(name, stack.model, text, "/v1/completions", **{"n": 2, "seed": 3, "echo": True, **more})
+
+    def texts(answers):
+        return {name: [choice["text"] for choice in each["body"]["choices"]] for name, each in answers.items()}
+
+    twice = {"pplm": {"template": "{text}" * 60}}
+    good = [own("a", "The lake"), own("b", ["A", "The moon"]), own("c", "Sea"), own("d", "", **twice)]
+    bad = {
+        "long": (own("long", "1" * 5000), "context_length_exceeded"),
+        "half": (own("half", ["A", "1" * 5000]), "context_length_exceeded"),
+        "alone": (own("alone", "1" * 5000, n=1), "context_length_exceeded"),
+        "template": (own("template", "1" * 5000, **twice), "invalid_value"),
+        "nul": (own("nul", "a\0b"), "invalid_value"),
+        "surrogate": (own("surrogate", "a\ud83d"), "invalid_value"),
+        "nan": (own("nan", "A", temperature=float("nan")), "invalid_value"),
+        "raw": (json.dumps(own("raw", "a~b")).replace("~", "\0"), "invalid_json_line"),
+        "url": (own("url", "A") | {"url": "/v1/embeddings"}, "mismatched_endpoint"),
+        None: ("[1]", "invalid_request"),
+    }
+    faulty = [each for each, _ in bad.values()]
+    batch, answers, errors = results(stack, [faulty[0], *good[:2], *faulty[1:], *good[2:]])
+    assert batch.status == "completed"
+    assert batch.request_counts.model_dump() == {"total": 14, "completed": 4, "failed": 10}
+    assert {name: each["body"]["error"]["code"] for name, each in errors.items()} == {
+        name: code for name, (_, code) in bad.items()
+    }
+    assert texts(answers) == texts(results(stack, good)[1])
+
+
+def test_a_repeated_idempotency_key_gives_one_batch(stack, monkeypatch):
+    def post(body, key="one"):
+        return stack.app.test_client().post("/openai/v1/batches", json=body, headers={"Idempotency-Key": key})
+
+    new, both = new_batch(stack, [line("a", "gpt2", "A", "/v1/completions")]), Barrier(2)
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(openai_batches, "read_batch", lambda *given: (both.wait(30), batch_input.read_batch(*given))[1])
+        first, second = (each.json["id"] for each in pool.map(post, [new, new]))
+    assert first == second and len(stack.http.get("/v1/jobs").json["items"]) == 1
+    assert post(new, "two").json["id"] != first
+    stack.http.delete(f"/openai/v1/files/{new['input_file_id']}")
+    assert post(new).json["id"] == first
+    changed = post(new | {"metadata": {"a": "b"}})
+    assert (changed.status_code, changed.json["error"]["code"]) == (409, "idempotency_conflict")
+
+
+def test_the_fingerprint_follows_the_weights_and_not_their_folder(make_stack, tiny_model, tmp_path):
+    copy = str(shutil.copytree(tiny_model, tmp_path / "copy"))
+    stack = make_stack(extra_models=(copy,))
+
+    def fingerprint(model):
+        return results(stack, [line("a", model, "A", "/v1/completions")])[1]["a"]["body"]["system_fingerprint"]
+
+    assert fingerprint(copy) == (before := fingerprint(tiny_model))
+    weights = Path(copy, "model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert fingerprint(copy) != before
 
 
 def test_a_cancelled_batch_keeps_its_answers_and_lists_the_rest(stack):

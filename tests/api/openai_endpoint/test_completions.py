@@ -117,6 +117,7 @@ def test_a_stream_comes_in_pieces_that_make_up_the_whole_reply(client, chat_mode
         (each.message.content, "length") for each in whole.choices
     ]
     assert streamed.usage == whole.usage
+    assert streamed.system_fingerprint == whole.system_fingerprint and whole.system_fingerprint.startswith("fp_")
 
 
 def test_a_text_ends_before_a_stop_string_and_follows_an_echoed_prompt(client, served, chat_model):

@@ -27,6 +27,7 @@ from pplm_workers.handlers.base import (
     pinned_backbone,
     provenance,
 )
+from pplm_workers.handlers.batch_lines import plan_without_refused
 
 _SECONDS_BETWEEN_STORES = 0.5
 
@@ -72,9 +73,14 @@ class GenerateHandler(Handler):
         return environment(backbone.device) | on_cuda
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        spec, _ = self._inputs(lease.job_id)
+        spec, pins = self._inputs(lease.job_id)
         backbone = self._backbones.for_spec(spec, check)
-        plan = self._generation(lease.job_id, backbone).plan(check)
+        generation = self._generation(lease.job_id, backbone)
+        if lease.in_batch:
+            generation_of = partial(Generation, backbone, attributes=pins, load=self._backbones.get)
+            plan = plan_without_refused(self._database, lease, generation, generation_of, check)
+        else:
+            plan = generation.plan(check)
         pinned: Resolved = {**provenance(backbone), **self._environment(backbone), "batch_size": plan.batch_size}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 

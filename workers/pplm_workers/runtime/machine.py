@@ -5,8 +5,9 @@ import socket
 from collections.abc import Sequence
 from itertools import count
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
+from pplm.private_files import file_lock, make_folder
 from pplm.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -19,9 +20,9 @@ class WorkerSlot:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.home / "workers" / socket.gethostname()
         self._held: list[BaseFileLock] = []
         try:
+            self._folder = settings.private_home() / "workers" / socket.gethostname()
             with self._folder_lock():
                 self._number = next(number for number in count() if self._take(f"worker-{number}"))
         except OSError as error:
@@ -42,11 +43,10 @@ class WorkerSlot:
 
     def _folder_lock(self) -> BaseFileLock:
         """The lock on the folder. Looking at a slot's lock holds it for a moment, so workers look one at a time."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._folder / "roll-call.lock")
+        return file_lock(make_folder(self._folder) / "roll-call.lock")
 
     def _take(self, name: str) -> bool:
-        lock = FileLock(self._folder / f"{name}.lock")
+        lock = file_lock(self._folder / f"{name}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:

@@ -84,4 +84,5 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
         sweeper.join()
     with suppress(Unavailable):
         retire(worker.database, worker.profile.name)
+    worker.database.close()
     return int(consumer.exitcode or 0)

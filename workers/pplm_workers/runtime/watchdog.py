@@ -85,6 +85,7 @@ def _exit(worker: Worker, status: int, settle: Callable[[], None] = lambda: None
             settle()
         with suppress(Unavailable):
             workers.retire(worker.database, worker.claimant.name)
+        worker.database.close()
 
     worker.stopping.set()
     (thread := Thread(target=last_words, daemon=True)).start()

@@ -1,0 +1,58 @@
+"""Planning a job of an OpenAI batch, in which a prompt that the model cannot take fails its own line and no other."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pplm.engine.contexts import checked_lengths
+from pplm.engine.generation import Generation, Plan
+from pplm.errors import InvalidInput
+from pplm.spec.generate import GenerateSpec
+from pplm.store.database import Database
+from pplm.store.queue.leases import Lease
+from pplm.store.results.batches import refuse_lines
+
+
+def plan_without_refused(
+    database: Database,
+    lease: Lease,
+    whole: Generation,
+    generation_of: Callable[[GenerateSpec], Generation],
+    check: Callable[[], None],
+) -> Plan:
+    """Store which lines are refused, and plan the others. The spec stays whole, so its samples keep their indexes."""
+    spec = whole.spec
+    try:
+        plan = whole.plan(check)
+    except InvalidInput as error:
+        if not (refused := _refused(whole, check) if error.errors[0].field.startswith("spec.prompts[") else {}):
+            raise
+        kept = [at for at, prompt in enumerate(spec.prompts) if prompt.metadata["line"] not in refused]
+        refuse_lines(database, lease, refused, len(kept) * spec.samples_per_prompt or spec.total())
+        if not kept:
+            raise
+    else:
+        refuse_lines(database, lease, {}, spec.total())
+        return plan
+
+    def in_whole(start: int, stop: int) -> tuple[int, int]:
+        """A range lies within one prompt's samples."""
+        at = start // spec.samples_per_prompt
+        shift = (kept[at] - at) * spec.samples_per_prompt
+        return start + shift, stop + shift
+
+    plan = generation_of(spec.model_copy(update={"prompts": [spec.prompts[at] for at in kept]})).plan(check)
+    left_out = f"The model cannot take {len(refused):,} of this job's lines. The batch's error file says why."
+    chunks = [[in_whole(*each) for each in chunk] for chunk in plan.chunks]
+    return replace(plan, chunks=chunks, warnings=[*plan.warnings, left_out])
+
+
+def _refused(generation: Generation, check: Callable[[], None]) -> dict[int, str]:
+    """Why the model cannot take each line that it cannot, by the line's number."""
+    messages: dict[int, str] = {}
+    for prompt in generation.spec.prompts:
+        alone = generation.spec.model_copy(update={"prompts": [prompt]})
+        try:
+            checked_lengths(generation.backbone, alone, generation.attributes.extra_positions(), check)
+        except InvalidInput as error:
+            messages.setdefault(prompt.metadata["line"], error.errors[0].message)
+    return messages
