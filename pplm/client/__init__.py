@@ -17,6 +17,7 @@ from pplm.client import paths
 from pplm.client.attributes import AttributeCalls
 from pplm.client.calls import Calls
 from pplm.errors import PplmError, invalid, quoted
+from pplm.kinds.cloning import overridden
 from pplm.kinds.dataset import Dataset, DatasetSummary
 from pplm.kinds.review import ReviewedRow
 from pplm.spec import limits
@@ -220,7 +221,8 @@ class Client(AttributeCalls):
 
     def more_like_kept(self, dataset: Job | str, **spec: Any) -> Job:
         """Submit a `synthesize` job whose examples are the rows that were kept. `spec` overrides its fields."""
-        return self.synthesize(**self._calls.json("GET", f"{self._dataset_path(dataset)}/more")["spec"] | spec)
+        body = self._calls.json("GET", f"{self._dataset_path(dataset)}/more")
+        return self.synthesize(**overridden(body["spec"], spec))
 
     @cached_property
     def _etags(self) -> dict[tuple[str, str], str]:

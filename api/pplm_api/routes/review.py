@@ -13,6 +13,7 @@ from pplm.spec import limits
 from pplm.spec.fields import Request
 from pplm.spec.filters import RowFilter
 from pplm.spec.parsing import parse
+from pplm.store.queue import jobs
 from pplm.store.results import datasets, review
 from pplm_api.operations import Operation, PageQuery, json_body, query_string, reply
 from pplm_api.services import services
@@ -73,5 +74,6 @@ def decide_rows(id: str) -> Response:
 def get_more_job(id: str) -> Response:
     """Get the body of a job that would write more rows like those kept"""
     database = services().database
-    body = more_like_kept(datasets.get_dataset(database, id), partial(review.first_rows, database, id))
+    read, spec_of = partial(review.first_rows, database, id), partial(jobs.get_spec, database)
+    body = more_like_kept(datasets.get_dataset(database, id), read, spec_of)
     return reply(MoreJob.model_validate(body))
