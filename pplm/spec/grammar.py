@@ -12,12 +12,12 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
 
 from pplm.spec import limits
 from pplm.spec.patterns import has_too_many_states, shortest_match
+from pplm.spec.schemas import narrow
 
 # Every text being drawn has its own lexer, at up to 2 KB a state.
 PARSER_LIMITS = LLParserLimits(max_lexer_states=60_000, max_grammar_size=100_000, verbose_errors=False)
 # With a choice of white space, a small model can spend all its tokens on it.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_COMBINING = ("allOf", "anyOf", "oneOf", "$ref")
 _FILLERS = b'"@.0a1n-: ' + bytes(range(33, 255)) + bytes(range(32))
 _PROSE = sum(1 << byte for byte in b"az 0.,")
 _HINTS_TRIED = 300
@@ -143,32 +143,9 @@ def regex_grammar(pattern: str) -> Grammar:
 @lru_cache(limits.GRAMMARS)
 def schema_grammar(schema: str) -> Grammar:
     """schema: as JSON."""
-    given = json.loads(schema)
-    written = (given if '"allOf"' in schema else _closed(given)) | {"x-guidance": _LAYOUT}
-    return Grammar(f"%json {json.dumps(written)}", True, list(dict.fromkeys(_patterns(given))))
-
-
-def _closed(schema: Any) -> Any:
-    """The schema with no room for other properties in objects that list theirs. A model would invent some."""
-    if not isinstance(schema, dict):
-        return schema
-    closed, listed = dict(schema), schema.get("properties")
-    if schema.keys() & _COMBINING and schema.keys() & {"properties", "required", "items", "minProperties"}:
-        return closed
-    required = schema.get("required", [])
-    if (
-        listed
-        and isinstance(listed, dict)
-        and isinstance(required, list)
-        and all(map(list(listed).__contains__, required))
-    ):
-        closed = closed if "minProperties" in schema else {"additionalProperties": False} | closed
-    for name, below in schema.items():
-        if name in ("properties", "$defs", "definitions") and isinstance(below, dict):
-            closed[name] = {key: _closed(each) for key, each in below.items()}
-        elif name in ("items", "prefixItems", "anyOf", "additionalProperties"):
-            closed[name] = list(map(_closed, below)) if isinstance(below, list) else _closed(below)
-    return closed
+    narrow(written := json.loads(schema))
+    body = f"%json {json.dumps(written | {'x-guidance': _LAYOUT})}"
+    return Grammar(body, True, list(dict.fromkeys(_patterns(written))))
 
 
 def _patterns(schema: Any) -> Iterator[str]:
