@@ -80,6 +80,11 @@ class Batch(PerSequence):
         self.hidden.copy_(self.backbone.step(self.cache, self.tokens))
         self._observe(is_new=True)
 
+    def is_cut_short(self, row: int, last_token: int) -> bool:
+        """Whether a processor brought this sequence to an early end for lack of tokens."""
+        own = ((each, members.places) for each, members in self.processors.items() if row in members.places)
+        return any(processor.has_cut_short(places.index(row), last_token) for processor, places in own)
+
     def plain(self, members: Subset) -> PlainPass:
         tensors = self.step, self.tokens, self.hidden, self.cache.mid_hidden, self.past_sum, self.past_count
         step, tokens, hidden, mid_hidden, past_sum, past_count = map(members.of, tensors)

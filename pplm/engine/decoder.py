@@ -67,9 +67,11 @@ class Decoder:
         batch.steps = [step + 1 for step in batch.steps]
         _note_states(batch, batch.records)
         drawn = batch.tokens.tolist(), batch.log_prob.tolist(), batch.stepped.tolist()
-        for record, token, log_prob, stepped in zip(batch.records, *drawn, strict=True):
+        for row, (record, token, log_prob, stepped) in enumerate(zip(batch.records, *drawn, strict=True)):
             if record.goes_on:
                 record.add(token, log_prob, stepped)
+                if record.text.finish_reason == "eos" and batch.is_cut_short(row, token):
+                    record.text.cut_short()
         staying = sum(each.goes_on for each in batch.records)
         if not staying or not all(room) or self.policy.is_worth_dropping(staying, len(room)):
             self._drop_finished()

@@ -80,6 +80,10 @@ class LogitsProcessor(PerSequence, ABC):
         """Get ready for a step, and return whatever decides its shapes. steps: each sequence's new tokens so far."""
         return None
 
+    def has_cut_short(self, row: int, last_token: int) -> bool:
+        """Whether it made this sequence, which has just drawn its last token, end early for lack of tokens."""
+        return False
+
     def take_in(self, other: Self) -> bool:
         """Take the sequences of a later processor of its kind after its own, if it can, and say whether it did."""
         return False

@@ -35,11 +35,20 @@ class Choice:
     # Tokens to favour where they fit. One whose logit, less the best, is at its level is made as likely as the best.
     levels: dict[int, float] = field(default_factory=dict)
     ends_if_blocked: bool = False  # whether the text is to end when the best token is not allowed
+    # What is ruled out, and what is favoured, only to close a grammar within the tokens that are left.
+    withheld: TokenSet = 0
+    urged: TokenSet = 0
 
-    def narrow(self, tokens: TokenSet) -> None:
+    def narrow(self, tokens: TokenSet, in_haste: bool = False) -> None:
         """Allow only these, unless that leaves none. So the rules that come first prevail."""
-        self.allowed = self.allowed & tokens or self.allowed
+        self.replace(self.allowed & tokens or self.allowed, in_haste)
 
-    def favour(self, token: int, level: float) -> None:
+    def replace(self, tokens: TokenSet, in_haste: bool) -> None:
+        if in_haste:
+            self.withheld |= self.allowed & ~tokens
+        self.allowed = tokens
+
+    def favour(self, token: int, level: float, in_haste: bool = False) -> None:
         if self.allowed >> token & 1:
             self.levels[token] = min(level, self.levels.get(token, level))
+            self.urged |= in_haste << token

@@ -1,5 +1,6 @@
 """Keeping a text to a grammar, and bringing it to a valid end within its tokens."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -50,6 +51,11 @@ class Form:
     def is_possible(self, tokens: Sequence[int]) -> bool:
         return self._matcher.validate_tokens(list(tokens)) == len(tokens)
 
+    def is_on_the_way(self, token: int, drawn: int) -> bool:
+        """Whether `drawn` and the text's ending spell this token too, only in more pieces."""
+        whole, start = self._table.bytes[token], self._table.bytes[drawn]
+        return bool(start) and whole.startswith(start) and self._ending.startswith(whole)
+
     def add(self, token: int) -> None:
         spelling, self._lead = self._table.bytes[token][self._lead :], 0
         self._matcher.consume_token(token)
@@ -71,35 +77,36 @@ class Form:
     def shape(self, choice: Choice, draft: Draft, words_left: float, is_lacking: bool) -> None:
         """is_lacking: whether the text needs more words than its ending has."""
         spare = self.spare(draft, words_left)
+        in_haste = spare == self._spare_after(self._ending, draft, math.inf)  # or else `max_words` is what ends it
         if not self._grammar.is_json and spare < _LAST_TOKENS and not is_lacking and draft.step > 2 * spare:
             self._is_closing |= draft.text.endswith((".", "!", "?"))
         if not self._ending:
-            self._end_if_due(choice, draft, spare, is_lacking)
+            self._end_if_due(choice, draft, spare, is_lacking, in_haste)
         elif (spare < 1 or self._is_closing) and not self._lead:
             words = choice.allowed & self._table.where(_WORD.fullmatch) if self._is_at_filler() else 0
-            choice.narrow(words or token_set(self._toward_the_end(choice.allowed)))
+            choice.narrow(words or token_set(self._toward_the_end(choice.allowed)), in_haste)
         elif self._grammar.is_json:
-            self._shape_json(choice, draft, words_left, is_lacking)
+            self._shape_json(choice, draft, words_left, is_lacking, in_haste)
         elif is_lacking:
             choice.narrow(~self._table.holding(chr(self._ending[-1])) if len(self._ending) < 3 else -1)
         elif (urgency := max(1 - spare / _LAST_TOKENS, self._fullness())) > 0 and not self._ending[:1].isalnum():
             for token in (*self._table.encode(self._ending)[:1], *self._table.encode(b".")):
-                choice.favour(token, _level(urgency))
+                choice.favour(token, _level(urgency), in_haste and urgency > self._fullness())
 
-    def _end_if_due(self, choice: Choice, draft: Draft, spare: float, is_lacking: bool) -> None:
+    def _end_if_due(self, choice: Choice, draft: Draft, spare: float, is_lacking: bool, in_haste: bool) -> None:
         choice.ends_if_blocked = draft.step > 0
         if is_lacking or not self.is_whole:
             return
         if spare < min(len(self._grammar.shortest), draft.step, _LAST_TOKENS / 2):
-            choice.allowed = self._table.ends  # going on could call for another ending, with no room for it
+            choice.replace(self._table.ends, in_haste)  # going on could call for another ending, with no room for it
         elif " " in draft.text[1:] and self._fullness() > 0.7:
             choice.narrow(~self._table.starting(" "))  # another word might be cut
 
-    def _shape_json(self, choice: Choice, draft: Draft, words_left: float, is_lacking: bool) -> None:
+    def _shape_json(self, choice: Choice, draft: Draft, words_left: float, is_lacking: bool, in_haste: bool) -> None:
         table, ending = self._table, self._ending
         in_string = self._cursor.in_string and ending[:1] == b'"'
         self._keep_quotes_clear(choice)
-        self._refuse_more_items(choice, draft, words_left, in_string)
+        self._refuse_more_items(choice, draft, words_left, in_string, in_haste)
         if draft.text.strip() in ("", "{", "["):  # an empty document is seldom what was wanted
             choice.narrow(~(table.holding("}") | table.holding("]")))
         if is_lacking and b'""' not in ending[in_string:]:  # no string that is still to come could hold the words
@@ -107,7 +114,7 @@ class Form:
             if in_string and self._cursor.room_for(b'", "aaaaaaaa') < 12:
                 choice.narrow(~table.holding('"'))
         if in_string:
-            self._close_string(choice, self.spare(draft, words_left))
+            self._close_string(choice, self.spare(draft, words_left), in_haste)
 
     def _is_at_filler(self) -> bool:
         """Whether the ending starts with letters that stand for any, to give a part its least length."""
@@ -145,7 +152,9 @@ class Form:
         )
         return min(draft.tokens_left - tokens - _MARGIN, words)
 
-    def _refuse_more_items(self, choice: Choice, draft: Draft, words_left: float, in_string: bool) -> None:
+    def _refuse_more_items(
+        self, choice: Choice, draft: Draft, words_left: float, in_string: bool, in_haste: bool
+    ) -> None:
         """Rule out a comma in place of a closing bracket, if what it begins would not fit."""
         ending = self._ending
         if self._spare_after(ending, draft, words_left) > _WATCHED + len(self._grammar.shortest):
@@ -153,16 +162,16 @@ class Form:
         for at in range(in_string, len(ending) - len(ending[in_string:].lstrip(b"}]"))):
             longer = self._cursor.ending(ending[:at] + b",", like=ending)
             if longer and self._spare_after(longer, draft, words_left) < 3 * longer.count(b'""') + 2:
-                choice.narrow(~self._table.holding(f"{ending[:at].decode()},"))
+                choice.narrow(~self._table.holding(f"{ending[:at].decode()},"), in_haste)
 
-    def _close_string(self, choice: Choice, spare: float) -> None:
+    def _close_string(self, choice: Choice, spare: float, in_haste: bool) -> None:
         """Have a string end where it can within its share of the tokens, so that later ones get theirs."""
         share = 0.9 * (spare + self._string_tokens) / (1 + self._ending[1:].count(b'""'))
-        urgency = max(2 * self._string_tokens / share - 1, self._fullness())
+        urgency = max(2 * self._string_tokens / share - 1, fullness := self._fullness())
         if urgency > 0 and self._string_tokens:
             closers = choice.allowed & self._table.holding('"') & ~self._table.holding("\\")
             for token in first_tokens(closers, CLOSERS_OFFERED):
-                choice.favour(token, _level(urgency))
+                choice.favour(token, _level(urgency), in_haste and urgency > fullness)
 
 
 def _level(urgency: float) -> float:

@@ -76,6 +76,12 @@ class Progress:
         if self._length:
             self._length.add(self._draft)
 
+    def overrules(self, choice: Choice, drawn: int, gain: float, wanted: int) -> bool:
+        """Whether the lack of tokens put `drawn` in the place of the model's own best. gain: of its logit."""
+        if self._form and choice.withheld >> wanted & 1:
+            return not self._form.is_on_the_way(wanted, drawn)
+        return bool(gain > 0 and choice.urged >> drawn & 1 and not choice.urged >> wanted & 1)
+
     def choice(self) -> Choice | None:
         """What the next token may be; None if anything."""
         rules, table, draft, form, length = self._rules, self._table, self._draft, self._form, self._length
