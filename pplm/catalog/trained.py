@@ -11,6 +11,7 @@ from pplm.spec.generate import GenerateSpec
 from pplm.spec.prompts import Prompt
 
 FILE_NAME = "generator.safetensors"  # of an exported one, in its folder
+_WHOLE_TEXT = 128  # tokens: the longest that a generator is trained to write by default
 _IDENTITY = re.compile(r"(.+)@([0-9a-f]{40})")
 
 
@@ -63,7 +64,7 @@ def chosen_model(
 
 
 def check_task(spec: GenerateSpec, model: TrainedModel | None) -> None:
-    """Puts in the model's default task, and refuses whatever the spec asks that it cannot do."""
+    """Puts in the model's default task and length, and refuses whatever the spec asks that it cannot do."""
     tasks = model.tasks if model else ["continue"]
     if "task" not in spec.model_fields_set and "respond" in tasks:
         spec.task, spec.decoding = "respond", spec.decoding.allowing_repeats()
@@ -74,6 +75,9 @@ def check_task(spec: GenerateSpec, model: TrainedModel | None) -> None:
             f'{spec.model} cannot "{spec.task}", which needs a model trained with '
             f"{needs.get(spec.task, 'train_vae on texts')}. {suggest('', tasks)}",
         )
+    if model and spec.task not in ("continue", "infill") and "max_new_tokens" not in spec.decoding.model_fields_set:
+        # A rewrite or a response is no use unless it is whole.
+        spec.decoding.max_new_tokens = max(spec.decoding.max_new_tokens, min(_WHOLE_TEXT, model.context_length // 4))
     if model and spec.logprobs is not None:
         raise invalid("spec.logprobs", f"needs a pretrained model, unlike {spec.model}. Remove it.")
     if spec.decoding.order != "forward" and "infill" not in tasks:

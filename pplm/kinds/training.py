@@ -24,14 +24,19 @@ DEFAULT_DECODER = "distilbert/distilgpt2"
 Objective = Literal["seq2seq", "causal", "permutation"]
 _Text = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
 _SHAPES = (["text"], ["text", "label"], ["source", "target"])
-# A stored spec has every field that its release had.
-_STORED_FIELDS = frozenset(("steps", "batch_size", "learning_rate", "held_out", "max_text_tokens", "keep_tokens"))
-# The guards against collapse that only an encoder which learns can use, each with its value when off.
-_ENCODER_GUARDS = {"kl_annealing": "none", "encoder_steps": 0, "bow_weight": 0, "flow_steps": 0}
-# A request that sets one of these and names no decoder was written for the VAE that starts from scratch.
-_SCRATCH_FIELDS = frozenset(
-    (*_ENCODER_GUARDS, "learning_rate", "latent_size", "free_bits", "word_dropout", "mean_share", "scheduled_sampling")
-)
+# A stored spec has every field that its release had, and all releases had these.
+_STORED_FIELDS = frozenset(
+    ("name", "examples", "steps", "batch_size", "learning_rate", "held_out", "max_source_tokens", "max_text_tokens")
+) | {"seed"}
+# The guards against collapse that only an encoder which learns can use, each with its value when off and by default.
+_ENCODER_GUARDS = {
+    "kl_annealing": ("none", "linear"),
+    "encoder_steps": (0, 1),
+    "bow_weight": (0, 0.3),
+    "flow_steps": (0, 0),
+}
+# The fields whose defaults depend on a VAE's design.
+_BY_DESIGN = {*_ENCODER_GUARDS, "steps", "batch_size", "learning_rate", "free_bits", "word_dropout", "mean_share"}
 
 
 class TrainingExample(Request):
@@ -56,6 +61,10 @@ def _text_as_example(value: Any) -> Any:
 
 
 _Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_schema_input_type=str | TrainingExample)]
+
+
+def _is_stored(spec: Any, *own_fields: str) -> bool:
+    return isinstance(spec, dict) and spec.keys() >= {*_STORED_FIELDS, *own_fields}
 
 
 class TrainingSpec(Request):
@@ -130,7 +139,7 @@ class MaskedLmSpec(TrainingSpec):
     @classmethod
     def _keep_earlier_meaning(cls, data: Any) -> Any:
         """A spec that was stored before pointers existed trains the model that it trained then."""
-        return {"pointers": False} | data if isinstance(data, dict) and data.keys() >= _STORED_FIELDS else data
+        return {"pointers": False} | data if _is_stored(data, "base", "revision", "objective", "keep_tokens") else data
 
     @model_validator(mode="after")
     def _complete_objective(self) -> Self:
@@ -160,7 +169,9 @@ class VaeSpec(TrainingSpec):
         le=10,
         description="Free nats in each unit. By default 16 in all, 32 if the encoder learns, or 6 for pairs.",
     )
-    word_dropout: float = Field(default=0.1, ge=0, le=1, description="The share of the decoder's inputs to blank.")
+    word_dropout: float | None = Field(
+        default=None, ge=0, le=1, description="Of the decoder's inputs. By default 0, or 0.1 if the encoder learns."
+    )
     encoder_steps: int = Field(default=1, ge=0, le=50, description="Extra ones before each of the first 2% of steps.")
     bow_weight: float = Field(default=0.3, ge=0, le=100, description="Of the loss of guessing a text's words from z.")
     mean_share: float | None = Field(
@@ -177,6 +188,13 @@ class VaeSpec(TrainingSpec):
     def has_fixed_encoder(self) -> bool:
         return self.decoder is not None and self.encoder is None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_earlier_meaning(cls, data: Any) -> Any:
+        """A spec that was stored with no decoder, before there was a default one, starts from scratch."""
+        is_stored = _is_stored(data, "encoder", "decoder", "latent_size", "free_bits", "mean_share", *_ENCODER_GUARDS)
+        return {"from_scratch": not data["decoder"]} | data if is_stored else data
+
     @model_validator(mode="after")
     def _choose_design(self) -> Self:
         self._given = frozenset(name for name in self.model_fields_set if getattr(self, name) is not None)
@@ -185,14 +203,24 @@ class VaeSpec(TrainingSpec):
         if self.from_scratch and self.decoder:
             raise refuse("from_scratch", "does not go with a decoder. Remove one of them.")
         if self.from_scratch is None:
-            self.from_scratch = not self.decoder and not self._given.isdisjoint(_SCRATCH_FIELDS)
+            self.from_scratch = not self.decoder and bool(self._guards_asked_for())
         self.decoder = None if self.from_scratch else self.decoder or DEFAULT_DECODER
         return self._complete_design()
+
+    def _guards_asked_for(self) -> list[str]:
+        return [name for name, usual in _ENCODER_GUARDS.items() if getattr(self, name) not in usual]
+
+    def warnings(self) -> Iterator[str]:
+        if self.from_scratch and "from_scratch" not in self._given:
+            cause, fix = f"PPLM_MODELS lacks {DEFAULT_DECODER}", "Add that or name a decoder"
+            if guards := self._guards_asked_for():
+                cause, fix = f"{guards[0]} needs an encoder that learns", "Remove that or name an encoder and a decoder"
+            yield f"The VAE starts from random weights, since {cause}. {fix}, or else set from_scratch."
 
     def do_without_default_decoder(self) -> None:
         """Start from scratch, unless the request asked for a pretrained start."""
         if self.decoder and self._given.isdisjoint(("decoder", "from_scratch")):
-            for name in {*_SCRATCH_FIELDS, "steps", "batch_size"} - self._given:
+            for name in _BY_DESIGN - self._given:
                 setattr(self, name, VaeSpec.model_fields[name].get_default(call_default_factory=True))
             self.decoder, self.from_scratch = None, True
             self._complete_design()
@@ -203,17 +231,18 @@ class VaeSpec(TrainingSpec):
             self.free_bits = min((6 if self.has_pairs else 16 if self.has_fixed_encoder else 32) / self.latent_size, 1)
         if self.mean_share is None:
             self.mean_share = 0 if self.has_pairs else 0.25 if self.has_fixed_encoder else 0.5
+        if self.word_dropout is None:
+            self.word_dropout = 0 if self.has_fixed_encoder else 0.1
         if self.from_scratch:
             return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
         if self.encoder:
             return self._complete(32, 1e-4, 5, (100, 5000))
-        for name, off in _ENCODER_GUARDS.items():
-            if name in self._given and getattr(self, name) != off:
-                raise refuse(name, "needs an encoder that learns. Remove it, or name an encoder.")
+        if guards := self._guards_asked_for():
+            raise refuse(guards[0], "needs an encoder that learns. Remove it, or name an encoder.")
+        for name, (off, _) in _ENCODER_GUARDS.items():
             setattr(self, name, off)
         if self.free_bits < 0.001:
             raise refuse("free_bits", "is all that z holds under a fixed encoder. Raise it to at least 0.001.")
-        self.word_dropout = self.word_dropout if "word_dropout" in self._given else 0
         batch_size = 16 if self.has_pairs or len(self.examples) < 2000 else 64
         return self._complete(batch_size, 6e-4, 1 if self.has_pairs else 2, (60, 600))
 
@@ -255,7 +284,7 @@ class TrainVae(Kind[VaeSpec]):
             spec.do_without_default_decoder()
         resolved: Resolved = {"seed": spec.seed}
         if not spec.decoder:
-            return Needs(resolved=resolved)
+            return Needs(resolved=resolved, warnings=list(spec.warnings()))
         if spec.encoder:
             resolved["encoder"] = spec.encoder = checked_base(spec.encoder, deployment.models, "spec.encoder")
         spec.decoder = checked_model(spec.decoder, deployment.models, "spec.decoder")

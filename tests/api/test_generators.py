@@ -50,9 +50,8 @@ def done(stack, kind, **spec):
 
 
 def vae(stack, **spec):
-    return done(
-        stack, "train_vae", **{"name": "reviews", "examples": REVIEWS, "steps": 2, "latent_size": 4, "seed": 0, **spec}
-    )
+    usual = {"name": "reviews", "examples": REVIEWS, "steps": 2, "latent_size": 4, "seed": 0}
+    return done(stack, "train_vae", **usual | {"from_scratch": "decoder" not in spec} | spec)
 
 
 def masked(stack, **spec):
@@ -77,6 +76,15 @@ def test_a_cancelled_run_resumes_on_another_worker_to_the_model_of_an_unbroken_o
     stack.work(3)
     assert stack.job(job_id)["result"] == unbroken["result"] | {"version": 2}
     assert count(stack, tables.blobs) == 2, "only the two models are left"
+
+
+@on_sqlite
+def test_a_rewrite_has_room_for_a_whole_text_and_a_copied_training_keeps_its_batch(stack):
+    trained = vae(stack, batch_size=5)
+    assert stack.http.get(f"/v1/jobs/{trained['id']}/spec?editable=true").json["batch_size"] == 5
+    for fields, most in (({}, 128), ({"max_new_tokens": 40}, 40)):
+        job = stack.submit(model="reviews", task="rewrite", decoding=fields)
+        assert stack.http.get(f"/v1/jobs/{job}/spec").json["decoding"]["max_new_tokens"] == most
 
 
 @on_sqlite

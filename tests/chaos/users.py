@@ -28,7 +28,8 @@ def run_each_kind(model, run):
     run("train_classifier", {"name": "kind", "model": model, "examples": word_examples()[::12], "seed": 0})
     training = {"steps": 3, "seed": 0}
     run("train_masked_lm", {"name": "menu", "base": masked_base(), "examples": PAIRS[::3], **training})
-    vae = run("train_vae", {"name": "reviews", "examples": REVIEWS[::6], "latent_size": 4, **training})
+    small = {"from_scratch": True, "latent_size": 4}
+    vae = run("train_vae", {"name": "reviews", "examples": REVIEWS[::6], **small, **training})
     prompts = [each["text"] for each in REVIEWS[::20]]
     run("embed", {"model": "reviews", "revision": vae["result"]["revision"], "prompts": prompts})
 

@@ -2,9 +2,10 @@ import pytest
 
 from pplm.backbones.pretrained import load_causal
 from pplm.generators.tuned import cues
-from pplm.kinds.training import DEFAULT_DECODER, VaeSpec
+from pplm.kinds.training import DEFAULT_DECODER, MaskedLmSpec, VaeSpec
 from tests.generators.test_vae import GREEDY, LABELS, label_of
 from tests.support.generators import (
+    PAIRS,
     REVIEWS,
     TEXTS,
     backbone,
@@ -93,10 +94,35 @@ def test_words_past_the_last_pointer_are_spelt():
     assert len(spans) == 16 and network.pointers.render(spans, network.pointers.target(text, spans)) == text
 
 
-@pytest.mark.parametrize("fields", [{"from_scratch": True}, {"learning_rate": 0.003}, {"flow_steps": 2}], ids=str)
+@pytest.mark.parametrize("fields", [{"from_scratch": True}, {"flow_steps": 2}], ids=str)
 def test_a_request_for_the_small_vae_gets_it_with_its_own_defaults(fields):
     spec = VaeSpec(name="a", examples=TEXTS, **fields)
     assert (spec.decoder, spec.batch_size, spec.steps, spec.bow_weight, spec.free_bits) == (None, 128, 300, 0.3, 0.125)
+
+
+def test_a_field_that_is_set_to_its_default_changes_nothing():
+    usual = VaeSpec(name="a", examples=TEXTS, seed=0).model_dump()
+    documented = {
+        name: field["default"]
+        for name, field in VaeSpec.model_json_schema()["properties"].items()
+        if "default" in field
+    }
+    for fields in (*({name: value} for name, value in (*usual.items(), *documented.items())), documented):
+        assert VaeSpec(**{"name": "a", "examples": TEXTS, "seed": 0} | fields).model_dump() == usual, fields
+    assert VaeSpec(name="a", examples=TEXTS, learning_rate=0.003, latent_size=8).decoder == DEFAULT_DECODER
+
+
+def test_pointers_stay_on_when_other_fields_are_given():
+    usual = MaskedLmSpec(name="a", examples=PAIRS, seed=0).model_dump()
+    assert MaskedLmSpec(**{name: usual[name] for name in usual.keys() - {"pointers", "revision"}}).pointers
+
+
+def test_a_vae_that_starts_from_scratch_unasked_says_why():
+    unserved = VaeSpec(name="a", examples=TEXTS)
+    unserved.do_without_default_decoder()
+    assert "PPLM_MODELS" in next(unserved.warnings())
+    assert "flow_steps" in next(VaeSpec(name="a", examples=TEXTS, flow_steps=2).warnings())
+    assert not list(VaeSpec(name="a", examples=TEXTS, flow_steps=2, from_scratch=True).warnings())
 
 
 def test_the_default_is_pretrained_where_its_decoder_is_served_and_a_stored_spec_keeps_its_design():

@@ -120,6 +120,7 @@ def spec_of(kind, **fields):
     if kind.startswith("tuned"):
         usual["decoder"] = causal_base()
     if kind.startswith(("vae", "tuned")):
+        usual["from_scratch"] = "decoder" not in usual | fields
         return VaeSpec(**{"examples": KINDS[kind], "latent_size": 8, **usual, **fields})
     objective, family = KINDS[kind]
     examples = PAIRS if objective == "seq2seq" else TEXTS

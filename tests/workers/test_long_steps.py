@@ -15,7 +15,7 @@ from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
 from tests.support.generators import REVIEWS, small_vaes
 from tests.support.models import word_examples
 
-VAE = {"name": "vae", "examples": REVIEWS[::4], "latent_size": 4, "steps": 3, "seed": 0}
+VAE = {"name": "vae", "examples": REVIEWS[::4], "from_scratch": True, "latent_size": 4, "steps": 3, "seed": 0}
 EMBED = {"model": "vae", "prompts": [f"The soup {'here ' * (at * 3 % 7)}" for at in range(7)]}
 PLAIN = {"prompts": ["A"], "conditions": [{"name": "plain"}]}
 

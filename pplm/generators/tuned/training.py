@@ -47,7 +47,7 @@ class TunedObjective(VaeObjective):
             no_z = torch.zeros_like(encoded.posterior.mean)
             conditioning = self.network.conditioning(no_z, encoded.labels, no_z[:, :1].bool())
         losses = self._reconstruction(
-            rows, conditioning, spec.word_dropout, spec.scheduled_sampling * step / spec.steps
+            rows, conditioning, spec.word_dropout or 0, spec.scheduled_sampling * step / spec.steps
         )
         return losses.sum() / sum(len(output) + 1 for _, output in rows)
 

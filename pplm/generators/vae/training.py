@@ -70,7 +70,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
         encoded = self._encode(batch, _BLANKED_SHARE)
         conditioning, kl, _ = self._draw(encoded, spec.mean_share or 0)
         total = self._reconstruction(
-            self._rows(batch), conditioning, spec.word_dropout, spec.scheduled_sampling * done
+            self._rows(batch), conditioning, spec.word_dropout or 0, spec.scheduled_sampling * done
         ).sum()
         tokens = sum(len(self.outputs[at]) + 1 for at in batch)
         # A batch holds texts of like length, and longer ones need more of z.
