@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from pplm.attributes.head import HeadDefinition
     from pplm.backbones.base import Backbone
     from pplm.catalog.uses import Use
     from pplm.spec.fields import Request
@@ -36,6 +37,9 @@ class Definition(ABC):
 
     model: str | None = None  # the only language model that it suits, if any
     labels: tuple[str, ...] = ()  # of which each use must name one
+
+    def suits(self, model: str, adapter: str | None) -> bool:
+        return self.model in (None, model)
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], allowed_models: Collection[str] | None = None) -> Self:
@@ -81,7 +85,7 @@ class JobContext:
     spec: GenerateSpec
     key: str  # of its score
     label: str | None
-    backbone_of: Callable[[str], Backbone[Any]]  # any model by name, loaded on demand
+    reader_of: Callable[[HeadDefinition], Backbone[Any]]  # the model that a head is for, loaded on demand
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from pydantic import Field, model_validator
 
 from pplm.attributes.base import AttributeModel, Definition, JobContext, Texts
 from pplm.attributes.described import Described, Description
-from pplm.catalog.models import KNOWN_MODELS, checked_model
+from pplm.catalog.models import KNOWN_MODELS, check_adapter, checked_model
 from pplm.errors import invalid, quoted
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, refuse, refuse_repeats
+from pplm.spec.model_options import AdapterOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,6 +51,10 @@ class HeadFields(Request):
     neutral_words: list[Name] = Field(
         default=[], max_length=limits.WORDS, description="Words that steering must neither help nor hold back."
     )
+    weights_digest: str | None = Field(
+        default=None, pattern="^[0-9a-f]{40}$", description="Of the weights that it was trained on. It refuses others."
+    )
+    adapter: Name | None = Field(default=None, description="That the model had while the head was trained.")
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -78,14 +83,18 @@ class HeadDefinition(Definition):
     cues: NDArray[np.float32] | None = None
     descriptions: tuple[str, ...] = ()  # of each label, if any
     neutral_words: tuple[str, ...] = ()
+    weights_digest: str | None = None
+    adapter: str | None = None
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any], allowed_models: Collection[str] | None = None) -> Self:
         model, weight = checked_model(fields["model"], allowed_models, "model"), np.array(fields["weight"], np.float32)
         if model in KNOWN_MODELS and weight.shape[1] != (width := KNOWN_MODELS[model].hidden_size):
             raise invalid("weight", f"has rows of {weight.shape[1]} numbers. Give {width}, the hidden size of {model}.")
+        check_adapter(AdapterOptions(adapter=fields.get("adapter")), model, allowed_models, False, "adapter")
         cues = np.array(fields["cues"], np.float32) if fields.get("cues") else None
-        return cls(model, tuple(fields["labels"]), weight, np.array(fields["bias"], np.float32), cues, **_words(fields))
+        bias = np.array(fields["bias"], np.float32)
+        return cls(model, tuple(fields["labels"]), weight, bias, cues, **_optional(fields))
 
     def to_fields(self) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -95,7 +104,7 @@ class HeadDefinition(Definition):
         return {}
 
     def to_bytes(self) -> bytes:
-        about = json.dumps({"model": self.model, "labels": self.labels, **_words(vars(self))}).encode()
+        about = json.dumps({"model": self.model, "labels": self.labels, **_optional(vars(self))}).encode()
         tensors = {"weight": self.weight, "bias": self.bias, "about": np.frombuffer(about, "u1")}
         return safetensors.numpy.save(tensors if self.cues is None else {**tensors, "cues": self.cues})
 
@@ -104,13 +113,17 @@ class HeadDefinition(Definition):
         tensors = safetensors.numpy.load(data)
         about = json.loads(tensors["about"].tobytes())
         layer = tensors["weight"], tensors["bias"], tensors.get("cues")
-        return cls(about["model"], tuple(about["labels"]), *layer, **_words(about))
+        return cls(about["model"], tuple(about["labels"]), *layer, **_optional(about))
+
+    def suits(self, model: str, adapter: str | None) -> bool:
+        """One with no record of its weights is taken on trust under any adapter."""
+        return self.model == model and (self.adapter == adapter or not (self.weights_digest or self.adapter))
 
     def check(self, use: Use, spec: GenerateSpec) -> None:
         check_horizon(use, spec)
 
     def load(self, job: JobContext) -> Head:
-        reader = partial(job.backbone_of, self.model)
+        reader = partial(job.reader_of, self)
         if self.weight.shape[1] != (width := reader().hidden_size):
             raise invalid(
                 "spec.conditions",
@@ -118,13 +131,14 @@ class HeadDefinition(Definition):
                 f"{self.model} is {width}. Store a head made for that model.",
             )
         # Only a stock model's states while it samples are those of the text alone, with no latent, source or order.
-        reads_again = self.model != job.spec.model or job.spec.decoding.num_beams > 1
+        reads_again = not self.suits(job.spec.model, job.spec.adapter) or job.spec.decoding.num_beams > 1
         return Head(job.backbone, self, str(job.label), reader if reads_again else None)
 
 
-def _words(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a head's lists of words that it has."""
-    return {name: tuple(fields[name]) for name in ("descriptions", "neutral_words") if fields.get(name)}
+def _optional(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a head's optional fields that it has."""
+    lists = {name: tuple(fields[name]) for name in ("descriptions", "neutral_words") if fields.get(name)}
+    return lists | {name: fields[name] for name in ("weights_digest", "adapter") if fields.get(name)}
 
 
 def check_horizon(use: Use, spec: GenerateSpec) -> None:
@@ -149,7 +163,7 @@ class Head(AttributeModel):
         """reader: gives the model that reads each finished text, if the decoder's own hidden states will not do."""
         super().__init__(backbone)
         self.weight, self.bias = self.tensor(definition.weight), self.tensor(definition.bias)
-        self._label, self._model, self._reader = definition.labels.index(label), definition.model, reader
+        self._label, self._reader = definition.labels.index(label), reader
         self.needs_mean_states = reader is None
         self.is_label = self.tensor([each == label for each in definition.labels])
         # What sets the label apart from the others in a hidden state. [hidden].
@@ -169,9 +183,12 @@ class Head(AttributeModel):
         return pull.abs() * toward.where(pull > 0, away)
 
     def score(self, texts: Texts) -> list[float]:
-        if self._reader and self._model not in texts.memo:
-            texts.memo[self._model] = _mean_states(self._reader(), texts)
-        return self.margin(texts.memo[self._model] if self._reader else texts.mean_states).sigmoid().tolist()
+        states = texts.mean_states
+        if self._reader:
+            if (key := (reader := self._reader()).provenance) not in texts.memo:
+                texts.memo[key] = _mean_states(reader, texts)
+            states = texts.memo[key]
+        return self.margin(states).sigmoid().tolist()
 
     def guide(self, toward: bool) -> type[Guide]:
         from pplm.steering.adaptive.head_guide import DescribedHeadGuide, HeadGuide

@@ -11,7 +11,7 @@ from pplm.backbones.memory import is_out_of_memory
 from pplm.errors import PplmError
 
 CONFIG_FILE = "adapter_config.json"
-_WEIGHTS_FILE = "adapter_model.safetensors"
+WEIGHTS_FILE = "adapter_model.safetensors"
 
 
 class Adapter(NamedTuple):
@@ -50,9 +50,9 @@ def merged(model: Any, adapter: Adapter) -> tuple[Any, str]:
 def _files(adapter: Adapter) -> tuple[Path, str]:
     if not (folder := Path(adapter.name)).is_dir():
         folder = Path(hf_hub_download(adapter.name, CONFIG_FILE, revision=adapter.revision)).parent
-        hf_hub_download(adapter.name, _WEIGHTS_FILE, revision=folder.name)
+        hf_hub_download(adapter.name, WEIGHTS_FILE, revision=folder.name)
         return folder, folder.name
-    for name in (CONFIG_FILE, _WEIGHTS_FILE):
+    for name in (CONFIG_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise ValueError(f"the folder has no {name}")
     if adapter.revision not in (None, found := folder_revision(folder)):

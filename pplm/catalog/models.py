@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from pplm.errors import invalid, quoted, suggest
-from pplm.spec.model_options import ModelOptions
+from pplm.spec.model_options import AdapterOptions, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -61,20 +61,24 @@ def pin_options(
     spec: ModelOptions, model: str, allowed: Collection[str] | None, is_trained: bool, has_chats: bool
 ) -> None:
     """Check a spec's adapter, and write today's date into it if its chat template may ask for that."""
+    check_adapter(spec, model, allowed, is_trained)
+    if has_chats and model not in KNOWN_MODELS:  # whose templates read no clock
+        spec.chat_date = spec.chat_date or date.today().isoformat()
+
+
+def check_adapter(
+    spec: AdapterOptions, model: str, allowed: Collection[str] | None, is_trained: bool, field: str = "spec.adapter"
+) -> None:
     if spec.adapter_revision and not spec.adapter:
-        raise invalid("spec.adapter_revision", "needs an adapter. Name one, or remove it.")
+        raise invalid(f"{field}_revision", "needs an adapter. Name one, or remove it.")
     if spec.adapter and is_trained:
-        raise invalid("spec.adapter", f"is for a pretrained model, and {model} is a trained generator. Remove it.")
+        raise invalid(field, f"is for a pretrained model, and {model} is a trained generator. Remove it.")
     if spec.adapter in (model, *KNOWN_MODELS, *SHORT_NAMES):
-        raise invalid(
-            "spec.adapter", f"{quoted(str(spec.adapter))} is a whole model. Name a LoRA adapter, or remove it."
-        )
+        raise invalid(field, f"{quoted(str(spec.adapter))} is a whole model. Name a LoRA adapter, or remove it.")
     if spec.adapter and allowed is not None and spec.adapter not in allowed:
         others = [each for each in allowed if each not in KNOWN_MODELS and each != model]
         fix = f"Add it to PPLM_EXTRA_MODELS. {suggest(spec.adapter, others) if others else ''}"
-        raise invalid("spec.adapter", f"{quoted(spec.adapter)} is not in PPLM_MODELS. {fix.strip()}")
-    if has_chats and model not in KNOWN_MODELS:  # whose templates read no clock
-        spec.chat_date = spec.chat_date or date.today().isoformat()
+        raise invalid(field, f"{quoted(spec.adapter)} is not in PPLM_MODELS. {fix.strip()}")
 
 
 def checked_base(model: str, allowed: Collection[str], field: str) -> str:

@@ -90,7 +90,7 @@ def resolve(
         if isinstance(facts, TrainedModel) or not facts.chat:
             _refuse_chat(spec)
     readers = [*(KNOWN_MODELS if allowed_models is None else allowed_models), *(each.identity for each in trained)]
-    finder = _Finder(store, own.identity if own else spec.model, readers, spec.steering_version, own is None)
+    finder = _Finder(store, own.identity if own else spec.model, readers, spec, own is None)
     pinned: dict[str, Pinned] = {}
     steering: set[str] = set()  # the keys that steer, which rank by the same definition
     for use in uses(spec):
@@ -118,11 +118,11 @@ def check_room(spec: GenerateSpec, context_length: int) -> None:
 
 class _Finder:
     def __init__(
-        self, store: AttributeStore, model: str, readers: Sequence[str], steering_version: int, is_pretrained: bool
+        self, store: AttributeStore, model: str, readers: Sequence[str], spec: GenerateSpec, is_pretrained: bool
     ) -> None:
         """readers: the models whose heads may score a finished text, in order of preference."""
         self._store, self._model, self._readers = store, model, readers
-        self._steering_version, self._is_pretrained = steering_version, is_pretrained
+        self._adapter, self._steering_version, self._is_pretrained = spec.adapter, spec.steering_version, is_pretrained
         self._versions = {name: [BUILTIN_VERSION] for name in (*builtin_topics(), *builtin_heads())}
         for name, stored in store.versions().items():
             self._versions.setdefault(name, []).extend(stored)
@@ -140,23 +140,28 @@ class _Finder:
         if attribute.version is not None and attribute.version not in versions:
             raise invalid(f"{field}.version", f"{quoted(name)} has no such version. Its newest is {versions[0]}.")
         wanted = versions if attribute.version is None else [attribute.version]
-        for model in [self._model] if steers else [self._model, *self._readers]:
+        for at, model in enumerate([self._model] if steers else [self._model, self._model, *self._readers]):
             for version in wanted:
                 definition = self._definition(name, version, model if version == BUILTIN_VERSION else "")
-                if definition and definition.model in (None, model):
+                # A head that only ranks has its own adapter loaded, if the job's does not suit it.
+                if definition and (definition.model == model if at else definition.suits(model, self._adapter)):
                     return Pinned(definition, name, version, _as_stored(attribute.label, definition.labels))
         if BUILTIN_VERSION in wanted and self._is_pretrained:
             return Pinned(builtin_examples(name), name, BUILTIN_VERSION, attribute.label)
         models = dict.fromkeys(model for version in wanted for model in self._models(name, version))
         raise invalid(
             f"{field}.name",
-            f"{quoted(name)} is a head for {', '.join(models)}, not {self._model}. Use a model that it is for, or "
-            'train one with a job of kind "train_classifier", whose spec has this "name", this "model" and your '
-            f'"examples".{" In selection.rank_by alone, it works with any model." * steers}',
+            f"{quoted(name)} is a head for {', '.join(models)}, not {_adapted(self._model, self._adapter)}. Use a "
+            'model that it is for, or train one with a job of kind "train_classifier", whose spec has this "name", '
+            f'this "model"{" with its adapter" * bool(self._adapter)} and your "examples".'
+            f"{' In selection.rank_by alone, it works with any model.' * steers}",
         )
 
     def _models(self, name: str, version: int) -> Iterable[str]:
-        return builtin_heads()[name] if version == BUILTIN_VERSION else [self._definition(name, version, "").model]
+        if version == BUILTIN_VERSION:
+            return builtin_heads()[name]
+        head = self._definition(name, version, "")
+        return [_adapted(head.model, head.adapter)]
 
     def _load(self, name: str, version: int, model: str) -> Any:
         if version != BUILTIN_VERSION:
@@ -164,6 +169,10 @@ class _Finder:
         if name in builtin_topics():
             return builtin_topics()[name]
         return builtin_head(name, model, self._steering_version) if model in builtin_heads()[name] else None
+
+
+def _adapted(model: str, adapter: str | None) -> str:
+    return f"{model} with the adapter {adapter}" if adapter else model
 
 
 def _as_stored(label: str | None, labels: Sequence[str]) -> str | None:

@@ -1,19 +1,24 @@
 """A job's attribute models on its backbone, and the terms that steer each of its conditions."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from pplm.attributes.base import AttributeModel, JobContext
+from pplm.attributes.head import HeadDefinition
+from pplm.backbones.adapters import Adapter
 from pplm.backbones.base import Backbone
+from pplm.backbones.weights import weights_digest
 from pplm.catalog.resolve import Pinned
 from pplm.catalog.trained import identity, name_and_revision
 from pplm.catalog.uses import condition_pulls, uses
 from pplm.engine.general_limits import general_warnings
+from pplm.errors import invalid, quoted
 from pplm.spec.generate import GenerateSpec
 from pplm.steering.sequence import Term
 
-Load = Callable[[str, str | None], Backbone[Any]]  # by name and revision
+Load = Callable[[str, str | None, None, Adapter | None], Backbone[Any]]  # by name, revision, dtype and adapter
 
 _SHARED_KINDS = ("bag", "head")  # whose word tables are slow to make, and whose models depend on little of a job
 _in_use: WeakValueDictionary[Hashable, AttributeModel] = WeakValueDictionary()
@@ -28,19 +33,32 @@ def _loaded(pinned: Pinned, job: JobContext) -> AttributeModel:
     return _in_use.setdefault((*of_job, definition.kind, definition.to_bytes(), pinned.label), model)
 
 
+def _reader(own: Backbone[Any], spec: GenerateSpec, load: Load | None, key: str, head: HeadDefinition) -> Backbone[Any]:
+    """The model that a head reads. Refuses one with other weights than the head was trained on."""
+    reader = own
+    if load and not any(head.suits(name, spec.adapter) for name in (spec.model, identity(spec.model, spec.revision))):
+        reader = load(*name_and_revision(head.model), None, Adapter(head.adapter) if head.adapter else None)
+    if head.weights_digest and head.weights_digest != weights_digest(reader.provenance):
+        raise invalid(
+            "spec.conditions",
+            f"the head {quoted(key)} was trained on other weights than those of {head.model}"
+            f"{f' with {head.adapter}' if head.adapter else ''} in this job, so its scores would mean nothing. Train "
+            "it again, or use the files or the revision that it was trained on.",
+        )
+    return reader
+
+
 class JobAttributes:
     def __init__(
         self, backbone: Backbone[Any], spec: GenerateSpec, attributes: Mapping[str, Pinned], load: Load | None
     ) -> None:
         """load: for attributes that read with another model than the job's."""
 
-        def backbone_of(model: str) -> Backbone[Any]:
-            is_own = model in (spec.model, identity(spec.model, spec.revision))
-            return backbone if is_own or load is None else load(*name_and_revision(model))
-
         self._backbone, self._spec = backbone, spec
         self.models = {
-            key: _loaded(pinned, JobContext(backbone, spec, key, pinned.label, backbone_of))
+            key: _loaded(
+                pinned, JobContext(backbone, spec, key, pinned.label, partial(_reader, backbone, spec, load, key))
+            )
             for key, pinned in attributes.items()
         }
         pulls, self.ranks = condition_pulls(spec)

@@ -145,9 +145,11 @@ class LoadedBackbones:
         """A count that grows for as long as any of them computes. Another thread may ask."""
         return sum(loaded.backbone.passes for loaded in list(self._loaded))
 
-    def get(self, name: str, revision: str | None = None, dtype: str | None = None) -> Backbone[Any]:
-        """A model as it comes, beside the one that was used last."""
-        return self._get(_Wanted(name, revision, self._dtype(dtype)), is_alone=False)
+    def get(
+        self, name: str, revision: str | None = None, dtype: str | None = None, adapter: Adapter | None = None
+    ) -> Backbone[Any]:
+        """A model beside the one that was used last."""
+        return self._get(_Wanted(name, revision, self._dtype(dtype), adapter), is_alone=False)
 
     def for_spec(self, spec: GenerateSpec | SynthesizeSpec, check: Callable[[], None] = lambda: None) -> Backbone[Any]:
         """The backbone to begin a job on."""

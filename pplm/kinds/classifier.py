@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import regex
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from pplm.catalog.models import check_adapter
 from pplm.errors import quoted, suggest
 from pplm.kinds.base import Deployment, Kind, Needs, Table, confusion_table, model_needs, pin_model
 from pplm.spec import limits
 from pplm.spec.attributes import AttributeName
-from pplm.spec.fields import Label, Name, Request, refuse, refuse_blank
+from pplm.spec.examples import Example as Example
+from pplm.spec.fields import Name, refuse
 from pplm.spec.files import FileField, FileInPlace, optional_in_schema
 from pplm.spec.generate import DEFAULT_MODEL, Revision
 from pplm.spec.job import Job, Submitted
+from pplm.spec.model_options import AdapterOptions
 
 # Unlike the standard library's, this \w holds the marks that many scripts write their vowels with.
 WORD = regex.compile(r"\w+")
@@ -28,12 +31,7 @@ def identity(text: str) -> str:
     return " ".join(WORD.findall(plain) or plain.split())
 
 
-class Example(Request):
-    text: Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
-    label: Label
-
-
-class ClassifierSpec(Request):
+class ClassifierSpec(AdapterOptions):
     """Fits a linear head on the model's mean hidden state, and stores it as the next version of `name`."""
 
     model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
@@ -101,6 +99,7 @@ class TrainClassifier(Kind[ClassifierSpec]):
 
     def admit(self, spec: ClassifierSpec, deployment: Deployment) -> Needs:
         trained = pin_model(spec, deployment)
+        check_adapter(spec, spec.model, deployment.models, trained is not None)
         return model_needs(spec.model, trained.version if trained else None, {}, {"seed": spec.seed})
 
     def summary(self, job: Job) -> Iterator[str | Table]:

@@ -24,11 +24,14 @@ def _date(text: str) -> str:
         raise refuse("", "is no date. Write it such as 2025-01-31.") from None
 
 
-class ModelOptions(Request):
+class AdapterOptions(Request):
     adapter: Name | None = Field(default=None, exclude_if=is_none, description="A LoRA adapter for the model.")
     adapter_revision: str | None = Field(
         default=None, exclude_if=is_none, pattern="^[0-9a-f]{40}$", description="Its commit, or a folder's digest."
     )
+
+
+class ModelOptions(AdapterOptions):
     chat_template_kwargs: Metadata | None = Field(
         default=None, exclude_if=is_none, description='For the chat template, such as `{"enable_thinking": false}`.'
     )

@@ -9,7 +9,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from pplm.backbones.adapters import Adapter
 from pplm.backbones.base import Backbone
+from pplm.backbones.weights import weights_digest
 from pplm.catalog.trained import identity
 from pplm.kinds.classifier import ClassifierSpec, Example
 from pplm.store.queue import phases
@@ -25,7 +27,8 @@ class ClassifierHandler(Handler):
 
     def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
         spec: ClassifierSpec = self._spec(lease)
-        backbone = self._backbones.get(spec.model, spec.revision)
+        adapter = Adapter(spec.adapter, spec.adapter_revision) if spec.adapter else None
+        backbone = self._backbones.get(spec.model, spec.revision, adapter=adapter)
         parts = slices(backbone, _contexts(backbone, spec.examples, check))
         plan = [[(at, at + 1) for at in part] for part in parts]
         return partial(phases.complete_prepare, self._database, lease, provenance(backbone), plan, [])
@@ -47,8 +50,11 @@ class ClassifierHandler(Handler):
                 check()
                 views[part["examples"]] = part["views"]
             trained = fit_head(backbone, spec, _contexts(backbone, spec.examples, check), views, check)
-        model = identity(spec.model, spec.revision) if "model_version" in lease.resolved else spec.model
-        outcome = replace(trained.head, model=model), trained.metrics, trained.warnings
+            if "model_version" in lease.resolved:
+                head = replace(trained.head, model=identity(spec.model, spec.revision))
+            else:
+                head = replace(trained.head, weights_digest=weights_digest(backbone.provenance), adapter=spec.adapter)
+        outcome = head, trained.metrics, trained.warnings
         return partial(phases.complete_classifier, self._database, lease, spec.name, *outcome)
 
 
