@@ -82,6 +82,8 @@ def test_every_kind_is_the_same_once_downloaded_and_imported(make_stack, monkeyp
     Connection(stack.settings).store_attribute({"name": "dry", "description": "a dry remark", "against": ["a joke"]})
     for name in ("mood", "morze żółte", "dry"):
         pplm("attribute", "export", name, "-o", "saved.json")
+        assert f'Stored "{name}", version 1' in pplm("import", "saved.json")
+        stored.delete(name, 1)
         assert f'Stored "{name}", version 2' in pplm("import", "saved.json")
         assert stored.definition(name, 1).to_bytes() == stored.definition(name, 2).to_bytes()
 
@@ -89,8 +91,9 @@ def test_every_kind_is_the_same_once_downloaded_and_imported(make_stack, monkeyp
     assert (tmp_path / "words.txt").read_text() == "fala\ncoral reef\n"
     assert "is for a bag of words" in pplm("attribute", "export", "dry", "-o", "dry.txt")
     assert "a dry remark" in pplm("attribute", "show", "dry") and "planet" in pplm("attribute", "show", "space")
-    assert pplm("attribute", "delete", "dry", "--version", "1") == 'Deleted version 1 of "dry".\n'
-    assert json.loads(pplm("attribute", "show", "dry", "--json"))["versions"] == [2]
+    Connection(stack.settings).store_attribute({"name": "dry", "description": "a drier remark"})
+    assert pplm("attribute", "delete", "dry", "--version", "2") == 'Deleted version 2 of "dry".\n'
+    assert json.loads(pplm("attribute", "show", "dry", "--json"))["versions"] == [3]
     assert ["space", "bag", "0"] in map(str.split, pplm("list", "attributes").splitlines())
     with pytest.raises(InvalidInput, match="no valid name"):
         Connection(stack.settings).delete_attribute("../models/x")

@@ -19,7 +19,7 @@ from pplm.spec.generate import DEFAULT_MODEL
 from pplm.spec.parsing import check_plain, parse, validate
 from pplm.spec.stored_attributes import AttributeDetail, AttributeSummary
 from pplm.store.results.attributes import StoredAttributes
-from pplm.store.results.files import get_content
+from pplm.store.results.files import open_file
 from pplm_api.operations import Operation, Query, json_body, query_string, reply
 from pplm_api.services import services
 
@@ -77,10 +77,10 @@ def export_attribute(name: str) -> Response:
 def create_attribute() -> Response:
     """Store a bag of words, a description or a linear head
 
-    A name used again makes a new version. Jobs keep the one that they were submitted with.
+    Other content under the same name makes a new version. Jobs keep the one that they were submitted with.
     """
     check_plain(body := json_body())
-    with word_file_read(body, partial(get_content, services().database)) as read:
+    with word_file_read(body, partial(open_file, services().database)) as read:
         new = validate(NewAttribute, body)
     version = StoredAttributes(services().database).add(new.name, new.definition(services().settings.models))
     stored = _detail(new.name, version)

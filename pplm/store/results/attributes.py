@@ -10,7 +10,7 @@ from sqlalchemy import Connection, insert, select, update
 from pplm.attributes.base import Definition
 from pplm.spec.attributes import kinds
 from pplm.store.database import Database, now
-from pplm.store.results.versions import next_version
+from pplm.store.results.versions import lock_numbering, next_version
 from pplm.store.tables import attributes
 
 _IS_LIVE = attributes.c.deleted_at.is_(None)
@@ -42,9 +42,15 @@ class StoredAttributes:
         self._database = database
 
     def add(self, name: str, definition: Definition) -> int:
-        """Store the next version of `name`, and return its number."""
+        """Store the next version of `name`, unless the one that a job would get is the same. Returns its number."""
+        newest = select(attributes).where(attributes.c.name == name, _IS_LIVE).order_by(attributes.c.version.desc())
+        if definition.model:
+            newest = newest.where(attributes.c.model.is_(None) | (attributes.c.model == definition.model))
         with self._database.write() as connection:
-            return add_version(connection, name, definition)
+            lock_numbering(connection, name)
+            row = connection.execute(newest.limit(1)).first()
+            is_stored = row and (row.kind, row.content) == (definition.kind, definition.to_bytes())
+            return int(row.version) if row and is_stored else add_version(connection, name, definition)
 
     def delete(self, name: str, version: int | None) -> None:
         """Hide a version, or every one, from all but the jobs that have pinned it."""
