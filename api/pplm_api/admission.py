@@ -8,6 +8,7 @@ from typing import Any
 from pplm.catalog.resolve import Pinned, resolve
 from pplm.ingest.references import spec_files_read
 from pplm.kinds.dataset import Dataset
+from pplm.kinds.lengths import length_warnings
 from pplm.kinds.registry import kind_of, parse_job
 from pplm.kinds.review import Decision
 from pplm.spec.generate import GenerateSpec
@@ -45,10 +46,17 @@ class _ThisDeployment:
         return review.list_decisions(self._database, dataset_id)
 
 
+def check(body: Any) -> Accepted:
+    """Admit a job that no worker will see, and so say too what one might refuse."""
+    accepted = admit(body, None)
+    unchecked = length_warnings(accepted.new.spec, accepted.needs, _ThisDeployment())
+    return replace(accepted, needs=replace(accepted.needs, warnings=[*accepted.needs.warnings, *unchecked]))
+
+
 def admit(body: Any, preview: int | None) -> Accepted:
     """Read the body's files, check it, and have its kind say what it needs. preview: how many samples to make."""
     deployment, given = _ThisDeployment(), body if isinstance(body, dict) else {}
-    kind, open_file = kind_of(given.get("kind")), partial(files.get_content, services().database)
+    kind, open_file = kind_of(given.get("kind")), partial(files.open_file, services().database)
     with spec_files_read(given.get("spec"), kind.files, open_file, {each.name for each in deployment.trained}) as read:
         new = parse_job(body)
         if new.webhook is not None:

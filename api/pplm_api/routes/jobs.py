@@ -19,7 +19,7 @@ from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.job import Checked, Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
 from pplm.store.queue import jobs
-from pplm_api.admission import admit
+from pplm_api.admission import admit, check
 from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
 from pplm_api.services import services
 
@@ -83,7 +83,7 @@ def submit_job() -> Response:
 def check_job() -> Response:
     """Check a job as submitting it would, and start nothing"""
     check_plain(body := json_body())
-    accepted = admit(body, None)
+    accepted = check(body)
     new, needs = accepted.new, accepted.needs
     total = new.spec.total() + sum(jobs.get_job(services().database, each).progress.total for each in needs.jobs)
     unit = KINDS[new.kind].unit
