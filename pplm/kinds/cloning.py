@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pplm.catalog.models import full_name
 from pplm.spec.job import Job
 
 _PINNED = ("revision", "adapter_revision", "batch_size")
@@ -11,7 +12,8 @@ _OF_THE_JOB = ("steering", "selection")  # of which each condition is stored wit
 
 def editable(spec: Mapping[str, Any]) -> dict[str, Any]:
     """A stored spec in which a change takes effect: without what was pinned, and what conditions only inherit."""
-    free = {name: value for name, value in spec.items() if name not in _PINNED}
+    pinned = _PINNED[:-1] if "steps" in spec else _PINNED  # a training's batch size is a setting of its own
+    free = {name: value for name, value in spec.items() if name not in pinned}
     if "conditions" in spec:
         free["conditions"] = [_own_settings(each, spec) for each in spec["conditions"]]
     return free
@@ -21,7 +23,7 @@ def cloned(job: Job, spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dic
     """The body that repeats a job but for these changes, which are a JSON merge patch."""
     given = changes.get("spec") or {}
     base = editable(spec)
-    if all(given.get(name, spec.get(name)) == spec.get(name) for name in ("model", "adapter")):
+    if _keeps_model(spec, given) and given.get("adapter", spec.get("adapter")) == spec.get("adapter"):
         base |= {name: spec[name] for name in _PINNED if name in spec}
     else:
         base = _with_any_versions(base)
@@ -33,6 +35,18 @@ def cloned(job: Job, spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dic
         base.pop("steering", None)  # whose settings are the other method's
     body = job.model_dump(include={"kind", "name", "metadata", "priority", "webhook"}) | {"spec": base}
     return dict(_patched(body, {**changes, "spec": given}))
+
+
+def overridden(spec: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A spec with the given fields in place of its own, and without what belonged to a model that they replace."""
+    stale = [] if _keeps_model(spec, given) else ["revision", "adapter", "adapter_revision"]
+    if given.get("adapter", spec.get("adapter")) != spec.get("adapter"):
+        stale.append("adapter_revision")
+    return {name: value for name, value in spec.items() if name not in stale} | dict(given)
+
+
+def _keeps_model(spec: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    return all(full_name(str(given[name])) == spec.get(name) for name in ("model", "base") if name in given)
 
 
 def _own_settings(condition: Mapping[str, Any], spec: Mapping[str, Any]) -> dict[str, Any]:

@@ -93,6 +93,29 @@ def test_a_cloned_job_keeps_what_the_form_does_not_show(user, site):
     assert site.last_spec() | unpinned == before | unpinned | {"samples_per_prompt": 3}
 
 
+def test_a_cloned_job_keeps_its_revision_until_another_is_asked_for(user, site):
+    job = site.run("generate", **job_body(site.model)["spec"])
+
+    def launched(change):
+        user.open(f"jobs/{job['id']}")
+        user.go("Change and run again")
+        user.sees("Filled in from")
+        change()
+        with user.page.expect_request(lambda sent: sent.method == "POST") as sent:
+            user.press("Launch")
+        user.page.wait_for_url("**/jobs/*")
+        return sent.value.post_data_json["spec"].get("revision")
+
+    def unpin():
+        user.press("Use the model's newest revision")
+        expect(user.button("Use the model's newest revision")).to_have_count(0)
+        user.sees("Filled in from")
+
+    with site.pause:
+        assert launched(lambda: None) == job["resolved"]["model_revision"]
+        assert launched(unpin) is launched(lambda: user.choose("Model", "gpt2")) is None
+
+
 def test_samples_are_highlighted_filtered_by_their_own_score_sorted_and_downloaded_as_shown(user, site):
     bags = {"sky": WORDS[:5], "sea": WORDS[8:]}
     conditions = [{"name": name, "attributes": [{"name": name, "words": words}]} for name, words in bags.items()]

@@ -5,9 +5,20 @@ import { button, h, link, show } from "./dom.js";
 
 // What can fill a form, by the parameter that names it. Each gives a spec, its job, and where it came from.
 const SOURCES = {
-  from: async id => [await get(`jobs/${id}/spec`, { editable: true }), await get(`jobs/${id}`), [link(`jobs/${id}`, "an earlier job"), ", whose other settings are kept. "]],
+  async from(id) {
+    const [spec, job] = [await get(`jobs/${id}/spec`, { editable: true }), await get(`jobs/${id}`)];
+    const { model, model_version, model_revision, adapter_revision } = job.resolved;
+    const pins = model && !model_version && model_revision && { revision: model_revision, adapter_revision };
+    return [{ ...spec, ...pins }, job, [link(`jobs/${id}`, "an earlier job"), ", whose other settings are kept. "]];
+  },
   kept: async id => [(await get(`datasets/${id}/more`)).spec, null, [link(`datasets/${id}`, "a dataset"), ". The rows that you kept are its examples. "]],
 };
+
+// A cloned spec under the form's model. A revision and an adapter belong to the model that they came with.
+export function withModel(base, model) {
+  const { revision, adapter, adapter_revision, ...others } = base;
+  return { ...(model === base.model ? base : others), model };
+}
 
 // blank: a new form's state. fromJob: the state that stands for a job's spec. It returns the `draft`, and as `base` the
 // spec of any job that was cloned, for the settings that the form does not show.
@@ -38,7 +49,9 @@ export async function openDraft({ signal, query }, name, blank, fromJob) {
   }
   const replace = given => reopen(over(draft, given));
   const undo = draft.undone && button("Bring back what I had typed", () => replace(draft.undone), { class: "quiet" });
-  const origin = base && ["Filled in from ", source];
+  if (base && draft.takesNewest) base.revision = base.adapter_revision = undefined;
+  const unpin = base?.revision && button("Use the model's newest revision", () => reopen({ ...draft, takesNewest: true }), { class: "quiet" });
+  const origin = base && ["Filled in from ", source, unpin];
   const lost = from && !base && "What this form was filled in from has been deleted. ";
   show(notice, (origin || lost || undo) && h("p", { class: "notice" }, origin, lost, undo));
   return {

@@ -4,7 +4,7 @@ import { address, download, get, items, post, remove } from "../api.js";
 import { attributeVersions } from "../conditions.js";
 import { controlsOf, fields, linesOf, listOf, modelOption } from "../controls.js";
 import { counted, details, empty, h, heading, link, note, percent, section, show, table } from "../dom.js";
-import { openDraft } from "../drafts.js";
+import { openDraft, withModel } from "../drafts.js";
 import { fileChooser } from "../file-chooser.js";
 import { CLONED, fileIn, referenceOf, rowsOf } from "../files.js";
 import { action, deletion, errorLine, form } from "../forms.js";
@@ -57,7 +57,7 @@ export default async function attributesPage(page) {
   }
   async function make(status) {
     const name = draft.name.trim();
-    if (draft.kind === "head") return launch({ kind: "train_classifier", name: `Training ${name}`, spec: { ...base, name, model: draft.model, ...rowsOf(draft.examples, "examples", "file", base) } }, signal, status);
+    if (draft.kind === "head") return launch({ kind: "train_classifier", name: `Training ${name}`, spec: { ...withModel(base, draft.model), name, ...rowsOf(draft.examples, "examples", "file", base) } }, signal, status);
     const definitions = { words: { words: listOf(draft.words) }, list: { file: referenceOf(draft.list) }, described: { description: draft.description, against: linesOf(draft.against) } };
     const stored = await post("attributes", { name, ...definitions[draft.kind] });
     await refresh();

@@ -4,7 +4,7 @@ import { items } from "../api.js";
 import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../constraints.js";
 import { controlsOf, fields, group, listOf, modelOption, numberOf, repeated } from "../controls.js";
 import { button, chip, details, empty, h, heading, section } from "../dom.js";
-import { openDraft } from "../drafts.js";
+import { openDraft, withModel } from "../drafts.js";
 import { fileChooser } from "../file-chooser.js";
 import { CLONED, fileIn, rowsOf } from "../files.js";
 import { form } from "../forms.js";
@@ -18,6 +18,8 @@ const BLANK = { labels: [{}, {}], examples: {}, test: {}, rows: "100", vary: [],
 const [TRY, MAKE, TRIED_ROWS] = ["Show me a few rows", "Make the dataset", 3];
 const labelRows = labels => Object.entries(labels).map(([name, meaning]) => ({ name, meaning }));
 const isFilled = each => Object.values(each).some(value => value.trim());
+// As the server matches a file's label to a typed one: 1 is +1 or 1.0, and true is TRUE.
+const sameLabel = (a, b) => a === b || (/^(true|false)$/i.test(a) && a.toLowerCase() === b.toLowerCase()) || ([a, b].every(each => /^[-+]?\d+(\.\d+)?$/.test(each)) && Number(a) === Number(b));
 
 const fromJob = spec => ({
   about: spec.about,
@@ -63,7 +65,7 @@ export default async function createPage(page) {
   function body() {
     const [labels, name] = [draft.labels.filter(isFilled), draft.name?.trim() || draft.about.trim().replace(/^(.{1,60})(\s.*|$)/su, "$1").slice(0, 200)];
     const spec = {
-      ...base,
+      ...withModel(base, draft.model || null),
       ...rowsOf(draft.examples, "examples", "file", base),
       ...rowsOf(draft.test, "test", "test_file", base),
       about: draft.about,
@@ -72,7 +74,6 @@ export default async function createPage(page) {
       vary: Object.fromEntries(draft.vary.filter(isFilled).map(each => [each.name.trim(), listOf(each.values, base.vary?.[each.name])])),
       constraints: constraintsOf(draft.rules, base.constraints),
       splits: sharesOf(draft.splits, base.splits),
-      model: draft.model || null,
       seed: draft.seed,
       name,
     };
@@ -83,7 +84,7 @@ export default async function createPage(page) {
   // The labels of a file join those that were typed, and leave again with the file unless they have been given a meaning.
   function takeLabels(found) {
     const typed = draft.labels.filter(each => isFilled(each) && (each.meaning || !draft.found?.includes(each.name)));
-    const added = found.filter(name => !typed.some(each => each.name?.trim() === name)).slice(0, 256);
+    const added = found.filter(name => !typed.some(each => sameLabel(name, each.name?.trim() ?? ""))).slice(0, 256);
     if (JSON.stringify(found) === JSON.stringify(draft.found ?? [])) return;
     draft.found = found;
     const all = [...typed, ...added.map(name => ({ name }))];

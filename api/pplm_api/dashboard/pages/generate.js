@@ -5,7 +5,7 @@ import { attributeOptions, attributeVersions, conditionDraft, conditionFields, c
 import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../constraints.js";
 import { controlsOf, fields, group, linesOf, modelOption, numberFault, numberOf, repeated } from "../controls.js";
 import { details, empty, h, heading, section } from "../dom.js";
-import { openDraft } from "../drafts.js";
+import { openDraft, withModel } from "../drafts.js";
 import { fileChooser } from "../file-chooser.js";
 import { CLONED, fileIn, plainLines, rowsOf } from "../files.js";
 import { form } from "../forms.js";
@@ -57,9 +57,8 @@ export default async function generatePage(page) {
     // A cloned prompt may name the conditions that it runs under.
     const renamed = prompt => ({ ...prompt, conditions: prompt.conditions && names.filter((_, at) => !draft.conditions[at].cloned || prompt.conditions.includes(draft.conditions[at].cloned.name)) });
     return {
-      ...base,
+      ...withModel(base, draft.model),
       ...(draft.source === "file" ? rowsOf(draft.file, "prompts", "prompts_file", { prompts: base.prompts?.map(renamed) }) : { prompts: draft.source ? [""] : linesOf(draft.prompts) }),
-      model: draft.model,
       conditions: draft.conditions.map((each, at) => ({ ...conditionOf(each, names[at]), ...framing })),
       samples_per_prompt: numberOf(draft.samples),
       decoding: { ...base.decoding, max_new_tokens: numberOf(draft.tokens) ?? undefined },
