@@ -24,6 +24,9 @@ def decode(table: Table, content: bytes, encoding: str | None = None) -> str:
             raise table.error(f'is not {encoding}. Change "encoding", or remove it to have it guessed.', line) from None
         cause = "is not text in UTF-8, and no other encoding is likely"
         raise table.error(f'{cause}. Mend that line and save the file as UTF-8, or set "encoding".', line) from None
+    if "\0" in text:  # which the database cannot hold
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise table.error("is not text, since it holds NUL. Remove that, or give the file its true extension.", line)
     table.encoding = codecs.lookup(chosen).name
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

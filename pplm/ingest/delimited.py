@@ -18,7 +18,7 @@ from pplm.ingest.table import Table
 from pplm.spec import limits
 from pplm.spec.formulas import unguard
 
-_NO_DELIMITER = "\0"
+_NO_DELIMITER = "\0"  # which `decode` lets into no text
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 20_000
 _BY_NAME = {"tab": "\t", "none": _NO_DELIMITER}
 _DIGITS = re.compile(r"[-+]?[\d.]+%?")
@@ -27,8 +27,6 @@ _DIGITS = re.compile(r"[-+]?[\d.]+%?")
 def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
     # Only \n ends a line: real texts hold U+0085 and U+2028, at which str.splitlines would cut them.
     text, extension = unfenced(decode(table, content, hints.encoding)), PurePath(table.filename).suffix.lower()
-    if _NO_DELIMITER in text:
-        raise table.error('is not text. Save it as UTF-8, set "encoding", or give it the extension of what it is.')
     if text.count("\n") > 10 * limits.FILE_ROWS:
         raise table.too_many_rows()
     lines, is_table = text.split("\n"), extension in (".csv", ".tsv")

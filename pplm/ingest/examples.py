@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
+from unicodedata import normalize
 
 from pplm.errors import quoted
 from pplm.ingest.columns import Columns, as_text
 from pplm.ingest.headers import LIKE_LABEL, QUESTION, WORD, plain_name
 from pplm.ingest.paths import listed
 from pplm.ingest.table import Table
+from pplm.spec.examples import matching_label
 
 _WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
 
@@ -104,21 +106,21 @@ def _labels(table: Table, column: str) -> list[str]:
         if not all(isinstance(each, str) for each in found):
             raise table.error(f"has no label for the whole text under {quoted(column)}. Choose another column.", number)
         if found[1:]:
-            raise table.error(f"has several labels ({_both(found)}), and a text takes one. Keep one.", number)
+            raise table.error(f"has several labels ({_shown(found)}), and a text takes one. Keep one.", number)
         labels.append(found[0].strip())
     if all(re.fullmatch(r"[-+]?[0-9]+", _WHOLE_FLOAT.sub("", label)) for label in set(labels)):
         return [_WHOLE_FLOAT.sub("", label) for label in labels]  # as pandas saves a column that once had a gap
     first_lines = dict(zip(reversed(labels), reversed(table.numbers), strict=True))
-    folded: dict[str, str] = {}
+    spelt, alike = dict[str, str](), dict[str, str]()
     for label in dict.fromkeys(labels):
         if parts := _joined(label, first_lines):
             fix = "Keep one, or rename it if it is a label of its own"
-            raise table.error(f"has several labels ({_both(parts)}), and a text takes one. {fix}.", first_lines[label])
-        twin = folded.setdefault(label.casefold(), label)
-        if twin != label and label.casefold() not in ("true", "false"):
+            raise table.error(f"has several labels ({_shown(parts)}), and a text takes one. {fix}.", first_lines[label])
+        spelt[label] = twin = alike.setdefault(" ".join(normalize("NFKC", label).casefold().split()).rstrip("."), label)
+        if not matching_label(label, [twin]):
             cause = f"has the label {quoted(label)}, and {table.unit} {first_lines[twin]} has {quoted(twin)}"
             raise table.error(f"{cause}. Spell them alike.", first_lines[label])
-    return [folded[label.casefold()] for label in labels]
+    return [spelt[label] if label.isascii() else label for label in labels]  # `unify_labels` composes the others
 
 
 def _joined(label: str, labels: Collection[str]) -> list[str]:
@@ -130,5 +132,5 @@ def _joined(label: str, labels: Collection[str]) -> list[str]:
     return []
 
 
-def _both(labels: list[str]) -> str:
+def _shown(labels: list[str]) -> str:
     return ", ".join(map(quoted, labels[:5]))

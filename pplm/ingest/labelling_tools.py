@@ -7,6 +7,7 @@ from typing import Any
 
 from pplm.ingest.paths import listed, structured
 from pplm.ingest.table import Table
+from pplm.spec import limits
 
 Row = dict[str, Any]
 Answers = dict[str, list[Any]]  # the labels that a row was given, for each question
@@ -16,7 +17,7 @@ _FIRST_LINES = 20
 # Columns that the tools add, which hold neither texts nor labels.
 _BOOKKEEPING = re.compile(
     r"_.*|.*(_id|_at|_by|_agent|_timestamp|-suggestion.*|\.suggestion.*|\.responses\..*)"
-    r"|annotator|agreement|lead_time|file_upload|status|answer|Comments"
+    r"|annotator|agreement|lead_time|file_upload|status|answer"
 )
 
 
@@ -25,7 +26,7 @@ def is_fasttext(lines: Sequence[str]) -> bool:
 
 
 def fasttext_row(line: str) -> Row:
-    return {"text": _FASTTEXT_LABEL.sub("", line).strip() or None, "label": _FASTTEXT_LABEL.findall(line)}
+    return {"text": _FASTTEXT_LABEL.sub("", line).strip() or None, "label": _FASTTEXT_LABEL.findall(line) or None}
 
 
 def unpack_export(table: Table) -> None:
@@ -43,10 +44,12 @@ def unpack_export(table: Table) -> None:
     if not kept:
         raise table.error("has only rows that were rejected, skipped or discarded. Export some that were accepted.")
     table.left_out, table.numbers, table.questions = len(table.rows) - len(kept), list(kept), list(questions)
-    if len(questions) * len(kept) > 10 * len(table.columns) * len(table.rows):
+    table.columns = list(
+        dict.fromkeys([*table.columns, *(name for row, _ in kept.values() for name in row), *questions])
+    )
+    if len(table.columns) > limits.FILE_COLUMNS or len(questions) * len(kept) > limits.VALUES:
         raise table.too_much()
     table.rows = [row | {name: answers.get(name, []) for name in questions} for row, answers in kept.values()]
-    table.columns = list(dict.fromkeys([*table.columns, *(name for row in table.rows for name in row)]))
     table.bookkeeping = {name for name in table.columns if _BOOKKEEPING.fullmatch(name[-100:])}
 
 
@@ -62,7 +65,8 @@ def _tool_of(table: Table) -> Callable[[Row], Answers | None] | None:
     if names >= {"fields", "responses"} or any(name.endswith((".responses", "-suggestion")) for name in names):
         return _argilla
     # Label Studio's flat exports and doccano's have plain columns, and also the rows that nobody has labelled yet.
-    return (lambda _: {}) if names >= {"annotation_id", "annotator"} or names >= {"id", "Comments"} else None
+    is_flat = names >= {"annotation_id", "annotator"} or names >= {"id", "text", "label", "Comments"}
+    return (lambda _: {}) if is_flat else None
 
 
 def _prodigy(row: Row) -> Answers | None:

@@ -1,4 +1,4 @@
-"""Tables that were pasted from a chat."""
+"""Tables and tasks that were pasted from a chat."""
 
 import re
 

@@ -79,7 +79,8 @@ def preview(filename: str, content: bytes, options: PreviewOptions, stored: Choi
         return fields
     try:
         rows = reader.rows()
-        unify_labels(spec := {noun: rows})
+        spec: dict[str, Any] = {noun: rows}
+        unify_labels(spec)
         with errors_by_line(columns.table, noun):
             validate(_CHECKS[noun], spec)
         labels = Counter(row["label"] for row in spec.get("examples", ()))

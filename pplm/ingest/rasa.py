@@ -8,6 +8,7 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
 from pplm.ingest.decoding import decode
 from pplm.ingest.headers import Hints
+from pplm.ingest.markdown import unfenced
 from pplm.ingest.records import fill_from_items
 from pplm.ingest.table import Table
 from pplm.ingest.yaml_files import fields_of, yaml_loader
@@ -17,7 +18,7 @@ _ENTITY = re.compile(r"\[([^\[\]]++)](?:\([^()]*+\)|\{[^{}]*+}|\[\{[^\[\]]*+])")
 
 
 def read_rasa(table: Table, content: bytes, hints: Hints) -> None:
-    text = decode(table, content, hints.encoding)
+    text = unfenced(decode(table, content, hints.encoding))
     with yaml_loader(table, text) as loader:
         blocks = fields_of(loader.compose(text)).get("nlu")
     if blocks is None:

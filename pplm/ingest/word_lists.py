@@ -62,7 +62,8 @@ def words_from(columns: Columns, header_is_told: bool, is_list: bool) -> list[An
     table.keep(lambda row: column in row)
     if not table.rows:
         raise table.error(f"has no words under {quoted(column)}. Choose another column.")
-    words = [as_text(row[column]) for row in table.rows]
+    cells = (as_text(row[column]) for row in table.rows)
+    words = [cell.replace("\xa0", " ") if isinstance(cell, str) else cell for cell in cells]  # as a model writes it
     if table.has_header is False and not header_is_told and not any('"header"' in each for each in table.warnings):
         _warn_of_heading(table, *map(str, words[:2]))
     return words

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.support.browsing import MARKUP
 from tests.support.generators import REVIEWS
 from tests.support.models import word_examples
-from tests.support.saving import as_csv
+from tests.support.saving import as_csv, as_xlsx
 
 POLISH = [["Zażółć gęślą, jaźń", "Uwaga pierwsza"], ["Łódź już płynie", "Uwaga druga"]]
 
@@ -20,7 +20,7 @@ def test_a_files_column_encoding_and_delimiter_are_shown_changed_and_used(user, 
     user.go("Files")
     user.upload("pl.csv", as_csv([["Opening", "Comment"], *POLISH], "cp1250", delimiter=";"))
     expect(user.chosen("Columns are split by")).to_have_text("semicolons (guessed)")
-    user.sees("If that is garbled, choose another “Encoding”")
+    expect(user.chosen("Encoding")).to_have_text("Central European (guessed)")
     user.choose("Encoding", "Western European")
     user.sees("£ód")
     user.choose("Encoding", "Central European")
@@ -47,6 +47,37 @@ def test_a_file_that_is_refused_says_why_and_can_be_read_another_way(user):
     expect(user.page.get_by_role("cell", name="a,b,c")).to_be_visible()
     user.delete("the file “bad.csv”")
     user.sees("None yet")
+
+
+def test_a_correction_stays_with_the_file_and_each_use_of_it_reads_what_it_shows(user, site):
+    may = [["text", "label"], ["A hill in May", "land"], ["A wave in May", "sea"]]
+    june = [["text", "label"], ["A hill in June", "land"], ["A wave in June", "sea"]]
+    user.open("files")
+    user.upload("months.xlsx", as_xlsx(May=may, June=june))
+    user.choose("Sheet", "June")
+    user.sees("A hill in June")
+    user.page.reload()
+    user.press("Open months.xlsx")
+    user.sees("A hill in June")
+
+    user.go("Generate from its prompts")
+    user.sees("Read as 2 prompts")
+    (file,) = site.get("files")["items"]
+    site.http.patch(f"/v1/files/{file['id']}", json={"sheet": "May"})
+    user.choose("Model", site.model)
+    user.fill({"New tokens": "2", "Samples per prompt": "1"})
+    user.press("Launch")
+    expect(user.page.locator(".sample")).to_have_count(4)
+    assert [prompt["text"] for prompt in site.last_spec()["prompts"]] == ["A hill in June", "A wave in June"]
+
+
+def test_a_refused_upload_takes_the_place_of_the_file_before(user):
+    user.open("files")
+    user.upload("good.csv", b"text\nA fine row")
+    user.sees("Generate from its prompts")
+    user.upload("bad.csv", b"text,label\na,b,c")
+    user.sees("bad.csv, line 2")
+    expect(user.page.get_by_role("link", name="Generate from its prompts")).to_have_count(0)
 
 
 def test_a_word_list_leaves_out_its_heading_hides_no_built_in_and_is_shown_and_deleted(user, site):

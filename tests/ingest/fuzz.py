@@ -30,6 +30,7 @@ from pplm.spec.expansion import check_expansion
 from pplm.spec.files import File
 from pplm.spec.generate import GenerateSpec
 from pplm.spec.parsing import check_plain, parse, read_json, validate
+from tests.ingest.exports import EXPORTS
 from tests.ingest.layouts import LAYOUTS
 from tests.support.saving import as_csv, as_jsonl, as_parquet, as_xlsx
 
@@ -191,6 +192,16 @@ def layout(random, _):
     read_file(random, random.choice(["a.jsonl", "a.json"]), as_jsonl(rows[: random.randint(1, 2)]))
 
 
+def export(random, _):
+    filename = random.choice([name for name in EXPORTS if not name.endswith(".parquet")])
+    rows = EXPORTS[filename]
+    read_file(
+        random,
+        filename,
+        damaged(random, rows) if isinstance(rows, bytes) else json.dumps(changed(random, rows)).encode(),
+    )
+
+
 def workbook(random, _):
     saved = io.BytesIO()
     with ZipFile(io.BytesIO(WORKBOOK)) as source, ZipFile(saved, "w", ZIP_DEFLATED) as archive:
@@ -228,7 +239,16 @@ def job_file(random, folder):
 
 
 # Each with its share of the inputs. Parquet is read by a process of its own, which takes a while to start.
-TARGETS = {text_file: 250, layout: 250, request: 350, attribute: 40, job_file: 80, workbook: 29, parquet: 1}
+TARGETS = {
+    text_file: 250,
+    layout: 150,
+    export: 150,
+    request: 300,
+    attribute: 40,
+    job_file: 80,
+    workbook: 29,
+    parquet: 1,
+}
 
 
 class TooSlow(BaseException):

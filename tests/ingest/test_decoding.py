@@ -37,6 +37,11 @@ def test_a_task_is_read_in_the_encoding_that_notepad_saved(tmp_path, encoding):
     assert read_job(path)["spec"]["labels"] == {"déçu": "le client est déçu", "ravi": "il a adoré"}
 
 
+def test_a_task_that_was_pasted_as_a_code_block_is_read(tmp_path):
+    (path := tmp_path / "task.yaml").write_text(f"```yaml\n{TASK}```\n", "utf-8")
+    assert list(read_job(path)["spec"]["labels"]) == ["déçu", "ravi"]
+
+
 def test_a_task_s_numbers_may_be_in_quotes(tmp_path):
     numbers = 'per_label: "8"\nsplits: {train: "0.75", test: ".25"}\nconstraints: {max_words: "30"}'
     (path := tmp_path / "task.yaml").write_text(TASK + numbers, "utf-8")

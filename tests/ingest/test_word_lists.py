@@ -31,6 +31,10 @@ def test_what_stands_far_to_the_right_of_a_word_is_left_out_with_a_warning(tmp_p
     assert words == ["sea", "moon"] and "line 2: has something far to the right" in warning
 
 
+def test_a_no_break_space_within_a_phrase_is_a_space():
+    assert word_lists.read_words("a.txt", "coral\xa0reef".encode()) == (["coral reef"], [])
+
+
 def test_every_published_list_is_read_whole():
     shared_text("data/pplm_wordlists/space.txt")
     counts = {path.stem: len(read_words(path)[0]) for path in (SHARED / "data/pplm_wordlists").iterdir()}
@@ -42,12 +46,13 @@ def test_every_published_list_is_read_whole():
     [
         (b"\n \n", "has 0 words"),
         (b"sea\nmoon, star, orbit", "line 2: is not one word"),
+        (b"sea\nmoon\0", "line 2: is not text"),
         (b"sea\t3", "line 1: is not one word"),
         (b"a\n" * 10_001, "has 10,001 words"),
         (b"a" * 5_000_000, "too large"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0", "is not text"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_word_list_is_refused(tmp_path, content, words):
     (tmp_path / "words.txt").write_bytes(content)

@@ -1,14 +1,14 @@
 // Choosing, uploading or dropping a file, with a preview of how it is read.
 
-import { get, items, upload } from "./api.js";
+import { get, items, send, upload } from "./api.js";
 import { controlsOf, fields } from "./controls.js";
 import { button, counted, h, note, row, show } from "./dom.js";
 import { previewOf, readingFields } from "./file-preview.js";
-import { CLONED, READING, ROLES, fileOptions, picked } from "./files.js";
+import { CLONED, READING, ROLES, choicesOf, fileOptions, picked, recall } from "./files.js";
 import { errorLine, markFaults, watched } from "./forms.js";
 import { plainError, plainly } from "./wording.js";
 
-const ACCEPTED = ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson,.parquet";
+const ACCEPTED = ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson,.parquet,.yml,.yaml,.train,.valid,.test";
 
 // readAs: what its rows are. cloned: an earlier job's rows, to offer as well. onRead: takes the file as it was read, or
 // nothing if none is chosen.
@@ -16,7 +16,7 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
   const [preview, options, errors] = [h("div", { "aria-live": "polite" }), h("div"), errorLine()];
   let [reads, refused, fault] = [0, null, null];
   const offered = () => [["", "none"], ...(cloned?.length ? [[CLONED, `the ${counted(cloned.length, "row")} that came with this form`]] : []), ...fileOptions(files)];
-  const chosen = controlsOf(state).choice("id", label, offered(), { wide: true, required: required && "Choose a file, or upload one.", check: () => fault, named: () => "a file", when: () => required || state.id || offered().length > 1, paths });
+  const chosen = controlsOf(state).choice("id", label, offered(), { wide: true, required: required && "Choose a file, or upload one.", check: () => fault, named: () => "a file", when: () => required || state.id || refused || offered().length > 1, paths });
 
   function draw(file, problem) {
     const focused = [...options.querySelectorAll("select")].find(each => each === document.activeElement)?.labels[0].textContent;
@@ -27,8 +27,22 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
     markFaults(options);
     [...options.querySelectorAll("label")].find(each => each.textContent === focused)?.control.focus();
   }
+  async function shown() {
+    const { id } = state;
+    if (state.recalled !== id) {
+      const stored = await get(`files/${id}`);
+      if (state.id === id) recall(state, stored, roles);
+    }
+    return get(`files/${id}`, { read_as: readAs, recall: false, ...picked(state, readAs ? [...READING, ...roles] : READING) });
+  }
+  async function corrected() {
+    const stored = await send("PATCH", `files/${state.id}`, choicesOf(state, roles));
+    Object.assign(files.find(each => each.id === stored.id) ?? {}, { rows: stored.rows, columns: stored.columns });
+    chosen.offer(offered());
+    return shown();
+  }
   // `ask` gets the file, unless a later choice overtakes it.
-  async function read(ask = () => get(`files/${state.id}`, { read_as: readAs, ...picked(state, readAs ? [...READING, ...roles] : READING) })) {
+  async function read(ask = shown) {
     const own = ++reads;
     fault = "Wait until the file has been read.";
     try {
@@ -44,10 +58,10 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
     }
   }
   const forget = () => {
-    for (const key of [...READING, ...ROLES]) delete state[key];
+    for (const key of [...READING, ...ROLES, "recalled"]) delete state[key];
   };
   // A file stays `refused` until the server has taken it, so that another encoding or delimiter can be tried.
-  async function send() {
+  async function store() {
     show(preview, note(`Reading ${refused.name}…`));
     const sent = refused;
     const { id } = await upload(sent, picked(state, ["encoding", "delimiter"]));
@@ -60,9 +74,12 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
   }
   function take([file]) {
     if (!file) return;
+    // Or a refusal would leave the form with the file before.
     forget();
+    state.id = chosen.control.value = "";
     refused = file;
-    read(send);
+    onRead?.(null);
+    read(store);
   }
 
   chosen.control.addEventListener("input", () => {
@@ -71,9 +88,11 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
     read();
   });
   options.addEventListener("input", event => {
-    // Another layout may have other columns.
-    if (!event.target.labels[0].textContent.startsWith("Column for")) for (const role of ROLES) delete state[role];
-    read(refused ? send : undefined);
+    // Another layout may have other columns, and another sheet another header.
+    const changed = event.target.labels[0].textContent;
+    if (!/^Column for|last reply/.test(changed)) for (const role of ROLES) delete state[role];
+    if (changed === "Sheet") delete state.header;
+    read(refused ? store : corrected);
   });
   const picker = h("input", { type: "file", accept: ACCEPTED, hidden: true });
   picker.onchange = () => {
@@ -88,7 +107,7 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
   const made = h(
     "div",
     { class: "drop", role: "group", "aria-label": `${label}, and how it is read`, ondragover: hover, ondragleave: hover, ondrop },
-    row(button("Upload a file", () => picker.click()), h("small", {}, "or drop one here: Excel, CSV, text, JSON or Parquet"), picker),
+    row(button("Upload a file", () => picker.click()), h("small", {}, "or drop one here: Excel, CSV, text, JSON, Parquet, or a labelling tool's export"), picker),
     fields(chosen),
     errors,
     preview,

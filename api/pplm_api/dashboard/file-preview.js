@@ -16,6 +16,7 @@ const ENCODINGS = {
   cp1255: "Hebrew",
   cp1256: "Arabic",
   cp1257: "Baltic",
+  cp874: "Thai",
   cp932: "Japanese",
   gb18030: "Simplified Chinese",
   cp950: "Traditional Chinese",
@@ -31,13 +32,14 @@ function cell(value) {
 }
 const guess = (text, known) => ["", text == null ? "guess" : `${known?.[text] ?? text} (guessed)`];
 
-export function previewOf({ filename, rows, columns, preview, reading, warnings: said }, readAs) {
+export function previewOf({ filename, rows, columns, preview, reading, left_out, warnings: said }, readAs) {
+  const leftOut = left_out ? ` Left out: ${counted(left_out, "row")} that nobody accepted in the labelling tool.` : "";
   const name = `The first rows of ${filename}`;
-  if (!reading || reading.error) return [note(`${filename} has ${counted(rows, "row")}.`), table(columns, preview.slice(0, ROWS_SHOWN).map(row => columns.map(each => cell(row[each]))), name), warnings(said)];
+  if (!reading || reading.error) return [note(`${filename} has ${counted(rows, "row")}.${leftOut}`), table(columns, preview.slice(0, ROWS_SHOWN).map(row => columns.map(each => cell(row[each]))), name), warnings(said)];
   const labels = Object.entries(reading.labels).slice(0, 12).map(([label, number]) => `${cell(label)} ${count(number)}`);
   const cells = row => [cell(row.text ?? row.messages?.at(-1).content ?? row.texts), ...(labels.length ? [cell(row.label)] : [])];
   return [
-    note(`Read as ${counted(reading.count, NOUNS[readAs])}${labels.length ? `: ${labels.join(", ")}` : ""}.`),
+    note(`Read as ${counted(reading.count, NOUNS[readAs])}${labels.length ? `: ${labels.join(", ")}` : ""}.${leftOut}`),
     table([readAs === "examples" ? "Text" : `First ${NOUNS[readAs]}s`, ...(labels.length ? ["Label"] : [])], reading.rows.slice(0, ROWS_SHOWN).map(cells), name),
     warnings(said),
   ];
@@ -46,11 +48,11 @@ export function previewOf({ filename, rows, columns, preview, reading, warnings:
 // file: null if it could not be read at all. path: its place in a request.
 export function readingFields(state, file, roles, path) {
   const { choice } = controlsOf(state);
-  const known = (key, label, options) => choice(key, label, [guess(state[key] ? null : file?.[key], options), ...Object.entries(options)], { paths: `${path}.${key}` });
+  const known = (key, label, options) => choice(key, label, [guess(state[key] ? null : file?.[key], options), ...Object.entries({ ...(state[key] && { [state[key]]: state[key] }), ...options })], { paths: `${path}.${key}` });
   const { columns: chosen = {}, error, rows = [] } = file?.reading ?? {};
   const column = name => [name, file.preview[0]?.[name] ? `${name}: ${cell(file.preview[0][name]).slice(0, 30)}` : name];
   const role = name =>
-    choice(name, `Column for the ${name}`, [error?.field === name && !state[name] ? ["", "choose one"] : guess(state[name] ? null : chosen[name]), ...[...file.columns, ...file.paths].map(column)], {
+    choice(name, `Column for the ${name}`, [error?.field === name && !state[name] ? ["", "choose one"] : guess(state[name] ? null : chosen[name]), ...[...new Set([...file.columns, ...file.paths, state[name]].filter(Boolean))].map(column)], {
       check: () => error?.field === name && plainly(error.message),
       paths: `${path}.columns.${name}`,
     });

@@ -1,6 +1,6 @@
 // An uploaded file as a form holds it: its id, how to read it, and the column for each role.
 
-import { count, moment } from "./dom.js";
+import { counted, moment } from "./dom.js";
 
 export const CLONED = "cloned"; // in place of an id: the rows of the job that the form was filled from
 export const READING = ["sheet", "header", "encoding", "delimiter", "last_reply"];
@@ -8,8 +8,23 @@ export const ROLES = ["text", "label", "source", "target"];
 const MOST_LINES = 1000;
 
 export const picked = (state, keys) => Object.fromEntries(keys.filter(key => state[key]).map(key => [key, state[key]]));
-export const fileIn = query => ({ id: query.get("file"), ...picked(Object.fromEntries(query), READING) });
-export const referenceOf = state => ({ id: state.id, ...picked(state, READING), header: state.header ? state.header === "true" : null, columns: picked(state, ROLES) });
+export const fileIn = query => ({ id: query.get("file") });
+const headerOf = state => (state.header ? state.header === "true" : null);
+
+// Once a form has taken over a file's stored choices, it names them all, so that a job reads just what was shown.
+export const referenceOf = state => ({ id: state.id, ...picked(state, READING), header: headerOf(state), columns: picked(state, ROLES), recall: state.recalled !== state.id });
+
+export function recall(state, { id, choices }, roles) {
+  for (const key of READING) state[key] = String(choices[key] ?? "");
+  for (const role of roles) state[role] = choices.columns[role] ?? "";
+  state.recalled = id;
+}
+
+// The body that stores a form's choices with its file. Null has one guessed again.
+export function choicesOf(state, roles) {
+  const valuesOf = keys => Object.fromEntries(keys.map(key => [key, state[key] || null]));
+  return { ...valuesOf(READING), header: headerOf(state), columns: valuesOf(roles) };
+}
 
 // The part of a spec that has the rows, either as a list or as a file.
 export const rowsOf = (state, list, file, base) => (state.id === CLONED ? { [list]: base[list] } : { [list]: undefined, [file]: state.id ? referenceOf(state) : undefined });
@@ -26,4 +41,4 @@ export function nameOf(file, files) {
   return twins.length > 1 ? `${file.filename} (${twins.length - twins.indexOf(file)})` : file.filename;
 }
 
-export const fileOptions = files => files.map(file => [file.id, `${nameOf(file, files)} · ${count(file.rows)} rows · ${moment(file.created_at)}`]);
+export const fileOptions = files => files.map(file => [file.id, `${nameOf(file, files)} · ${counted(file.rows, "row")} · ${moment(file.created_at)}`]);

@@ -11,6 +11,7 @@ from pplm.client import Client
 from pplm.client.paths import read_bounded, with_uploads
 from pplm.errors import invalid
 from pplm.ingest.decoding import decode
+from pplm.ingest.markdown import unfenced
 from pplm.ingest.table import Table
 from pplm.ingest.yaml_files import fields_of, pairs_of, yaml_loader
 from pplm.spec import limits
@@ -92,7 +93,7 @@ def _tag_as_text(nodes: list[Node]) -> None:
 
 
 def read_job(path: Path) -> dict[str, Any]:
-    text = decode(table := Table(str(path)), read_bounded(path))
+    text = unfenced(decode(table := Table(str(path)), read_bounded(path)))
     job = _read_yaml(table, text) if path.suffix.lower() in YAML_EXTENSIONS else read_json(text)
     if not isinstance(job, dict):
         raise invalid(str(path), 'must hold one job: an object with a "spec", or a task with "about" and "labels".')

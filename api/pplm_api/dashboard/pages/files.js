@@ -3,7 +3,7 @@
 import { address, items, remove } from "../api.js";
 import { button, count, empty, h, heading, link, moment, row, section, show, table } from "../dom.js";
 import { fileChooser } from "../file-chooser.js";
-import { READING, nameOf, picked } from "../files.js";
+import { nameOf } from "../files.js";
 import { deletion, errorLine } from "../forms.js";
 
 const USES = [
@@ -33,7 +33,7 @@ export default async function filesPage() {
   }
   function draw(file) {
     stored.replaceChildren(files.length ? table(["File", "Rows", "Columns", "Uploaded", ""], files.map(fileRow)) : empty("None yet."));
-    show(uses, file && row(USES.map(([page, text, kind]) => link(address(page, { file: file.id, kind, ...picked(state, READING) }), text, "button"))));
+    show(uses, file && row(USES.map(([page, text, kind]) => link(address(page, { file: file.id, kind }), text, "button"))));
   }
   const chooser = fileChooser(state, { label: "File", files, onRead: draw });
   draw();
