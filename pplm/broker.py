@@ -12,6 +12,7 @@ from celery import Celery
 from filelock import Timeout
 from kombu.entity import Queue
 from kombu.transport.sqlalchemy import Transport as SqlTransport
+from sqlalchemy.exc import OperationalError
 
 from pplm.errors import Unavailable, invalid
 from pplm.private_files import file_lock
@@ -79,7 +80,12 @@ class Broker:
             broker_connection_max_retries=None,
         )
         if self._file:
-            self._set_up_embedded(settings.models)
+            try:
+                self._set_up_embedded(settings.models)
+            except (sqlite3.OperationalError, OperationalError) as error:
+                cause = getattr(error, "orig", error)
+                detail = f"The embedded queue could not be opened ({cause}). Check that PPLM_HOME's disk has room."
+                raise Unavailable(detail, "broker_unavailable") from error
         else:
             # Leases recover lost work, so Redis need never redeliver. The timeouts bound a publish to a frozen server.
             self.app.conf.broker_transport_options = {

@@ -141,6 +141,8 @@ def _broker(settings: Settings) -> Findings:
     except OSError as error:
         raise PplmError(f"The embedded queue could not be made ({error}). Check PPLM_HOME.") from error
     except PplmError as error:
+        if not settings.broker_url:
+            raise
         raise PplmError(f"{error} Its address is PPLM_BROKER_URL.") from error
     yield "Redis" if settings.broker_url else f"SQLite in {settings.home}"
     if settings.database_url.startswith("postgres") and not settings.broker_url:

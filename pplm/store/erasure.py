@@ -18,8 +18,11 @@ _JOBS_A_DELETE = 200
 
 def delete_answered(database: Database, job_id: str) -> None:
     """Delete the job of a request that has had its answer, if it was to be kept no longer."""
-    _delete_unused(database, (jobs.c.id == job_id) & (jobs.c.retention == "answer"))
-    erase_deleted(database, is_urgent=False)
+    with database.read() as connection:
+        pins = connection.scalar(select(job_inputs.c.attributes).join(jobs).where(jobs.c.id == job_id)) or {}
+    if _delete_unused(database, (jobs.c.id == job_id) & (jobs.c.retention == "answer")):
+        _erase_attributes(database, attributes.c.name.in_([pin["name"] for pin in pins.values()]))
+        database.note_deletion(is_urgent=False)
 
 
 def delete_expired(database: Database) -> None:
@@ -32,9 +35,15 @@ def delete_expired(database: Database) -> None:
 
 def erase_deleted(database: Database, is_urgent: bool) -> None:
     """Follows a deletion. is_urgent: whether a SQLite file is worth rewriting at once, if it is small."""
+    _erase_attributes(database)
+    database.note_deletion(is_urgent)
+
+
+def _erase_attributes(database: Database, *chosen: ColumnElement[bool]) -> None:
+    """Empty the deleted attributes that no job has pinned. Their rows stay, so that no number is used again."""
     is_kept = attributes.c.deleted_at.is_not(None) & (func.length(attributes.c.content) > 0)
     with database.read() as connection:
-        deleted = connection.execute(select(attributes.c.name, attributes.c.version).where(is_kept)).all()
+        deleted = connection.execute(select(attributes.c.name, attributes.c.version).where(is_kept, *chosen)).all()
         unpinned = [each for each in deleted if not _is_pinned(connection, *each)]
     for name, version in unpinned:
         own = (attributes.c.name == name) & (attributes.c.version == version)
@@ -43,7 +52,6 @@ def erase_deleted(database: Database, is_urgent: bool) -> None:
             connection.execute(select(attributes.c.name).where(own).with_for_update())
             if not _is_pinned(connection, name, version):
                 connection.execute(update(attributes).where(own).values(content=b"", labels=[], metrics=None))
-    database.note_deletion(is_urgent)
 
 
 def _delete_unused(database: Database, chosen: ColumnElement[bool]) -> int:

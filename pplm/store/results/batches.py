@@ -138,6 +138,8 @@ def mark_deleted(database: Database, batch_id: str, kind: str) -> None:
     with database.write() as connection:
         about = connection.execute(select(batches.c.about).where(own).with_for_update()).scalar_one()
         connection.execute(update(batches).where(own).values(about=about | {"deleted": [*about["deleted"], kind]}))
+        if kind == "error":  # whose messages may quote their lines
+            connection.execute(update(batches).where(own).values(refused=[]))
 
 
 def _find(connection: Connection, batch_id: str) -> Row[Any]:

@@ -12,6 +12,7 @@ import pytest
 from openai.types import Batch
 from openai.types.chat import ChatCompletion
 
+from pplm.store.results import batches
 from pplm_api.openai import batch_input
 from pplm_api.routes import openai_batches
 from tests.support.servers import wait_for
@@ -134,17 +135,20 @@ def test_a_fault_of_one_line_fails_that_line_alone(stack):
         "surrogate": (own("surrogate", "a\ud83d"), "invalid_value"),
         "nan": (own("nan", "A", temperature=float("nan")), "invalid_value"),
         "raw": (json.dumps(own("raw", "a~b")).replace("~", "\0"), "invalid_json_line"),
+        "id\0\ud83d": (own("id\0\ud83d", "A"), "invalid_request"),
         "url": (own("url", "A") | {"url": "/v1/embeddings"}, "mismatched_endpoint"),
         None: ("[1]", "invalid_request"),
     }
     faulty = [each for each, _ in bad.values()]
     batch, answers, errors = results(stack, [faulty[0], *good[:2], *faulty[1:], *good[2:]])
     assert batch.status == "completed"
-    assert batch.request_counts.model_dump() == {"total": 14, "completed": 4, "failed": 10}
+    assert batch.request_counts.model_dump() == {"total": 15, "completed": 4, "failed": 11}
     assert {name: each["body"]["error"]["code"] for name, each in errors.items()} == {
         name: code for name, (_, code) in bad.items()
     }
     assert texts(answers) == texts(results(stack, good)[1])
+    stack.http.delete(f"/openai/v1/files/{batch.error_file_id}")
+    assert batches.refused_requests(stack.database, batch.id.removeprefix("batch_")) == []
 
 
 def test_a_repeated_idempotency_key_gives_one_batch(stack, monkeypatch):

@@ -45,8 +45,8 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     """Runs until SIGTERM or SIGINT, and returns the exit status."""
     tune_process()
     settings = claim_resources(settings, slot)
-    broker = Broker(settings)
-    worker = Worker(settings, when_available(partial(open_database, settings)), broker)
+    database, broker = when_available(partial(open_database, settings)), Broker(settings)
+    worker = Worker(settings, database, broker)
     sweeper = Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True)
 
     def work() -> None:
@@ -84,5 +84,5 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
         sweeper.join()
     with suppress(Unavailable):
         retire(worker.database, worker.profile.name)
-    worker.database.close()
+    database.close()
     return int(consumer.exitcode or 0)
