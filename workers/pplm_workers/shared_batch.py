@@ -160,7 +160,8 @@ class SharedBatch:
 
     def _fits(self, lease: Lease) -> bool:
         other = self._members[0].lease
-        is_alike = all(lease.resolved.get(key) == other.resolved.get(key) for key in ("model_revision", "dtype"))
+        keys = ("model_revision", "dtype", "general_backbone")
+        is_alike = all(lease.resolved.get(key) == other.resolved.get(key) for key in keys)
         is_trusted = max(lease.attempts, other.attempts) < _ALONE_AFTER_ATTEMPTS
         return is_alike and is_trusted and lease.samples <= self._room(lease)
 
