@@ -21,7 +21,7 @@ _PINS = {"model": "model", "revision": "model_revision", "adapter": "adapter", "
 def more_like_kept(
     dataset: Dataset,
     read: Callable[[RowFilter, int], Sequence[ReviewedRow]],
-    spec_of: Callable[[str], Mapping[str, Any]] = lambda _: {"conditions": [], "prompts": []},
+    spec_of: Callable[[str], Mapping[str, Any]],
 ) -> dict[str, Any]:
     """The job's body. A label with no kept row is shown by its least doubtful ones.
 

@@ -1,17 +1,14 @@
 """Submitting jobs, and following and changing their state."""
 
-import json
 import logging
 from collections.abc import Callable
 from functools import reduce
-from hashlib import sha256
 from operator import or_
 from typing import Any
 
-from flask import Blueprint, Response, jsonify, request, url_for
+from flask import Blueprint, Response, jsonify, url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from pplm.errors import invalid
 from pplm.kinds.cloning import cloned, editable
 from pplm.kinds.registry import KINDS, spec_type
 from pplm.spec import limits
@@ -20,12 +17,12 @@ from pplm.spec.job import Checked, Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
 from pplm.store.queue import jobs
 from pplm_api.admission import admit, check
+from pplm_api.idempotency import KEY, idempotency_key, request_digest
 from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
 from pplm_api.services import services
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
-_KEY = "Idempotency-Key"
-_KEY_HEADER = {_KEY: "Sent again with the same body, it gives the same job."}
+_KEY_HEADER = {KEY: "Sent again with the same body, it gives the same job."}
 log = logging.getLogger(__name__)
 
 
@@ -153,11 +150,9 @@ def delete_job(id: str) -> Response:
 
 def _submit(asked: Any, make_body: Callable[[], Any]) -> Response:
     """asked: what a repeat of the request, under the same key, must equal."""
-    key, database = request.headers.get(_KEY), services().database
-    if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
-        raise invalid(_KEY, "must be 1 to 255 printable characters. Send a UUID, for instance.")
+    key, database = idempotency_key(), services().database
     preview = parse(SubmitQuery, query_string()).preview
-    digest = sha256(json.dumps([asked, preview] if preview else asked, sort_keys=True).encode()).hexdigest()
+    digest = request_digest([asked, preview] if preview else asked)
     if not (job := jobs.find_submitted(database, key, digest)):
         job = jobs.create_job(database, admit(make_body(), preview), digest, key)
         log.info("Accepted, with %d %s", job.progress.total, job.progress.unit, extra={"job_id": job.id})
