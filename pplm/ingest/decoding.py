@@ -15,7 +15,7 @@ _UNSURE = 0.02
 
 def decode(table: Table, content: bytes, encoding: str | None = None) -> str:
     """A file's text, with every line break as \\n. The table learns its encoding."""
-    chosen = encoding or _detected(content)
+    chosen = encoding or detected(content)
     try:
         text = content.decode(chosen)
     except UnicodeError as error:
@@ -31,8 +31,8 @@ def decode(table: Table, content: bytes, encoding: str | None = None) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _detected(content: bytes) -> str:
+def detected(content: bytes, least_confidence: float = _UNSURE) -> str:
     """The encoding that chardet finds. Where it is unsure, decoding as UTF-8 names the line at fault."""
     found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1, compat_names=False)
-    name = found["encoding"] if found["confidence"] >= _UNSURE else None
+    name = found["encoding"] if found["confidence"] >= least_confidence else None
     return name if name and name != "ascii" else "utf-8"

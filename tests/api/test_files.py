@@ -220,8 +220,9 @@ def test_a_job_that_names_a_path_leaves_no_choices_with_the_file(tmp_path):
     assert (asked[0]["sheet"], asked[0]["remember"]) == ("June", False)
 
 
-def test_a_file_that_was_stored_without_choices_keeps_its_code_page(plain):
-    about = {"rows": 1, "columns": [], "preview": [], "sheet": None, "sheets": [], "warnings": [], "encoding": "cp1252"}
+@pytest.mark.parametrize("recorded", [{}, {"encoding": "cp1252"}])
+def test_a_file_that_was_stored_without_choices_keeps_its_code_page(plain, recorded):
+    about = {"rows": 1, "columns": [], "preview": [], "sheet": None, "sheets": [], "warnings": [], **recorded}
     file = files.add_file(plain.database, "a.csv", "Text;Shop\nCafé;north".encode("cp1252"), about)
     assert first_text(plain, file.id) == "Café"
 

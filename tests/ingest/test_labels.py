@@ -1,6 +1,5 @@
 """Labels as spreadsheets and labelling tools write them. The texts and labels are model-written."""
 
-
 import pytest
 
 from pplm.errors import InvalidInput

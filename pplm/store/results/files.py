@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pplm.errors import NotFound, quoted
+from pplm.ingest.decoding import detected
 from pplm.spec.files import Choices, File, FileSummary, StoredFile
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
@@ -56,7 +57,9 @@ def get_content(database: Database, file_id: str) -> tuple[str, bytes]:
 def open_file(database: Database, file_id: str) -> StoredFile:
     with database.read() as connection:
         row = _find(connection, file_id, files.c.filename, files.c.content, files.c.about)
-    return StoredFile(row.filename, row.content, _choices(row.about))
+    # One that was stored with no record of its encoding was readable then, so it gets the best guess.
+    about = row.about if "encoding" in row.about else {**row.about, "encoding": detected(row.content, 0)}
+    return StoredFile(row.filename, row.content, _choices(about))
 
 
 def list_files(database: Database, limit: int, after: int | None) -> tuple[list[FileSummary], str | None]:
