@@ -65,4 +65,4 @@ class Server:
         finally:
             stopping.set()
             keeper.join(_STOP_SECONDS)
-            database.close()
+            database.close(may_vacuum=True)

@@ -27,7 +27,7 @@ class Connection(Client):
             app = create_app(settings)
             self._calls = Calls("http://localhost", settings.api_token, _transport(app))
             if command := click.get_current_context(silent=True):
-                command.call_on_close(app.extensions["pplm"].database.close)
+                command.call_on_close(lambda: app.extensions["pplm"].database.close(may_vacuum=True))
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._calls.json("GET", "/v1/models")["items"])

@@ -112,11 +112,15 @@ class Database:
                     if _checkpoint(connection):
                         self._vacuum(connection)
 
-    def close(self) -> None:
-        """Fold SQLite's WAL into its file, which is then the whole database, and close the connections."""
+    def close(self, may_vacuum: bool = False) -> None:
+        """Fold SQLite's WAL into its file, which is then the whole database, and close the connections.
+
+        may_vacuum: whether this process has some seconds to rewrite the file, if that is due.
+        """
         if self.sqlite_file and Path(self.sqlite_file).exists():
             with suppress(Unavailable):
-                self.vacuum_if_due()
+                if may_vacuum:
+                    self.vacuum_if_due()
                 with self._maintenance(_READER_SECONDS) as connection:
                     _checkpoint(connection)
         self.engine.dispose()

@@ -74,7 +74,7 @@ def create_batch(
     """
     values = [job_values(accepted) for accepted, _ in own_jobs]
     stored = {"id": batch_id, "about": {**about, "refused": len(refused), "deleted": []}, "refused": refused}
-    stored |= {"idempotency_key": idempotency_key, "request_digest": request_digest}
+    key = {"idempotency_key": idempotency_key, "request_digest": request_digest}
     try:
         with database.write() as connection:
             listed = []
@@ -82,7 +82,7 @@ def create_batch(
                 shares = bool(job["model"]) and job["total"] < _FEW_SAMPLES
                 row = insert_job(connection, job | {"shares_batch": shares, "in_batch": True}, inputs)
                 listed.append({"id": row.id, "requests": requests, "model": accepted.new.spec.model})
-            connection.execute(insert(batches).values(**stored, jobs=listed, created_at=now(connection)))
+            connection.execute(insert(batches).values(**stored, **key, jobs=listed, created_at=now(connection)))
     except IntegrityError:
         if winner := find_submitted(database, idempotency_key, request_digest):
             return winner

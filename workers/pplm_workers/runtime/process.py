@@ -54,6 +54,8 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
 
     def on_ready(**_: Any) -> None:
         log.info("Worker %s is ready on %s, threads: %d", worker.profile.name, settings.device, worker.profile.threads)
+        # Only now, since Celery turns it on as it starts. It would come with each lost connection to the broker.
+        warnings.simplefilter("ignore", CPendingDeprecationWarning)
         if heartbeat_file:
             heartbeat_file.touch()
         sweeper.start()
@@ -65,7 +67,6 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Its warning to root and sudoers is about pickled messages, and only JSON is accepted.
     warnings.simplefilter("ignore", SecurityWarning)
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     # One thread: nothing forks once CUDA has started, and unlike the solo pool it leaves Celery free to answer.
     consumer = broker.app.Worker(
         hostname=worker.claimant.name,
