@@ -19,9 +19,14 @@ Phrase = tuple[str, ...]
 class KnownDetails:
     """Finds details again wherever they stand, in any case and spacing, and also a part such as a surname."""
 
-    def __init__(self, details: Iterable[tuple[str, Kind]], public: str, is_common: Callable[[str], bool]) -> None:
-        """public: a text whose words are no secret. is_common: whether a name is also an everyday word, as Bill is."""
-        self._is_common = is_common
+    def __init__(
+        self, details: Iterable[tuple[str, Kind]], around: str, public: str, is_common: Callable[[str], bool]
+    ) -> None:
+        """around: the user's texts without these details. public: a text whose words are no secret.
+
+        is_common: whether a name may also be an everyday word, as Bill is.
+        """
+        self._is_common, self._around = is_common, {*_words(around), *_words(public)}
         self._phrases: dict[str, dict[Phrase, Kind]] = defaultdict(dict)  # by their first word
         self._numbers: set[str] = set()
         told = f" {' '.join(_words(public))} "
@@ -30,7 +35,7 @@ class KnownDetails:
                 self._numbers.update(piece for run in DIGITS.findall(text) for piece in _pieces(run))
                 continue
             for phrase in filter(None, map(_words, _parts(text, kind))):
-                if f" {' '.join(phrase)} " not in told:
+                if f" {' '.join(phrase)} " not in told and not "".join(phrase).isdigit():
                     self._phrases[phrase[0]][phrase] = kind
         self._numbers -= {piece for run in DIGITS.findall(public) for piece in _pieces(run)}
 
@@ -49,7 +54,9 @@ class KnownDetails:
         return any(self.find(text))
 
     def _is_everyday(self, text: str, word: regex.Match[str]) -> bool:
-        return bool(word[0].islower() or _SENTENCE_START.match(text, 0, word.start())) and self._is_common(word[0])
+        """A capital proves nothing at the start of a sentence, so there the user's own use of it decides."""
+        is_plain_opening = _folded(word[0]) in self._around and _SENTENCE_START.match(text, 0, word.start())
+        return bool(word[0].islower() or is_plain_opening) and self._is_common(word[0])
 
 
 class KnownRuns:

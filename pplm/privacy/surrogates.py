@@ -61,7 +61,7 @@ def _made_up(real: str, kind: Kind, fake: Faker, locale: str) -> str:
         case "name":
             return f"{fake.first_name()} {fake.last_name()}" if locale == LATIN_LOCALE else fake.name()
         case "address":
-            return ", ".join((fake.address() if regex.search("[,\n]", real) else fake.street_address()).splitlines())
+            return fake.street_address() + (f", {fake.city()}" if regex.search("[,\n]", real) else "")
         case "email":
             return fake.safe_email()
         case "url":

@@ -46,7 +46,8 @@ class Examples:
         public = [spec.about, *spec.labels, *spec.labels.values(), *values, *spec.constraints.include]
         spans = [*((each.text, own) for each, own in read), *((text, by_pattern(text)) for text in private)]
         details = ((text[start:end], kind) for text, own in spans for start, end, kind in own)
-        self._details = KnownDetails(details, "\n".join(public), lambda word: self._is_one_token(word.lower()))
+        around = "\n".join(redacted(each.text, own) for each, own in read)
+        self._details = KnownDetails(details, around, "\n".join(public), lambda word: self._is_one_token(word.lower()))
         self._runs, self._surrogates = KnownRuns(private, public), Surrogates(self._details.are_in)
 
         by_label: dict[str, list[MaskedExample]] = {label: [] for label in spec.labels}

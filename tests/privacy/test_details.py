@@ -20,7 +20,7 @@ def masked(text, *details, seed="0", is_taken=lambda _: False):
 
 
 def known(*details, public=""):
-    return KnownDetails(details, public, lambda word: word.lower() in ("bill", "will"))
+    return KnownDetails(details, "a high bill", public, lambda word: word.lower() in ("bill", "david"))
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,7 @@ def test_a_surrogate_is_in_the_script_of_its_text_and_is_no_real_detail():
         ("I am ada.q77 there", True),
         ("请找欧阳明慧退款", True),
         ("I told Bill so", True),
+        ("David is here", True),
         ("Bill me later, since the bill is high", False),
         ("Mrs Smith paid 18812 for a mill in Ely, at mail.example", False),
         ("I love my Zentrix", False),
@@ -84,7 +85,13 @@ def test_a_surrogate_is_in_the_script_of_its_text_and_is_no_real_detail():
 )
 def test_a_detail_is_known_again_by_its_parts_and_in_other_spellings(text, is_leak):
     details = known(
-        *(("Mrs Ada Quillfeather", "name"), ("Bill", "name"), ("欧阳明慧", "name"), ("Zentrix", "name")),
+        *(
+            ("Mrs Ada Quillfeather", "name"),
+            ("Bill", "name"),
+            ("David", "name"),
+            ("欧阳明慧", "name"),
+            ("Zentrix", "name"),
+        ),
         *(("+44 20 7946 0011", "number"), ("8812", "number")),
         *(("9 Old Mill Lane, Ely", "address"), ("ada.q77@mail.example", "email")),
         public="a review of the Zentrix",
