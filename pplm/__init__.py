@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pplm.spec.job import Job
     from pplm.spec.sample import Sample
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate", "synthesize"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.

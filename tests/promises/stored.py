@@ -45,7 +45,9 @@ def fill(stack):
     hooked = {**steered, "webhook": "https://hooks.test/"} if stack.settings.webhook_hosts else steered
     submit(training), submit(training, 2), submit(hooked, 2)
     finished = submit({**steered, "name": "finished", "metadata": {"team": "data"}})
-    stack.upload("prompts.csv", "Text;Shop\nCafé;north".encode("cp1252"))
+    stack.upload(
+        "prompts.csv", "Text;Shop\nThe café was déjà vu, and cost £5;north\nA naïve façade;south".encode("cp1252")
+    )
     return finished, stack.build([finished], dedupe="none", splits={"train": 0.5, "test": 0.5})["result"]["dataset"]
 
 
