@@ -117,11 +117,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         written = "\n".join(_as_text(path.name, path.read_bytes()) for path in paths)
     every = [each for own in details for each in own.items()]
     leaked = [(kind, detail) for kind, detail in every if is_in(kind, detail, written)]
-    rows = sum(any(is_in(kind, detail, row.text) for kind, detail in leaked) for row in dataset)
+    rows = [row.text for row in dataset if any(is_in(kind, detail, row.text) for kind, detail in leaked)]
     print(*(f"{row.label}: {row.text}" for row in dataset.rows[:20]), sep="\n")
-    print(
-        f"{len(leaked)} of {len(every)} details left, in {rows} of {len(dataset)} rows: {[each for _, each in leaked]}"
-    )
+    print(f"{len(leaked)} of {len(every)} details left, in {len(rows)} of {len(dataset)} rows")
+    print(*leaked, *rows[:5], sep="\n")
     print(dataset.report["privacy"], dataset.report["removed"], f"{time.process_time() - start:.0f} CPU seconds")
 
 

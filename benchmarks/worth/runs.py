@@ -46,6 +46,7 @@ def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequenc
     """The rows, the examples that it was given, what was dropped, and the times."""
     examples = real_rows(train, run.examples, run.seed)
     asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
+    asked["mask"] = run.variant != "no-mask"
     spec, (recipe, writer) = SynthesizeSpec.model_validate(task | asked), VARIANTS[run.variant]
     start, processor_start, first = time.perf_counter(), time.process_time(), None
     synthesizer = Synthesizer(backbone, spec, recipe)

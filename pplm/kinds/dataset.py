@@ -196,7 +196,7 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
 def privacy_in_words(privacy: Mapping[str, int]) -> str:
     masked, dropped = privacy["masked"], privacy["dropped"]
     return (
-        f"{masked:,} personal {'detail' if masked == 1 else 'details'} of the real texts gave way to made-up ones, and "
+        f"{masked:,} personal {'detail was' if masked == 1 else 'details were'} masked in the examples, and "
         f"{dropped:,} {'draft was' if dropped == 1 else 'drafts were'} dropped for repeating a detail or a passage."
     )
 

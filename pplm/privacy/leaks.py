@@ -13,6 +13,7 @@ RUN_WORDS = 7
 _SHARED_DIGITS, _LEAST_DIGITS = 7, 4
 _IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _SENTENCE_START = regex.compile(r"(?r)(?:^|[.!?])\W*")
+_IN_A_USER_NAME = regex.compile(r"(?<=[\d_@]|\w\.(?=\w+@))\p{L}{3,}+|(?<!\p{L})\p{L}{3,}+(?=[\d_@]|\.\w+@)")
 Phrase = tuple[str, ...]
 
 
@@ -43,6 +44,9 @@ class KnownDetails:
         for run in DIGITS.finditer(text):
             if any(self._numbers.intersection(_pieces(each)) for each in (run[0], *run[0].split())):
                 yield Detail(*run.span(), "number")
+        for part in _IN_A_USER_NAME.finditer(text):
+            if self._phrases.get(word := _folded(part[0]), {}).get((word,)) == "name":
+                yield Detail(*part.span(), "name")
         matches = list(WORD.finditer(text))
         words = tuple(_folded(each[0]) for each in matches)
         for at, first in enumerate(matches):

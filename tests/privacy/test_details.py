@@ -78,6 +78,8 @@ def test_a_surrogate_is_in_the_script_of_its_text_and_is_no_real_detail():
         ("请找欧阳明慧退款", True),
         ("I told Bill so", True),
         ("David is here", True),
+        ("write to david42@post.example", True),
+        ("write to j.david@post.example", True),
         ("Bill me later, since the bill is high", False),
         ("Mrs Smith paid 18812 for a mill in Ely, at mail.example", False),
         ("I love my Zentrix", False),
