@@ -25,7 +25,7 @@ from pplm.kinds.training import VaeSpec
 YELP = "yelp_style_transfer"
 OPPOSITE = {"positive": "negative", "negative": "positive"}
 CONDITIONS = [{"name": label, "target_label": label} for label in OPPOSITE]
-REMEDIES_OFF = {"kl_annealing": "none"} | dict.fromkeys(
+REMEDIES_OFF = {"from_scratch": True, "kl_annealing": "none"} | dict.fromkeys(
     ("free_bits", "word_dropout", "encoder_steps", "bow_weight", "mean_share"), 0
 )
 PERPLEXITY_JUDGE = "HuggingFaceTB/SmolLM2-135M"

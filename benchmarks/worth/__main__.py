@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         scores: Scores = {name: [] for name in tasks}
         seconds = []
         for seed, name in product(options.seeds, tasks):
-            run = Run(options.model, options.dtype, variant, options.rows, options.examples, name, seed)
+            run = Run(options.model, options.dtype, variant, options.rows, options.examples, name, seed, options.mask)
             keep(folder / run.file, partial(made, run))
             if (folder / run.file).exists() and not options.only_make:
                 result = json.loads((folder / run.file).read_bytes())
@@ -77,6 +77,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--rows", type=int, default=160, help="of a dataset, equal among its labels")
     parser.add_argument("--examples", type=int, default=0, help="real training rows to give for each label")
+    parser.add_argument("--no-mask", dest="mask", action="store_false", help="show the examples as they are")
     parser.add_argument("--model", default=DEFAULT_CHAT_MODEL)
     parser.add_argument("--split", default="test", choices=["test", "train"], help="to score on; tune on train alone")
     parser.add_argument("--baselines", action="store_true", help="also train on the meanings, and on real rows")

@@ -70,7 +70,6 @@ VARIANTS: dict[str, tuple[Recipe, type[Writer]]] = {
     "no-keywords": (Recipe(keywords=0), Writer),
     "no-biases": (_UNBIASED, Writer),
     "no-choice": (Recipe(candidates=1), Writer),
-    "no-mask": (Recipe(), Writer),  # which its spec says
     "gradient": (Recipe(candidates=1), GradientWriter),
     "guidance": (Recipe(candidates=1), GuidedWriter),
 }

@@ -25,10 +25,12 @@ class Run:
     examples: int  # real ones, for each label
     task: str
     seed: int
+    mask: bool = True
 
     @property
     def setting(self) -> str:
-        return f"{self.model.rpartition('/')[2]}_{self.dtype}_{self.variant}_{self.rows}-rows_{self.examples}-examples"
+        examples = f"{self.examples}-{'' if self.mask else 'unmasked-'}examples"
+        return f"{self.model.rpartition('/')[2]}_{self.dtype}_{self.variant}_{self.rows}-rows_{examples}"
 
     @property
     def file(self) -> str:
@@ -46,7 +48,7 @@ def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequenc
     """The rows, the examples that it was given, what was dropped, and the times."""
     examples = real_rows(train, run.examples, run.seed)
     asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
-    asked["mask"] = run.variant != "no-mask"
+    asked["mask"] = run.mask
     spec, (recipe, writer) = SynthesizeSpec.model_validate(task | asked), VARIANTS[run.variant]
     start, processor_start, first = time.perf_counter(), time.process_time(), None
     synthesizer = Synthesizer(backbone, spec, recipe)
