@@ -56,18 +56,23 @@ def follow_torchs_threads() -> None:
         numba.set_num_threads(min(torch.get_num_threads(), _config.NUMBA_NUM_THREADS))
 
 
-def _kernel(function: Callable[_Arguments, _Result], parallel: bool = False) -> Callable[_Arguments, _Result]:
-    compiled: Any = numba.njit(parallel=parallel, **_OPTIONS)(function)
+def _kernel(function: Callable[_Arguments, _Result], **options: bool) -> Callable[_Arguments, _Result]:
+    compiled: Any = numba.njit(**options, **_OPTIONS)(function)
     with suppress(RuntimeError):  # there is no folder to write to, so each process compiles for itself
         compiled.enable_caching()
     return compiled  # type: ignore[no-any-return]
 
 
 def _parallel_kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    return _kernel(function, _IS_PARALLEL)
+    return _kernel(function, parallel=_IS_PARALLEL)
 
 
-@_kernel
+def _inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """A part of other kernels. If it were called, it would round differently when compiled and when read from disk."""
+    return _kernel(function, forceinline=True)
+
+
+@_inlined
 def _exp(x: float32) -> float32:
     """For |x| ≤ 30: the 64th power of a short series, which unlike `exp` compiles to vector instructions."""
     y = min(max(x, float32(-30)), float32(30)) * float32(1 / 64)
@@ -77,7 +82,7 @@ def _exp(x: float32) -> float32:
     return power
 
 
-@_kernel
+@_inlined
 def _sigmoid(x: float32) -> float32:
     return float32(1) / (float32(1) + _exp(-x))
 
@@ -165,7 +170,7 @@ def norm_backward(
             at_summed[row, at] += factor * (at_normed[row, at] * gain[at] - share * own[at])
 
 
-@_kernel
+@_inlined
 def _rotate(head: Array, cos: Array, sin: Array, factor: float32, rotated: Array) -> None:
     half = np.uint64(len(head) // 2)
     for at in range(half):
@@ -245,7 +250,7 @@ def gate_backward(at_gated: Array, own_scales: Array, rows: Array, both: Array, 
     return at_both
 
 
-@_kernel
+@_inlined
 def _dots(vectors: Array, table: Array, count: int, start: int, products: Array) -> None:
     """Each vector's dot product with the table's first slots. They are written from column `start` on."""
     for slot in range(count):
@@ -256,7 +261,7 @@ def _dots(vectors: Array, table: Array, count: int, start: int, products: Array)
             products[vector, start + slot] = total
 
 
-@_kernel
+@_inlined
 def _blend(weights: Array, table: Array, count: int, start: int, sums: Array) -> None:
     """Weighted sums of the table's first slots. Their weights lie from column `start` on."""
     for vector in range(len(weights)):
@@ -269,7 +274,7 @@ def _blend(weights: Array, table: Array, count: int, start: int, sums: Array) ->
                 sums[vector, at] += weight * table[slot, at]
 
 
-@_kernel
+@_inlined
 def _softmax(scores: Array, count: int) -> None:
     """In place, of each row's first scores."""
     for vector in range(len(scores)):
@@ -303,7 +308,7 @@ def attend(
     return outputs
 
 
-@_kernel
+@_inlined
 def _softmax_backward(weights: Array, count: int, gradient: Array) -> None:
     for vector in range(len(weights)):
         mean = float32(0)

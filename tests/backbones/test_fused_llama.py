@@ -1,6 +1,9 @@
 """The fused int8 path against the stock model with the same int8 layers."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -98,3 +101,20 @@ def test_a_nan_survives_rounding():
     inputs, codes = np.array([[1, np.nan, -2], [1, 0, -2]], "f4"), np.empty((2, 3), "u1")
     scales = kernels.round_rows(inputs, False, 128.0, codes)
     assert np.isnan(scales[0]) and (scales[1], codes[1].tolist()) == (2, [192, 128, 1])
+
+
+ATTEND = """
+import numpy as np
+from pplm.backbones import kernels
+kernels.follow_torchs_threads()
+draw = lambda *shape, stream=np.random.default_rng(0): stream.standard_normal(shape, np.float32)
+inputs = draw(64, 5, 3, 64), draw(64, 5, 64), draw(64, 5, 64), draw(64, 5, 80, 64), draw(64, 5, 80, 64)
+print(kernels.attend(*inputs, np.full(64, 70), 100, draw(64, 5, 3, 180)).tobytes().hex())
+"""
+
+
+@pytest.mark.slow
+def test_a_machines_first_run_rounds_as_the_later_ones_that_read_its_kernels_from_disk(tmp_path):
+    empty = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, later = (subprocess.check_output([sys.executable, "-c", ATTEND], env=empty) for _ in range(2))
+    assert first == later and any(tmp_path.rglob("*.nbc"))
