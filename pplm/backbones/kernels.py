@@ -56,7 +56,7 @@ def follow_torchs_threads() -> None:
         numba.set_num_threads(min(torch.get_num_threads(), _config.NUMBA_NUM_THREADS))
 
 
-def _kernel(function: Callable[_Arguments, _Result], **options: bool) -> Callable[_Arguments, _Result]:
+def _kernel(function: Callable[_Arguments, _Result], **options: Any) -> Callable[_Arguments, _Result]:
     compiled: Any = numba.njit(**options, **_OPTIONS)(function)
     with suppress(RuntimeError):  # there is no folder to write to, so each process compiles for itself
         compiled.enable_caching()
