@@ -17,7 +17,7 @@ SECRET = "Ottilie owes 4471"
 
 def ask(stack, **more):
     """The answer to a request, with the worker stepped meanwhile."""
-    body = {"model": stack.model, "prompt": SECRET, "max_tokens": 3, **more}
+    body = {"model": stack.model, "prompt": SECRET, "max_tokens": 3, "seed": 0, **more}
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(stack.app.test_client().post, "/openai/v1/completions", json=body, buffered=True)
         wait_for(lambda: stack.work() or answer.done())
