@@ -8,6 +8,7 @@ import numpy as np
 import regex
 
 from pplm.privacy.details import DIGITS, TITLES, UNSPACED, WORD, Detail, Kind
+from pplm.spec.words import folded
 
 RUN_WORDS = 7
 _SHARED_DIGITS, _LEAST_DIGITS = 7, 4
@@ -45,10 +46,10 @@ class KnownDetails:
             if any(self._numbers.intersection(_pieces(each)) for each in (run[0], *run[0].split())):
                 yield Detail(*run.span(), "number")
         for part in _IN_A_USER_NAME.finditer(text):
-            if self._phrases.get(word := _folded(part[0]), {}).get((word,)) == "name":
+            if self._phrases.get(word := folded(part[0]), {}).get((word,)) == "name":
                 yield Detail(*part.span(), "name")
         matches = list(WORD.finditer(text))
-        words = tuple(_folded(each[0]) for each in matches)
+        words = tuple(folded(each[0]) for each in matches)
         for at, first in enumerate(matches):
             for phrase, kind in self._phrases.get(words[at], {}).items():
                 if words[at : at + len(phrase)] == phrase and (len(phrase) > 1 or not self._is_everyday(text, first)):
@@ -59,7 +60,7 @@ class KnownDetails:
 
     def _is_everyday(self, text: str, word: regex.Match[str]) -> bool:
         """A capital proves nothing at the start of a sentence, so there the user's own use of it decides."""
-        is_plain_opening = _folded(word[0]) in self._around and _SENTENCE_START.match(text, 0, word.start())
+        is_plain_opening = folded(word[0]) in self._around and _SENTENCE_START.match(text, 0, word.start())
         return bool(word[0].islower() or is_plain_opening) and self._is_common(word[0])
 
 
@@ -106,8 +107,4 @@ def _runs(words: Phrase) -> set[int]:
 
 
 def _words(text: str) -> Phrase:
-    return tuple(map(_folded, WORD.findall(text)))
-
-
-def _folded(word: str) -> str:
-    return unicodedata.normalize("NFKC", word).casefold()
+    return tuple(map(folded, WORD.findall(text)))

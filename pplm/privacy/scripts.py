@@ -31,18 +31,19 @@ _FOREIGN = regex.compile(rf"(?V1){_OTHER.pattern}(?:[ ·・'’-]?(?:{_OTHER.pat
 
 def locale_of(text: str) -> str:
     """The locale of the script that most of a text is in."""
-    if len(_LATIN.findall(text)) >= len(_OTHER.findall(text)):
+    if _is_latin(text):
         return LATIN_LOCALE
     return next((locale for script, locale in _LOCALES.items() if regex.search(f"[{script}]", text)), LATIN_LOCALE)
 
 
 def by_script(text: str) -> Iterator[Detail]:
     """In a Latin text, whatever is in another script. In others, the names that Faker lists."""
-    if len(_LATIN.findall(text)) >= len(_OTHER.findall(text)):
-        names = _FOREIGN.finditer(text)
-    else:
-        names = _listed_names(locale_of(text)).finditer(text)
-    return (Detail(*match.span(), "name") for match in names)
+    names = _FOREIGN if _is_latin(text) else _listed_names(locale_of(text))
+    return (Detail(*match.span(), "name") for match in names.finditer(text))
+
+
+def _is_latin(text: str) -> bool:
+    return len(_LATIN.findall(text)) >= len(_OTHER.findall(text))
 
 
 @cache

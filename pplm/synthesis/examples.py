@@ -1,4 +1,4 @@
-"""The user's examples as synthesis may use them. No other part of it reads their words."""
+"""The user's examples as they may reach a prompt or a keyword, and what a draft may not repeat of them."""
 
 import re
 from collections import Counter

@@ -86,6 +86,7 @@ class LabelSpace:
                     known.add(word.casefold())
                     keywords[word] = weight
         allowed = (word for word in keywords if "exclude" not in spec.constraints.violated(word))
+        # Tried within a sentence, where a capital marks a name.
         return {word: keywords[word] for word in allowed if not self.examples.leak(f"a {word}", ())}
 
 
