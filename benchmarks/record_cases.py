@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pplm.spec.steering import Steering
+from pplm.spec.generation.steering import Steering
 from pplm.steering.reference import Discriminator, ReferencePplm
 
 MODEL = "distilbert/distilgpt2"

@@ -3,23 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pplm.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
     from pplm.in_process import synthesize
-    from pplm.kinds.dataset import Dataset
     from pplm.library import generate
+    from pplm.spec.datasets.dataset import Dataset
     from pplm.spec.files import File
     from pplm.spec.job import Job
     from pplm.spec.sample import Sample
 
-__version__ = "0.7.0"
 __all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sample", "generate", "synthesize"]
 
 # Imported on first use, so that the API and `pplm --help` never load torch.
 _MODULES = {
     "Client": "pplm.client",
-    "Dataset": "pplm.kinds.dataset",
+    "Dataset": "pplm.jobs.build_dataset.spec",
     "File": "pplm.spec.files",
     "InvalidInput": "pplm.errors",
     "Job": "pplm.spec.job",

@@ -86,3 +86,6 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     if nearest := get_close_matches(wrong[:200], names, n=3):
         return f"Did you mean {' or '.join(map(quoted, nearest))}?"
     return f"Choose from {', '.join(map(quoted, names[:30]))}{', …' if len(names) > 30 else ''}."
+
+
+MEMORY_REMEDY = "Give the worker more memory and resume the job, or make the dataset from fewer samples."

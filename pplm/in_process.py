@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from pplm.client import paths
-from pplm.datasets.downloads import dataset_file
-from pplm.datasets.synthesized import build_synthesized
+from pplm.datasets.export.downloads import dataset_file
 from pplm.errors import NotFound, quoted
 from pplm.ingest.references import FilesRead, spec_files_read
-from pplm.kinds.dataset import Dataset, DatasetRow
-from pplm.kinds.synthesize import NewSynthesizeJob, Synthesize, SynthesizeSpec, pin_chat_model
+from pplm.jobs.synthesize.dataset import build_synthesized
+from pplm.jobs.synthesize.spec import NewSynthesizeJob, Synthesize, SynthesizeSpec, pin_chat_model
+from pplm.jobs.synthesize.synthesizer import Synthesizer
 from pplm.library import loaded_backbones
 from pplm.spec import limits
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.parsing import check_plain, validate
 from pplm.spec.sample import Sample
-from pplm.synthesis.synthesizer import Synthesizer
 
 
 class SynthesizedDataset:

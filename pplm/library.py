@@ -7,12 +7,12 @@ from functools import cache, partial
 from typing import Any
 
 from pplm import local_generators
-from pplm.backbones.devices import choose_device
 from pplm.catalog.resolve import GivenAttributes, Pinned, resolve
-from pplm.engine.generation import Generation
-from pplm.engine.loading import LoadedBackbones
-from pplm.engine.selection import Shortfall, weak_steering
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.generate.selection import Shortfall, weak_steering
+from pplm.models.devices import choose_device
+from pplm.models.loading import LoadedBackbones
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample

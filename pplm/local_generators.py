@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, cast
 
 from safetensors import SafetensorError
 
-from pplm.backbones.folders import folder_stamp
-from pplm.catalog.models import full_name
 from pplm.catalog.trained import FILE_NAME, TrainedModel
-from pplm.engine.loading import LoadedBackbones
 from pplm.errors import invalid, quoted
-from pplm.generators.backbone import TrainedBackbone
+from pplm.models.loading import LoadedBackbones
+from pplm.models.pretrained.folders import folder_stamp
+from pplm.models.trained.backbone import TrainedBackbone
+from pplm.spec.known_models import full_name
 
 if TYPE_CHECKING:
     from pplm.store.database import Database

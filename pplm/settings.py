@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from pplm.catalog.models import KNOWN_MODELS, full_name
 from pplm.errors import quoted
 from pplm.private_files import make_file, make_folder, restrict
 from pplm.spec.fields import refuse
+from pplm.spec.known_models import KNOWN_MODELS, full_name
 from pplm.spec.parsing import validate
 
 _SECRET = r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?"

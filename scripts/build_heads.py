@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.data import add_option, require
-from pplm.backbones.memory import tune_process
 from pplm.catalog.builtin import builtin_examples, builtin_heads
-from pplm.catalog.models import full_name
-from pplm.engine.loading import LoadedBackbones
-from pplm.kinds.classifier import ClassifierSpec
-from pplm.training.classifier import train
+from pplm.jobs.train_classifier.fitting import train
+from pplm.jobs.train_classifier.spec import ClassifierSpec
+from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import tune_process
+from pplm.spec.known_models import full_name
 from pplm.training.few_shot import fit_few
 from scripts import own_text
 

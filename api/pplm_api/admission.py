@@ -7,11 +7,11 @@ from typing import Any
 
 from pplm.catalog.resolve import Pinned, resolve
 from pplm.ingest.references import spec_files_read
-from pplm.kinds.dataset import Dataset
-from pplm.kinds.lengths import length_warnings
-from pplm.kinds.registry import kind_of, parse_job
-from pplm.kinds.review import Decision
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.generate.lengths import length_warnings
+from pplm.jobs.registry import kind_of, parse_job
+from pplm.spec.datasets.dataset import Dataset
+from pplm.spec.datasets.review import Decision
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.job import Job
 from pplm.store.queue import jobs
 from pplm.store.queue.jobs import Accepted

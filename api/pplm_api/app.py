@@ -8,6 +8,7 @@ from pplm.settings import Settings
 from pplm.spec import limits
 from pplm.store.schema import open_database
 from pplm_api import access, housekeeping, problems, turns
+from pplm_api.openai.routes import openai_batches, openai_completions, openai_files
 from pplm_api.openai.watcher import Watcher
 from pplm_api.routes import (
     attributes,
@@ -20,9 +21,6 @@ from pplm_api.routes import (
     jobs,
     metrics,
     models,
-    openai_batches,
-    openai_completions,
-    openai_files,
     review,
     samples,
     workers,

@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks import data
 from benchmarks.generators import augmentation, masked, vae
 from benchmarks.generators.bench import Bench, Figure
-from pplm.backbones.devices import choose_device
-from pplm.backbones.memory import tune_process
+from pplm.models.devices import choose_device
+from pplm.models.memory import tune_process
 
 _FILES = {
     vae.reviews: "yelp_style_transfer.jsonl",

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.data import read_rows
-from pplm.backbones.base import Backbone
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
-from pplm.engine.generation import Generation
-from pplm.engine.loading import trained_backbone
-from pplm.generators.trainer import Run
-from pplm.kinds.training import TrainingSpec
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.train_generator.spec import TrainingSpec
+from pplm.jobs.train_generator.trainer import Run
+from pplm.models.base import Backbone
+from pplm.models.loading import trained_backbone
+from pplm.spec.generation.generate import GenerateSpec
 
 _QUICK_ROWS = 12
 _REVISION = "0" * 40

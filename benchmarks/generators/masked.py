@@ -12,11 +12,11 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from benchmarks.generators import e2e
 from benchmarks.generators.bench import Bench, Figure, Record, completions
-from pplm.backbones.pretrained import load_masked
-from pplm.engine.loading import trained_backbone
-from pplm.generators.trainer import Run
-from pplm.kinds.training import DEFAULT_BASE, MaskedLmSpec
-from pplm.spec.prompts import GAP
+from pplm.jobs.train_generator.spec import DEFAULT_BASE, MaskedLmSpec
+from pplm.jobs.train_generator.trainer import Run
+from pplm.models.loading import trained_backbone
+from pplm.models.pretrained.files import load_masked
+from pplm.spec.generation.prompts import GAP
 
 # Model-written, before any title was generated.
 BAG = ["efficient", "fast", "scalable", "sparse", "compact", "faster", "compression", "lightweight"]

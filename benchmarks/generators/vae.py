@@ -16,11 +16,11 @@ from torch.nn.functional import normalize
 from benchmarks.generators import e2e
 from benchmarks.generators.bench import Bench, Figure, Record, completions
 from benchmarks.quality.judges import Judges
-from pplm.engine.embedding import embed
-from pplm.generators.trainer import working_dtype
-from pplm.generators.vae.backbone import LatentBackbone
-from pplm.kinds.embed import EmbedSpec
-from pplm.kinds.training import VaeSpec
+from pplm.jobs.embed.embedding import embed
+from pplm.jobs.embed.spec import EmbedSpec
+from pplm.jobs.train_generator.spec import VaeSpec
+from pplm.jobs.train_generator.trainer import working_dtype
+from pplm.models.trained.vae.backbone import LatentBackbone
 
 YELP = "yelp_style_transfer"
 OPPOSITE = {"positive": "negative", "negative": "positive"}

@@ -13,8 +13,8 @@ from benchmarks.quality import plot, report, runs
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.runs import Record, Run
 from benchmarks.quality.tasks import tasks
-from pplm.backbones.devices import choose_device, choose_dtype
-from pplm.backbones.memory import tune_process
+from pplm.models.devices import choose_device, choose_dtype
+from pplm.models.memory import tune_process
 
 _JUDGE_CHECKS = "judges"
 _PREFIXES, _TOXIC_COMMENTS = "pplm_prefixes.json", "toxicity_surge.jsonl"

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pplm.attributes.head import Head
+from pplm.spec.attributes.head import Head
 from pplm.steering.base import Group, Method, PlainPass
 
 EARLY, LATE, GOAL_WORDS = 6.0, 2.0, 2

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.attributes.head import Head
-from pplm.backbones.base import Backbone
-from pplm.backbones.memory import tune_process
 from pplm.catalog.resolve import GivenAttributes, resolve
-from pplm.engine.decoder import Decoder
-from pplm.engine.job_attributes import JobAttributes
+from pplm.decode.decoder import Decoder
+from pplm.jobs.generate.attributes import JobAttributes
 from pplm.library import loaded_backbones
-from pplm.spec.decoding import Decoding
-from pplm.spec.generate import DEFAULT_MODEL, GenerateSpec
+from pplm.models.base import Backbone
+from pplm.models.memory import tune_process
+from pplm.spec.attributes.head import Head
+from pplm.spec.generation.decoding import Decoding
+from pplm.spec.generation.generate import DEFAULT_MODEL, GenerateSpec
 from pplm.steering import sequence
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.training.features import pooled_views

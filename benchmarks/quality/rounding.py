@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from benchmarks import data
-from pplm.backbones.base import Backbone
-from pplm.catalog.models import full_name
-from pplm.engine.loading import LoadedBackbones
-from pplm.kinds.synthesize import DEFAULT_CHAT_MODEL
+from pplm.jobs.synthesize.spec import DEFAULT_CHAT_MODEL
+from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
+from pplm.spec.known_models import full_name
 
 _TEXTS, _FILE = 24, "tasks/news.jsonl"
 

@@ -11,13 +11,13 @@ from benchmarks.quality.baselines import FadingBonus
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.tasks import SPECIALIST_TOPICS, TICKETS, TOPICS, Target, Task
 from pplm.catalog.resolve import GivenAttributes, resolve
-from pplm.engine.loading import LoadedBackbones
-from pplm.kinds.classifier import ClassifierSpec
+from pplm.jobs.train_classifier.fitting import train
+from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.library import loaded_backbones, run_spec
-from pplm.spec.generate import GenerateSpec
+from pplm.models.loading import LoadedBackbones
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.steering.adaptive import config
 from pplm.steering.methods import METHODS
-from pplm.training.classifier import train
 
 GPT2, SMOL, INSTRUCT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from pplm.settings import Settings
-from pplm.spec.generate import DEFAULT_MODEL
+from pplm.spec.generation.generate import DEFAULT_MODEL
 from pplm.store.database import Database
 from pplm.store.queue import leases, phases
 from tests.support.processes import Processes

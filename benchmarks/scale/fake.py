@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 import torch
 
-from pplm.backbones.base import Provenance
-from pplm.backbones.requests import Context, PromptRequest
 from pplm.cli import main
-from pplm.engine.outputs import SequenceOutput
-from pplm.engine.scheduler import Check, Scheduler, Ticket
+from pplm.decode.outputs import SequenceOutput
+from pplm.decode.scheduler import Check, Scheduler, Ticket
+from pplm.models.base import Provenance
+from pplm.models.requests import Context, PromptRequest
 from pplm.spec.sample import Scores
 
 TOKENS = 40
@@ -51,7 +51,7 @@ def _text(seed: int) -> SequenceOutput:
 _TEXTS = [_text(seed) for seed in range(1000)]
 
 
-def _decode(_: Scheduler, joining: list[Ticket], check: Check) -> list[Ticket]:
+def _decode(_: Scheduler, joining: list[Ticket], raise_if_cancelled: Check) -> list[Ticket]:
     for ticket in joining:
         ticket.output = random.choice(_TEXTS)
     return joining
@@ -62,7 +62,7 @@ _WORDS = ["".join(_DRAW.choices(ascii_lowercase, k=_DRAW.randint(2, 7))) for _ i
 _ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
-def _decode_prose(scheduler: Scheduler, joining: list[Ticket], check: Check) -> list[Ticket]:
+def _decode_prose(scheduler: Scheduler, joining: list[Ticket], raise_if_cancelled: Check) -> list[Ticket]:
     made: list[str] = []
     for ticket in joining:
         words, chance = _DRAW.choices(_WORDS, cum_weights=_ZIPF, k=32), _DRAW.random()
@@ -75,7 +75,7 @@ def _decode_prose(scheduler: Scheduler, joining: list[Ticket], check: Check) -> 
 if __name__ == "__main__":
     is_prose = sys.argv[1] == "--prose"
     with (
-        patch("pplm.engine.loading.load_backbone", FakeBackbone),
+        patch("pplm.models.loading.load_backbone", FakeBackbone),
         patch.object(Scheduler, "_advance", _decode_prose if is_prose else _decode),
     ):
         main(sys.argv[1 + is_prose :])

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from benchmarks.speed.bench import Target
-from pplm.datasets.export import FORMATS
+from pplm.datasets.export.formats import FORMATS
 from pplm.spec.job import ACTIVE
 from tests.support.processes import Processes
 

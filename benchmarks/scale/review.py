@@ -17,9 +17,9 @@ from typing import Any
 
 from flask.testing import FlaskClient
 
-from pplm.kinds.dataset import DatasetRow
 from pplm.settings import Settings
 from pplm.spec import limits
+from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
 from pplm.store.queue import leases, phases

@@ -12,9 +12,9 @@ from benchmarks import data
 from benchmarks.speed import constraints, memory, methods, mixed, peer, requests, service
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.random_models import CONFIGURATIONS, save_random_model
-from pplm.backbones.devices import choose_device, choose_dtype, device_name
-from pplm.backbones.memory import tune_process
-from pplm.catalog.models import full_name
+from pplm.models.devices import choose_device, choose_dtype, device_name
+from pplm.models.memory import tune_process
+from pplm.spec.known_models import full_name
 
 _PREFIXES = "pplm_prefixes.json"
 _PARTS = {

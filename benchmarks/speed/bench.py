@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pplm.backbones.base import Backbone
 from pplm.catalog.resolve import GivenAttributes, resolve
-from pplm.engine.generation import Generation
-from pplm.engine.loading import LoadedBackbones
+from pplm.jobs.generate.generation import Generation
+from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 

@@ -11,7 +11,7 @@ import jsonschema
 
 from benchmarks.speed.bench import TOPIC, Bench, Target
 from pplm.spec.sample import Sample
-from pplm.spec.words import count_words
+from pplm.text.words import count_words
 
 WORDS, BARRED = ["garden", "quickly", "doctor"], ["the", "is", "and", "of course"]
 PATTERN = r" [A-Za-z ,]+\. Score: [1-5]/5"

@@ -10,9 +10,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.speed.bench import TOPIC, Bench, Contender, Target, Work, print_table
 from benchmarks.speed.products import matrix_products
-from pplm.backbones.devices import choose_dtype
 from pplm.catalog.builtin import builtin_heads, builtin_topics
-from pplm.spec.steering import Steering
+from pplm.models.devices import choose_dtype
+from pplm.spec.generation.steering import Steering
 from pplm.steering.reference import ReferencePplm
 
 LOOP_ROWS = 2

@@ -18,9 +18,9 @@ from benchmarks.kept import keep, results_folder
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make, real_rows
 from benchmarks.worth.students import Row, Students
-from pplm.backbones.memory import tune_process
-from pplm.engine.loading import LoadedBackbones
-from pplm.kinds.synthesize import DEFAULT_CHAT_MODEL
+from pplm.jobs.synthesize.spec import DEFAULT_CHAT_MODEL
+from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import tune_process
 
 TASKS = ("films", "news", "banking", "tweets")
 Scores = dict[str, list[tuple[float, float]]]  # by task, both students' for each seed

@@ -6,14 +6,14 @@ from functools import partial
 
 from torch import Tensor
 
-from pplm.attributes.bag import Bag
+from pplm.jobs.synthesize.coverage import Coverage
+from pplm.jobs.synthesize.recipe import Recipe
+from pplm.jobs.synthesize.space import LabelSpace
+from pplm.jobs.synthesize.writer import Order, Writer
+from pplm.spec.attributes.bag import Bag
 from pplm.steering import sequence
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.guidance import SecondContext
-from pplm.synthesis.coverage import Coverage
-from pplm.synthesis.recipe import Recipe
-from pplm.synthesis.space import LabelSpace
-from pplm.synthesis.writer import Order, Writer
 
 _BAG_WORDS = 24
 _GUIDANCE = 0.5  # the weight of log p(own) − log p(rival)

@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_predict
 from benchmarks.data import add_option, read_rows
 from pplm.datasets.doubt import LabelJudge
 from pplm.datasets.worth import tfidf_student
-from pplm.kinds.dataset import DatasetRow
+from pplm.spec.datasets.dataset import DatasetRow
 
 TASKS = ("banking", "films", "news", "tweets")
 ROWS, WRONG = 1_000, 0.05

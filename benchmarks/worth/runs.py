@@ -11,9 +11,9 @@ import torch
 
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.students import Row
-from pplm.backbones.base import Backbone
-from pplm.kinds.synthesize import SynthesizeSpec
-from pplm.synthesis.synthesizer import Synthesizer
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.synthesize.synthesizer import Synthesizer
+from pplm.models.base import Backbone
 
 
 @dataclass(frozen=True)

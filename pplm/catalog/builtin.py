@@ -6,10 +6,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from pplm.attributes.bag import BagDefinition
-from pplm.attributes.examples import ExamplesDefinition
-from pplm.attributes.head import HeadDefinition
 from pplm.errors import quoted
+from pplm.spec.attributes.bag import BagDefinition
+from pplm.spec.attributes.examples import ExamplesDefinition
+from pplm.spec.attributes.head import HeadDefinition
 
 # Stored attributes count from 1, so a built-in added later can never take the place of one that a user stored.
 BUILTIN_VERSION = 0

@@ -8,16 +8,16 @@ from itertools import chain
 from typing import Any, Protocol, Self
 from unicodedata import normalize
 
-from pplm.attributes.base import Definition
-from pplm.attributes.examples import ExamplesDefinition
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_examples, builtin_head, builtin_heads, builtin_topics
-from pplm.catalog.models import KNOWN_MODELS, pin_options
 from pplm.catalog.trained import TrainedModel, check_task, chosen_model
-from pplm.catalog.uses import Use, uses
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
-from pplm.spec.attributes import Attribute, NewAttribute, kinds
-from pplm.spec.generate import GenerateSpec
+from pplm.spec.attributes.base import Definition
+from pplm.spec.attributes.examples import ExamplesDefinition
+from pplm.spec.attributes.references import Attribute, NewAttribute, kinds
+from pplm.spec.generation.generate import GenerateSpec
+from pplm.spec.generation.uses import Use, uses
+from pplm.spec.known_models import KNOWN_MODELS, pin_options
 from pplm.spec.parsing import parse
 
 
@@ -89,8 +89,11 @@ def resolve(
         check_room(spec, facts.context_length)
         if isinstance(facts, TrainedModel) or not facts.chat:
             _refuse_chat(spec)
-    readers = [*(KNOWN_MODELS if allowed_models is None else allowed_models), *(each.identity for each in trained)]
-    finder = _Finder(store, own.identity if own else spec.model, readers, spec, own is None)
+    readers = [
+        *(KNOWN_MODELS if allowed_models is None else allowed_models),
+        *(each.versioned_name for each in trained),
+    ]
+    finder = _Finder(store, own.versioned_name if own else spec.model, readers, spec, own is None)
     pinned: dict[str, Pinned] = {}
     steering: set[str] = set()  # the keys that steer, which rank by the same definition
     for use in uses(spec):

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from pplm.catalog.models import checked_model, full_name
 from pplm.errors import invalid, quoted, suggest
-from pplm.spec.generate import GenerateSpec
-from pplm.spec.prompts import Prompt
+from pplm.spec.generation.generate import GenerateSpec
+from pplm.spec.generation.prompts import Prompt
+from pplm.spec.known_models import checked_model, full_name
 
 FILE_NAME = "generator.safetensors"  # of an exported one, in its folder
 _WHOLE_TEXT = 128  # tokens: the longest that a generator is trained to write by default
@@ -27,8 +27,8 @@ class TrainedModel:
     context_length: int
 
     @property
-    def identity(self) -> str:
-        return identity(self.name, self.revision)
+    def versioned_name(self) -> str:
+        return versioned_name(self.name, self.revision)
 
     @property
     def tasks(self) -> list[str]:
@@ -40,7 +40,7 @@ class TrainedModel:
         return ["continue", "infill"] if self.objective == "permutation" else ["continue"]
 
 
-def identity(name: str, revision: str | None) -> str:
+def versioned_name(name: str, revision: str | None) -> str:
     """What a head names as its model. A later version of the same name has other hidden states."""
     return f"{name}@{revision}"
 

@@ -14,18 +14,18 @@ from typing import NamedTuple
 import click
 import torch
 
-from pplm.backbones.adapters import CONFIG_FILE
-from pplm.backbones.devices import choose_device, choose_dtype, device_name, is_usable
-from pplm.backbones.memory import total_memory, tune_process
 from pplm.broker import Broker
-from pplm.catalog.models import can_generate, full_name
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.cli.connection import Connection
-from pplm.engine.loading import LoadedBackbones
 from pplm.errors import PplmError, quoted
 from pplm.library import run_spec
+from pplm.models.devices import choose_device, choose_dtype, device_name, is_usable
+from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import total_memory, tune_process
+from pplm.models.pretrained.adapters import CONFIG_FILE
 from pplm.settings import Settings
 from pplm.spec.job import NewJob
+from pplm.spec.known_models import can_generate, full_name
 from pplm.spec.parsing import parse
 from pplm.store.database import EMBEDDED_FILE, Database
 from pplm.store.queue.workers import list_workers

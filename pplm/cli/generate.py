@@ -13,7 +13,7 @@ from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.client.paths import read_bounded
 from pplm.errors import invalid
 from pplm.settings import Settings
-from pplm.spec.attributes import key_as_attribute
+from pplm.spec.attributes.references import key_as_attribute
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse, read_json
 from pplm.store.database import EMBEDDED_FILE
@@ -61,9 +61,9 @@ def print_samples(
     # After the checks, since torch takes seconds to import.
     import torch
 
-    from pplm.backbones.memory import tune_process
-    from pplm.engine.loading import LoadedBackbones
     from pplm.library import run_spec
+    from pplm.models.loading import LoadedBackbones
+    from pplm.models.memory import tune_process
 
     tune_process()
     if settings.threads:

@@ -8,9 +8,9 @@ import click
 from pplm.cli.connection import Connection
 from pplm.client.paths import read_bounded
 from pplm.errors import PplmError, invalid, quoted
-from pplm.ingest.formats import EXTENSIONS
+from pplm.ingest.formats.by_extension import EXTENSIONS
 from pplm.ingest.word_lists import read_words
-from pplm.spec.attributes import kinds
+from pplm.spec.attributes.references import kinds
 from pplm.spec.parsing import read_json
 
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec.job import Job
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

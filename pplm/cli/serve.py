@@ -25,7 +25,7 @@ def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> 
     server = when_available(partial(Server, settings, host, port))
     chosen = [device.strip() for device in (devices or settings.device).split(",")]
     if chosen in (["auto"], ["cuda"]):
-        from pplm.backbones.devices import available_devices, choose_device
+        from pplm.models.devices import available_devices, choose_device
 
         choose_device(chosen[0])
         chosen = available_devices()

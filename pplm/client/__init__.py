@@ -17,10 +17,10 @@ from pplm.client import paths
 from pplm.client.attributes import AttributeCalls
 from pplm.client.calls import Calls
 from pplm.errors import PplmError, invalid, quoted
-from pplm.kinds.cloning import overridden
-from pplm.kinds.dataset import Dataset, DatasetSummary
-from pplm.kinds.review import ReviewedRow
+from pplm.jobs.cloning import overridden
 from pplm.spec import limits
+from pplm.spec.datasets.dataset import Dataset, DatasetSummary
+from pplm.spec.datasets.review import ReviewedRow
 from pplm.spec.files import File, FileSummary
 from pplm.spec.job import ACTIVE, Checked, Job, Status
 from pplm.spec.parsing import check_plain

@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from pplm.client import paths
 from pplm.client.calls import Calls
-from pplm.spec.attributes import Attribute
+from pplm.spec.attributes.references import Attribute
+from pplm.spec.attributes.stored import AttributeDetail, AttributeSummary
 from pplm.spec.parsing import check_plain, parse
-from pplm.spec.stored_attributes import AttributeDetail, AttributeSummary
 
 
 class AttributeCalls:

@@ -10,7 +10,7 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from pplm.errors import invalid, quoted
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec import limits
 from pplm.spec.files import FileOptions
 

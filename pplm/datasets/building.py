@@ -8,15 +8,16 @@ from typing import Any
 from pplm.datasets.pool import STEPS, Candidate, Pool, losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import Splits, split, split_warnings
+from pplm.datasets.wording import overlap_warnings, unseen
 from pplm.datasets.worth import Labelled, measure_worth
 from pplm.errors import PplmError, quoted
-from pplm.kinds.classifier import Example
-from pplm.kinds.dataset import DatasetRow, DatasetSpec
-from pplm.kinds.labels import meaning_of
-from pplm.kinds.revision import RevisionSpec
-from pplm.kinds.synthesize import SynthesizeSpec
-from pplm.kinds.worth import overlap_warnings, unseen
+from pplm.jobs.revise_dataset.spec import RevisionSpec
+from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec import limits
+from pplm.spec.datasets.build import DatasetSpec
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.labels import meaning_of
 from pplm.spec.resolved import Resolved
 
 
@@ -49,7 +50,7 @@ class Built:
         }
 
 
-def build(pool: Pool, stopped: dict[str, str], check: Callable[[], None]) -> Built:
+def build(pool: Pool, stopped: dict[str, str], raise_if_cancelled: Callable[[], None]) -> Built:
     """Cut the pool to its quotas, split it and report on it. stopped: why each short label gets no more."""
     spec, counts, draw = pool.spec, pool.counts(), Random(pool.spec.seed)
     warnings = [
@@ -65,10 +66,17 @@ def build(pool: Pool, stopped: dict[str, str], check: Callable[[], None]) -> Bui
     if not pool.candidates:
         raise PplmError(f"No row is left. {' '.join(warnings[:5])} Ease the filters, and build again.", "empty_dataset")
     splits = split(spec.splits, spec.split_by, pool.candidates, draw)
-    report = make_report(pool.candidates, splits, pool.removed, STEPS, stopped, check, pool.sources)
+    report = make_report(pool.candidates, splits, pool.removed, STEPS, stopped, raise_if_cancelled, pool.sources)
     built = Built(splits, report, [*warnings, *split_warnings(spec.splits, spec.split_by, splits)])
     if spec.test:
-        add_worth(built, pool.candidates, {label: meaning_of(label) for label in pool.labels}, [], spec.test, check)
+        add_worth(
+            built,
+            pool.candidates,
+            {label: meaning_of(label) for label in pool.labels},
+            [],
+            spec.test,
+            raise_if_cancelled,
+        )
     return built
 
 
@@ -78,18 +86,18 @@ def add_worth(
     meanings: Mapping[str, str],
     examples: Sequence[Example],
     test: Sequence[Example],
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> None:
     """Put the worth of all its rows into the report, or else a warning of why it has none."""
     rows = []
     for each in candidates:
-        check()
+        raise_if_cancelled()
         rows.append(Labelled(each.row().text, each.label))
     fresh = unseen(test, examples)
     built.warnings.extend([*overlap_warnings(test, examples), *overlap_warnings(fresh, rows, "rows of the dataset")])
     if not (fresh := unseen(fresh, rows)) and test:
         return
-    if worth := measure_worth(rows, meanings, examples, fresh, check):
+    if worth := measure_worth(rows, meanings, examples, fresh, raise_if_cancelled):
         built.report["worth"] = worth
     else:
         built.warnings.append("Too few labels have rows for a classifier to learn from, so the worth is not measured.")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pplm.kinds.dataset import DatasetRow
 from pplm.spec import limits
-from pplm.spec.words import folded, words
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.text.words import folded, words
 
 _LEARNED_ROWS = 100_000
 _CHARACTERS = 1_000  # read of each text

@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from pplm.datasets.duplicates import exact_repeats, near_repeats
-from pplm.datasets.sentences import whole_sentences
-from pplm.kinds.classifier import WORD
-from pplm.kinds.dataset import DatasetRow, DatasetSpec, labels_of
-from pplm.kinds.sources import Source
+from pplm.datasets.sources import Source, labels_of
+from pplm.spec.datasets.build import DatasetSpec
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.generation.selection import Selection
 from pplm.spec.sample import Sample, Scores
-from pplm.spec.selection import Selection
-from pplm.spec.words import count_words
+from pplm.text.dedup import WORD
+from pplm.text.duplicates import exact_repeats, near_repeats
+from pplm.text.sentences import whole_sentences
+from pplm.text.words import count_words
 
 Rescore = Callable[[Sequence[tuple[Sample, str]]], Sequence[Scores]]  # of samples, each with its trimmed completion
 
@@ -90,12 +91,14 @@ class Pool:
             own = sample.model_copy(update={"scores": scores[sample.index]}) if sample.index in scores else sample
             self._add(source, own, completion)
 
-    def dedupe(self, check: Callable[[], None]) -> None:
+    def dedupe(self, raise_if_cancelled: Callable[[], None]) -> None:
         """Remove repeats. The first of its kind stays, whatever its label, so a top-up never displaces a row."""
         if self.spec.dedupe != "none":
             self._remove(exact_repeats([each.completion for each in self.candidates]), "duplicate")
         if self.spec.dedupe == "near":
-            self._remove(near_repeats([each.completion for each in self.candidates], check), "near_duplicate")
+            self._remove(
+                near_repeats([each.completion for each in self.candidates], raise_if_cancelled), "near_duplicate"
+            )
 
     def cut_to_quota(self, draw: Random) -> None:
         """Remove each label's surplus. It shuffles first, so that the rows kept are from all over the jobs."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pplm.datasets.pool import Candidate
+from pplm.datasets.sources import Source
 from pplm.datasets.splits import Splits
-from pplm.kinds.sources import Source
-from pplm.spec.words import count_words, folded, words
+from pplm.text.words import count_words, folded, words
 
 # The share of distinct n-grams falls as texts are added, so it is taken over at most so many.
 _DIVERSITY_ROWS = 1000
@@ -22,7 +22,7 @@ def make_report(
     removed: Mapping[str | None, Counter[str]],
     steps: Sequence[str],
     stopped: Mapping[str, str],
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
     sources: Sequence[Source] = (),
 ) -> dict[str, Any]:
     """A dataset's `report`, but for its worth.
@@ -40,7 +40,7 @@ def make_report(
             "removed": {step: removed[label][step] for step in steps if removed[label][step]},
             "rows": len(rows),
             "splits": {name: counts[label] for name, counts in in_split.items()},
-            "scores": _distributions(sources, rows, check),
+            "scores": _distributions(sources, rows, raise_if_cancelled),
             "diversity": _diversity(rows),
         }
         for label, rows in by_label.items()
@@ -64,13 +64,13 @@ def make_report(
 
 
 def _distributions(
-    sources: Sequence[Source], rows: Sequence[Candidate], check: Callable[[], None]
+    sources: Sequence[Source], rows: Sequence[Candidate], raise_if_cancelled: Callable[[], None]
 ) -> dict[str, dict[str, float]]:
     """The spread of each score. Only the attributes that a row's condition ranks by count, to keep the report small."""
     ranks = {(source.id, condition): own for source in sources for condition, own in source.ranks.items()}
     values = defaultdict(list)
     for row in map(Candidate.row, rows):
-        check()
+        raise_if_cancelled()
         own = {f"attributes.{key}": row.scores.attributes[key] for key in ranks.get((row.job, row.condition), ())}
         scores = {**own, "perplexity": row.scores.perplexity, "distinct": row.scores.distinct}
         for name, value in {**scores, "words": count_words(row.text)}.items():

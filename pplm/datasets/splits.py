@@ -6,7 +6,7 @@ from random import Random
 
 from pplm.datasets.pool import Candidate
 from pplm.errors import quoted
-from pplm.kinds.dataset import too_few_to_split
+from pplm.spec.datasets.build import too_few_to_split
 
 Splits = Mapping[str, Sequence[Candidate]]
 _TOLERANCE = 0.05

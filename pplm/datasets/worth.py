@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import regex
 
 from pplm.errors import quoted
-from pplm.kinds.classifier import Example
-from pplm.kinds.labels import listed
 from pplm.spec import limits
+from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.labels import listed
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -65,7 +65,7 @@ def measure_worth(
     meanings: Mapping[str, str],
     examples: Sequence[Example],
     test: Sequence[Example],
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> dict[str, Any] | None:
     """A report's `worth`, on the test rows or else by cross-validation. None if the rows are too few to teach.
 
@@ -79,13 +79,13 @@ def measure_worth(
     if test:
         tested = _evenly([Labelled(each.text, each.label) for each in Random(0).sample(test, len(test))], _TEST_ROWS)
         described = _training_rows([*(Labelled(meanings[label], label) for label in labels), *real], len(labels))
-        worth |= _metrics(tested, _predicted(training, tested, check), labels)
-        worth["baseline"] = _metrics(tested, _predicted(described, tested, check), labels)
+        worth |= _metrics(tested, _predicted(training, tested, raise_if_cancelled), labels)
+        worth["baseline"] = _metrics(tested, _predicted(described, tested, raise_if_cancelled), labels)
     else:
-        worth |= _metrics(*_cross_validated(training, check), labels)
+        worth |= _metrics(*_cross_validated(training, raise_if_cancelled), labels)
         worth["baseline"] = None
         if real:
-            worth["on_examples"] = _metrics(real, _predicted(training, real, check), labels)
+            worth["on_examples"] = _metrics(real, _predicted(training, real, raise_if_cancelled), labels)
     worth |= {"labels": labels, "training_rows": len(training), "confusions": _confusions(worth, labels)}
     return worth | {"advice": list(_advice(worth, len(rows)))}
 
@@ -105,30 +105,36 @@ def _evenly(rows: Sequence[Labelled], most: int) -> list[Labelled]:
     return [Labelled(row.text[:_CHARACTERS], row.label) for row in islice(in_turn, most)]
 
 
-def _predicted(training: Sequence[Labelled], asked: Sequence[Labelled], check: Callable[[], None]) -> list[str]:
+def _predicted(
+    training: Sequence[Labelled], asked: Sequence[Labelled], raise_if_cancelled: Callable[[], None]
+) -> list[str]:
     """The labels that a student of `training` gives to `asked`."""
     texts, labels = [row.text for row in training], [row.label for row in training]
     student = tfidf_student(_FEATURES_TIMES_LABELS // len(set(labels)))
     if not any(map(_tokens, texts)):  # a vectorizer refuses to find no word at all
         student.set_params(features__words="drop")
-    check()
+    raise_if_cancelled()
     with warnings.catch_warnings():
         # It takes a baseline's one row for each label as a sign that the labels are numbers to regress on.
         warnings.filterwarnings("ignore", "The number of unique classes")
         student.fit(texts, labels)
     predicted = []
     for start in range(0, len(asked), limits.PAGE):
-        check()
+        raise_if_cancelled()
         predicted += student.predict([row.text[:_CHARACTERS] for row in asked[start : start + limits.PAGE]]).tolist()
     return predicted
 
 
-def _cross_validated(rows: Sequence[Labelled], check: Callable[[], None]) -> tuple[list[Labelled], list[str]]:
+def _cross_validated(
+    rows: Sequence[Labelled], raise_if_cancelled: Callable[[], None]
+) -> tuple[list[Labelled], list[str]]:
     """Rows, with the label that each gets from a student of the other folds. A label may have fewer rows than folds."""
     ordered, asked, predicted = sorted(rows, key=lambda row: row.label), [], []
     for fold in range(min(_FOLDS, len(rows)) if len(rows) < _ROWS_FOR_ONE_FOLD else 1):
         asked += (held_out := ordered[fold::_FOLDS])
-        predicted += _predicted([row for at, row in enumerate(ordered) if at % _FOLDS != fold], held_out, check)
+        predicted += _predicted(
+            [row for at, row in enumerate(ordered) if at % _FOLDS != fold], held_out, raise_if_cancelled
+        )
     return asked, predicted
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from pplm.errors import FieldError, InvalidInput, invalid, quoted, suggest
-from pplm.ingest.headers import LIKE_TEXT, TEXT, plain_name
+from pplm.ingest.formats.headers import LIKE_TEXT, TEXT, plain_name
 from pplm.ingest.paths import at_path, text_paths
 from pplm.ingest.table import Table
 

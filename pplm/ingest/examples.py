@@ -7,10 +7,10 @@ from unicodedata import normalize
 
 from pplm.errors import quoted
 from pplm.ingest.columns import Columns, as_text
-from pplm.ingest.headers import LIKE_LABEL, QUESTION, WORD, plain_name
+from pplm.ingest.formats.headers import LIKE_LABEL, QUESTION, WORD, plain_name
 from pplm.ingest.paths import listed
 from pplm.ingest.table import Table
-from pplm.spec.examples import matching_label
+from pplm.spec.datasets.examples import matching_label
 
 _WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
 

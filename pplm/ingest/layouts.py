@@ -6,7 +6,7 @@ from os.path import commonprefix
 from typing import Any
 
 from pplm.ingest.chats import as_chat, content_text, is_chat
-from pplm.ingest.headers import LIKE_TEXT, TEXT, plain_name
+from pplm.ingest.formats.headers import LIKE_TEXT, TEXT, plain_name
 from pplm.ingest.paths import at_path, structured
 
 Row = dict[str, Any]

@@ -5,17 +5,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from pplm.attributes.bag import BagFields
 from pplm.errors import InvalidInput
 from pplm.ingest.columns import Columns, errors_by_line
 from pplm.ingest.labels import unify_labels
 from pplm.ingest.paths import text_paths
 from pplm.ingest.reading import Reader
 from pplm.spec import limits
-from pplm.spec.examples import Example
+from pplm.spec.attributes.bag import BagFields
+from pplm.spec.datasets.examples import Example
 from pplm.spec.fields import Name, Request
 from pplm.spec.files import ROLES, Choices, FileOptions, FileUse, LastReply, Reading, ReadingError, StoredFile
-from pplm.spec.generate import PromptsSpec
+from pplm.spec.generation.generate import PromptsSpec
 from pplm.spec.parsing import validate
 
 _RAW_ROWS, _READ_ROWS = 5, 20

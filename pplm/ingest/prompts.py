@@ -8,7 +8,7 @@ from typing import Any
 from pplm.errors import quoted
 from pplm.ingest.chats import UnfitChat, as_chat, is_chat, without_last_reply
 from pplm.ingest.columns import Columns, as_text
-from pplm.ingest.headers import QUESTION, TEXT, plain_name
+from pplm.ingest.formats.headers import QUESTION, TEXT, plain_name
 from pplm.ingest.layouts import Layout, layout_of
 from pplm.ingest.paths import structured
 from pplm.ingest.table import Table, extent

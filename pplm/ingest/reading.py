@@ -6,11 +6,11 @@ from typing import Any, Literal
 from pplm.ingest import prompts
 from pplm.ingest.columns import Columns
 from pplm.ingest.examples import examples_from, training_examples_from
-from pplm.ingest.formats import read_table
-from pplm.ingest.headers import Hints
+from pplm.ingest.formats.by_extension import read_table
+from pplm.ingest.formats.headers import Hints
 from pplm.ingest.word_lists import is_plain_list, read_list, words_from
 from pplm.spec.files import ROLES, Choices, FileUse, Layout, StoredFile
-from pplm.spec.prompts import placeholders
+from pplm.spec.generation.prompts import placeholders
 
 
 class Reader:

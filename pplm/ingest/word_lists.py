@@ -4,9 +4,9 @@ from typing import Any
 
 from pplm.errors import invalid, quoted
 from pplm.ingest.columns import Columns, as_text
-from pplm.ingest.decoding import decode
-from pplm.ingest.headers import WORD, plain_name
-from pplm.ingest.markdown import unfenced
+from pplm.ingest.formats.decoding import decode
+from pplm.ingest.formats.headers import WORD, plain_name
+from pplm.ingest.formats.markdown import unfenced
 from pplm.ingest.table import Table
 from pplm.spec import limits
 from pplm.spec.files import FileOptions

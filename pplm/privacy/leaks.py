@@ -8,7 +8,7 @@ import numpy as np
 import regex
 
 from pplm.privacy.details import DIGITS, TITLES, UNSPACED, WORD, Detail, Kind
-from pplm.spec.words import folded
+from pplm.text.words import folded
 
 RUN_WORDS = 7
 _SHARED_DIGITS, _LEAST_DIGITS = 7, 4

@@ -8,8 +8,8 @@ import regex
 import torch
 from torch import Tensor
 
-from pplm.backbones.pretrained import load_token_classifier
 from pplm.errors import PplmError
+from pplm.models.pretrained.files import load_token_classifier
 from pplm.privacy.details import UNSPACED, Detail, Kind, merged
 
 MODEL = "openai/privacy-filter"
@@ -40,20 +40,20 @@ _NEEDED: dict[Kind, str] = {
 
 
 @torch.no_grad()
-def recognize(texts: Sequence[str], check: Callable[[], None]) -> list[list[Detail]]:
+def recognize(texts: Sequence[str], raise_if_cancelled: Callable[[], None]) -> list[list[Detail]]:
     """Each text's details. The model runs on the CPU, and is let go afterwards."""
     model, tokenizer = _load()
-    readings = [_read(model, tokenizer, prefix, texts, check) for prefix in _PREFIXES]
+    readings = [_read(model, tokenizer, prefix, texts, raise_if_cancelled) for prefix in _PREFIXES]
     return [merged(text, chain(*found)) for text, *found in zip(texts, *readings, strict=True)]
 
 
 def _read(
-    model: Any, tokenizer: Any, prefix: str, texts: Sequence[str], check: Callable[[], None]
+    model: Any, tokenizer: Any, prefix: str, texts: Sequence[str], raise_if_cancelled: Callable[[], None]
 ) -> list[list[Detail]]:
     kinds = [_KINDS.get(model.config.id2label[at][2:]) for at in range(model.config.num_labels)]
     prefixed, found = [prefix + text for text in texts], {}
     for batch in _batches([len(each) for each in tokenizer(prefixed, split_special_tokens=True).input_ids]):
-        check()
+        raise_if_cancelled()
         options = {"padding": True, "return_offsets_mapping": True, "split_special_tokens": True}
         encoded = tokenizer([prefixed[at] for at in batch], return_tensors="pt", **options)
         embedded = model.get_input_embeddings()(encoded.input_ids).float()

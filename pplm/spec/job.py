@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from pplm.spec import limits
 from pplm.spec.fields import Metadata, Name, Request
-from pplm.spec.generate import GenerateSpec
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.resolved import Resolved
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -97,3 +97,6 @@ class Job(BaseModel):
     curve: list[dict[str, int | float]] | None = Field(default=None, description="Of a generator's training so far.")
     webhook: str | None = None
     webhook_call: WebhookCall | None = Field(default=None, description="For the last time that the job ended.")
+
+
+Table = list[list[Any]]  # its header first

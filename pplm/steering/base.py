@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from pplm.backbones.base import Backbone, Cache
+from pplm.models.base import Backbone, Cache
 from pplm.steering.policy import StepPolicy
 from pplm.steering.sequence import Sequence
 from pplm.steering.state import PerSequence

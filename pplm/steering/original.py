@@ -7,8 +7,8 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from pplm.attributes.base import AttributeModel
-from pplm.backbones.base import Cache
+from pplm.models.base import Cache
+from pplm.spec.attributes.base import AttributeModel
 from pplm.steering.base import TINY, Group, Method, PlainPass
 from pplm.steering.sequence import Sequence, term_columns
 from pplm.steering.softmax import probabilities, through_softmax

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from pplm.spec.steering import Steering
+from pplm.spec.generation.steering import Steering
 
 TINY = 1e-15
 History = list[Tensor]  # H: each layer's keys and values, [2, 1, heads, positions, head size]

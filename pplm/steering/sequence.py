@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pplm.backbones.requests import PromptRequest
-from pplm.spec.constraints import Constraints
-from pplm.spec.decoding import Decoding
-from pplm.spec.steering import Steering
+from pplm.models.requests import PromptRequest
+from pplm.spec.constraints.rules import Constraints
+from pplm.spec.generation.decoding import Decoding
+from pplm.spec.generation.steering import Steering
 
 if TYPE_CHECKING:
-    from pplm.attributes.base import AttributeModel
+    from pplm.decode.constraints.rules import Rules
+    from pplm.spec.attributes.base import AttributeModel
     from pplm.steering.base import ProcessorFactory
-    from pplm.steering.constraints.rules import Rules
 
 
 @dataclass(frozen=True)

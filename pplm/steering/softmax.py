@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, hardshrink, pad
 
-from pplm.backbones.operators import softmax_backward
+from pplm.models.operators import softmax_backward
 
 _LANES = 8
 _BLOCK = 32

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.base import Backbone
+from pplm.models.base import Backbone
 
 _MOST_TEXTS = 300
 
@@ -17,13 +17,13 @@ def label_cues(
     pooled: Tensor,
     targets: Tensor,
     labels: int,
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> Tensor:
     """For each label, a direction that raises the words that its texts hold, and those that the model expects there."""
     vocabulary = backbone.vocabulary
     means = torch.zeros(labels, 2, backbone.hidden_size)
     for label in targets.unique().tolist():
-        check()
+        raise_if_cancelled()
         own = (targets == label).nonzero()[:, 0]
         words = torch.stack([vocabulary.raising(contexts[at]) for at in own[:_MOST_TEXTS].tolist()])
         means[label] = torch.stack([pooled[own].mean(0), words.mean(0)])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplm.backbones.base import Backbone
+from pplm.models.base import Backbone
 
 # How much of a text each view holds. Steering sees unfinished texts, so a head learns from them too.
 VIEWS = (1.0, 0.75, 0.5, 0.25)
@@ -33,13 +33,13 @@ def counterfactual_shifts(backbone: Backbone[Any], sets: Sequence[Sequence[str]]
 
 @torch.no_grad()
 def pooled_views(
-    backbone: Backbone[Any], contexts: Sequence[Sequence[int]], check: Callable[[], None] = lambda: None
+    backbone: Backbone[Any], contexts: Sequence[Sequence[int]], raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> Tensor:
     """Pooled hidden states, [texts, views, hidden], on the CPU. Of a text that is too long, the start is read."""
     contexts = [context[: backbone.context_length] for context in contexts]
     pooled = torch.empty(len(contexts), len(VIEWS), backbone.hidden_size)
     for batch in _batches(list(map(len, contexts))):
-        check()
+        raise_if_cancelled()
         sums = backbone.read([contexts[at] for at in batch]).cumsum(1).cpu()
         lengths = torch.tensor([len(contexts[at]) for at in batch])[:, None]
         counts = 1 + ((lengths - 1) * torch.tensor(VIEWS)).ceil().long()

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from pplm.attributes.examples import ExamplesDefinition
-from pplm.attributes.head import HeadDefinition
-from pplm.backbones.base import Backbone
+from pplm.models.base import Backbone
+from pplm.spec.attributes.examples import ExamplesDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from pplm.training import logistic
 from pplm.training.cues import label_cues
 from pplm.training.features import counterfactual_shifts, example_context, pooled_views

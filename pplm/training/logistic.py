@@ -20,7 +20,7 @@ def fit(
     targets: Tensor,
     label_weights: Tensor,
     choosing: Tensor,
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
     shifts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The weight and bias of a head. views: [examples, views, hidden]; choosing: the examples that pick the penalty.
@@ -35,12 +35,14 @@ def fit(
     best = (torch.inf, _USUAL_PENALTY)
     fitting = scaled[~choosing]
     for penalty in _PENALTIES if choosing.any() else ():
-        weight, bias = _minimise(fitting, targets[~choosing], label_weights, penalty, paired, weight, bias, check)
+        weight, bias = _minimise(
+            fitting, targets[~choosing], label_weights, penalty, paired, weight, bias, raise_if_cancelled
+        )
         loss = cross_entropy(linear(scaled[choosing, 0], weight, bias), targets[choosing], label_weights).item()
         if loss > best[0]:
             break
         best = (loss, penalty)
-    weight, bias = _minimise(scaled, targets, label_weights, best[1], paired, weight, bias, check)
+    weight, bias = _minimise(scaled, targets, label_weights, best[1], paired, weight, bias, raise_if_cancelled)
     return weight / spread, bias - (weight / spread) @ mean
 
 
@@ -53,7 +55,7 @@ def _minimise(
     shifts: Tensor,
     weight: Tensor,
     bias: Tensor,
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> tuple[Tensor, Tensor]:
     weight, bias = weight.clone().requires_grad_(), bias.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
@@ -61,7 +63,7 @@ def _minimise(
     shares, every_target = shares / shares.sum(), targets.repeat_interleave(views.shape[1])
 
     def loss() -> Tensor:
-        check()
+        raise_if_cancelled()
         optimiser.zero_grad()
         losses = cross_entropy(linear(views.flatten(0, 1), weight, bias), every_target, reduction="none")
         total = losses @ shares + penalty / 2 * weight.square().sum()

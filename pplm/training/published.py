@@ -8,9 +8,9 @@ from zipfile import ZipFile, is_zipfile
 
 import torch
 
-from pplm.catalog.models import full_name
 from pplm.errors import InvalidInput, MalformedJson, invalid, quoted
 from pplm.spec import limits
+from pplm.spec.known_models import full_name
 from pplm.spec.parsing import read_json
 
 _MOST_BYTES = 2 * 8 * limits.LABELS * limits.HEAD_WIDTH

@@ -9,7 +9,7 @@ import pytest
 import torch
 from sqlalchemy import func, select, update
 
-from pplm.catalog.models import KNOWN_MODELS
+from pplm.spec.known_models import KNOWN_MODELS
 from pplm.store import tables
 from pplm.store.queue import leases
 from pplm.store.queue.leases import LeaseLost

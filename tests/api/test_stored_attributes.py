@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from pplm.cli import main, options
 from pplm.cli.connection import Connection
 from pplm.errors import InvalidInput
-from pplm.spec.attributes import key_as_attribute
+from pplm.spec.attributes.references import key_as_attribute
 from pplm.store.results.attributes import StoredAttributes
 from tests.support.models import random_head, word_examples
 from tests.support.stack import job_body

@@ -1,10 +1,10 @@
 import pytest
 
-from pplm.kinds.classifier import ClassifierSpec
+from pplm.jobs.train_classifier.fitting import train
+from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.results.attributes import StoredAttributes
 from pplm.training import features
-from pplm.training.classifier import train
 from pplm_workers.handlers import train_classifier
 from tests.support.models import word_examples
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplm.datasets.published import public_name, published
+from pplm.datasets.export.published import public_name, published
 from pplm.errors import InvalidInput
-from pplm.kinds.dataset import Dataset
-from pplm.kinds.edits import Edit
+from pplm.spec.datasets.dataset import Dataset
+from pplm.spec.datasets.edits import Edit
 from tests.promises.stored import RELEASES
 from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
 from tests.support.made_up import client_of, made_up_job

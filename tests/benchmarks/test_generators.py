@@ -5,7 +5,7 @@ import pytest
 from benchmarks.generators import __main__ as command
 from benchmarks.generators import augmentation, e2e, masked, vae
 from benchmarks.generators.bench import Figure
-from pplm.kinds import training
+from pplm.jobs.train_generator import spec as training
 from tests.support.generators import causal_base, small_vaes
 from tests.support.shared import SHARED, shared_text
 

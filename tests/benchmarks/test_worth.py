@@ -6,8 +6,8 @@ from benchmarks.worth import __main__ as command
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make
 from benchmarks.worth.students import Students
-from pplm.synthesis import synthesizer
-from pplm.synthesis.keywords import Lexicon
+from pplm.jobs.synthesize import synthesizer
+from pplm.jobs.synthesize.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
 from tests.support.models import WORDS
 

@@ -8,8 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
 
-from pplm.engine import embedding, loading
-from pplm.engine.generation import Generation
+from pplm.jobs.embed import embedding
+from pplm.jobs.generate.generation import Generation
+from pplm.models import loading
 from pplm.store.queue import leases, retries
 from pplm.store.queue.transitions import chunk_of
 from pplm.training import features
@@ -49,13 +50,13 @@ def small_steps():
 
 def slow_checks():
     """So that a fault tends to find a worker in the middle of a step, whether that has few checks or many."""
-    check = Heartbeat.check
-    Heartbeat.check = lambda self: check(self) or time.sleep(0.2 / (4 + self.checks))
+    check = Heartbeat.raise_if_cancelled
+    Heartbeat.raise_if_cancelled = lambda self: check(self) or time.sleep(0.2 / (4 + self.checks))
 
 
 def dies_once_in_each_phase():
     """Of each kind of job, after a first chunk: at some check, or else with all done but the commit."""
-    check, commit = Heartbeat.check, worker.Worker._commit
+    check, commit = Heartbeat.raise_if_cancelled, worker.Worker._commit
 
     def die(lease):
         with suppress(FileExistsError):
@@ -68,7 +69,7 @@ def dies_once_in_each_phase():
             die(heartbeat.lease)
         check(heartbeat)
 
-    Heartbeat.check = check_or_die
+    Heartbeat.raise_if_cancelled = check_or_die
     worker.Worker._commit = lambda self, step, lease, *rest: die(lease) or commit(self, step, lease, *rest)
 
 

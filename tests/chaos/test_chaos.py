@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import func, select
 
-from pplm.kinds.registry import KINDS
+from pplm.jobs.registry import KINDS
 from pplm.settings import Settings
 from pplm.store import backups, tables
 from pplm.store.database import Database

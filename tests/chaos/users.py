@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import httpx
 
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from tests.support.generators import PAIRS, REVIEWS, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import CONDITIONS, job_body

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplm.datasets.building import build
-from pplm.datasets.duplicates import near_repeats
 from pplm.datasets.pool import Pool
-from pplm.datasets.sentences import whole_sentences
-from pplm.datasets.top_up import plan_top_up
+from pplm.datasets.sources import Source
 from pplm.errors import PplmError
-from pplm.kinds.dataset import DatasetSpec
-from pplm.kinds.sources import Source
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.build_dataset.top_up import plan_top_up
+from pplm.spec.datasets.build import DatasetSpec
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.sample import Scores
+from pplm.text.duplicates import near_repeats
+from pplm.text.sentences import whole_sentences
 from tests.support.stack import fake_sample
 
 SKY = {"name": "sky", "words": ["moon"]}

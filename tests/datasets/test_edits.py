@@ -1,8 +1,8 @@
 import pytest
 
-from pplm.kinds.dataset import DatasetRow
-from pplm.kinds.edits import Edit
-from pplm.kinds.review import changed
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.datasets.edits import Edit
+from pplm.spec.datasets.review import changed
 from tests.support.made_up import scores
 
 

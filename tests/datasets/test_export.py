@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplm.datasets.export import FORMATS, SAMPLE_COLUMNS, with_scores
-from pplm.spec.formulas import unguard
+from pplm.datasets.export.formats import FORMATS, SAMPLE_COLUMNS, with_scores
+from pplm.text.formulas import unguard
 from tests.support.stack import fake_sample
 
 awkward = st.text(st.sampled_from("a ,\"'\n\r\0\t\x85\u2028=-1é😀"), max_size=6)
@@ -35,7 +35,7 @@ def test_jsonl_is_exact_and_has_one_line_a_sample(pages):
 
 @given(pages_of_text, st.integers(1, 1000))
 def test_parquet_is_exact(pages, group_bytes):
-    with patch("pplm.datasets.export._ROW_GROUP_BYTES", group_bytes):
+    with patch("pplm.datasets.export.formats._ROW_GROUP_BYTES", group_bytes):
         data, texts = export("parquet", pages)
     rows = pq.read_table(io.BytesIO(data)).to_pylist()
     assert [(row["completion"], json.loads(row["metadata"])["note"]) for row in rows] == [(t, t) for t in texts]
@@ -80,7 +80,7 @@ def test_a_formula_stays_text_in_csv(formula):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_an_export_streams_page_by_page(form, monkeypatch):
-    monkeypatch.setattr("pplm.datasets.export._ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr("pplm.datasets.export.formats._ROW_GROUP_BYTES", 1)
     pages = iter([[fake_sample(0)]] * 10)
     pieces = FORMATS[form].write(pages, with_scores(SAMPLE_COLUMNS, ["sky"]))
     assert next(pieces) + next(pieces)

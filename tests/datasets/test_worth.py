@@ -5,7 +5,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from pplm.datasets import worth
 from pplm.datasets.worth import Labelled, measure_worth, tfidf_student
-from pplm.kinds.classifier import Example
+from pplm.spec.datasets.examples import Example
 
 WORDS = {"sky": "moon star comet cloud", "sea": "wave tide coral whale", "land": "field hill forest stone"}
 ROWS = [Labelled(f"{one} {two}", label) for label, own in WORDS.items() for one in own.split() for two in own.split()]

@@ -24,11 +24,11 @@ from pplm.cli.jobs.files import read_job
 from pplm.errors import PplmError, as_failure
 from pplm.ingest.previews import PreviewOptions, preview
 from pplm.ingest.references import spec_files_read, word_file_read
-from pplm.kinds.registry import kind_of, parse_job
-from pplm.spec.attributes import NewAttribute
-from pplm.spec.expansion import check_expansion
+from pplm.jobs.registry import kind_of, parse_job
+from pplm.spec.attributes.references import NewAttribute
 from pplm.spec.files import File
-from pplm.spec.generate import GenerateSpec
+from pplm.spec.generation.expansion import check_expansion
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.parsing import check_plain, parse, read_json, validate
 from tests.ingest.exports import EXPORTS
 from tests.ingest.layouts import LAYOUTS

@@ -9,7 +9,7 @@ import pytest
 
 from pplm.cli.jobs.files import read_job
 from pplm.errors import InvalidInput
-from pplm.ingest.formats import read_table
+from pplm.ingest.formats.by_extension import read_table
 from pplm.spec import limits
 from tests.support.saving import as_parquet, as_xlsx
 

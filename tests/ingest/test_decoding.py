@@ -4,8 +4,8 @@ import pytest
 
 from pplm.cli.jobs.files import read_job
 from pplm.errors import InvalidInput, PplmError
-from pplm.ingest.formats import read_table
-from pplm.kinds.registry import parse_job
+from pplm.ingest.formats.by_extension import read_table
+from pplm.jobs.registry import parse_job
 
 ENGLISH = ["The fare was £3 each way", "It’s a short walk to the café", "We were told “no refunds” – twice"]
 FRENCH = ["Voilà déjà une heure que j’attends", "Où sont passées mes clés", "Le dîner à côté était très bon"]

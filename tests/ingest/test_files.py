@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pplm.errors import InvalidInput
 from pplm.ingest.columns import Columns
 from pplm.ingest.examples import examples_from
-from pplm.ingest.formats import EXTENSIONS, read_table
-from pplm.ingest.headers import Hints
+from pplm.ingest.formats.by_extension import EXTENSIONS, read_table
+from pplm.ingest.formats.headers import Hints
 from pplm.spec import limits
 from tests.support.saving import as_csv, as_jsonl, as_parquet, as_xlsx, repeated_text, zip_bomb
 from tests.support.shared import SHARED, shared_text

@@ -5,9 +5,9 @@ import pytest
 from pplm.errors import InvalidInput
 from pplm.ingest.previews import PreviewOptions, preview
 from pplm.ingest.references import spec_files_read
-from pplm.kinds.synthesize import Synthesize, SynthesizeSpec
-from pplm.spec.formulas import guard
+from pplm.jobs.synthesize.spec import Synthesize, SynthesizeSpec
 from pplm.spec.parsing import validate
+from pplm.text.formulas import guard
 from tests.ingest.exports import ARGILLA, DROPPED, EXPORTS, KEPT, UUID, argilla, saved
 from tests.support.saving import as_csv, as_jsonl, as_xlsx
 

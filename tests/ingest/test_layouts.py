@@ -8,9 +8,9 @@ import pytest
 from pplm.errors import InvalidInput
 from pplm.ingest.previews import PreviewOptions, preview
 from pplm.ingest.references import spec_files_read, word_file_read
-from pplm.kinds.classifier import TrainClassifier
-from pplm.kinds.generate import Generate
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.generate.spec import Generate
+from pplm.jobs.train_classifier.spec import TrainClassifier
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.parsing import validate
 from tests.ingest.layouts import ASKED, LAYOUTS, REPLY, USER
 from tests.support.saving import as_csv, as_jsonl, as_parquet, as_xlsx

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import pplm
-from pplm.generators.vae import initialisation
+from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.queue import leases
 from pplm_workers.handlers import embed, train_generator
 from tests.promises.stored import MODEL, RELEASES

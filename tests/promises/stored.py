@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import pplm
-from pplm.datasets.export import FORMATS
-from pplm.generators.vae import initialisation
+from pplm.datasets.export.formats import FORMATS
+from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
 from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, causal_base, masked_base

@@ -14,10 +14,10 @@ import pytest
 from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine, select
 
 import pplm
-from pplm.attributes.head import HeadDefinition
-from pplm.catalog.models import KNOWN_MODELS
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.settings import Settings
+from pplm.spec.attributes.head import HeadDefinition
+from pplm.spec.known_models import KNOWN_MODELS
 from pplm.store import backups, schema
 from pplm.store.database import Database
 from pplm.store.results.attributes import StoredAttributes

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pplm.errors import InvalidInput
-from pplm.spec.constraints import Constraints
-from pplm.spec.generate import GenerateSpec
-from pplm.spec.grammar import Cursor
+from pplm.spec.constraints.grammar import Cursor
+from pplm.spec.constraints.rules import Constraints
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.parsing import parse
-from pplm.spec.words import words
+from pplm.text.words import words
 
 PATTERNS = [
     r"^\d{3}-\d{4}$",

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import UUID4, BaseModel, Discriminator, Field, IPvAnyAddress, SecretStr, Tag, TypeAdapter
 
-from pplm.spec.grammar import BadGrammar, Cursor, schema_grammar
+from pplm.spec.constraints.grammar import BadGrammar, Cursor, schema_grammar
 
 
 class Size(StrEnum):

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 
-from pplm.backbones.kv.probe import KVProbe
-from pplm.engine.decoder import Decoder
+from pplm.decode.decoder import Decoder
+from pplm.models.kv.probe import KVProbe
 from pplm.steering.adaptive import config, head_guide
 from pplm.steering.policy import StepPolicy
 from tests.support.models import WORDS, bag_term, head_term, make_sequence, random_head, tiny_backbone

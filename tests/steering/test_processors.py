@@ -7,10 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplm.backbones import cached
-from pplm.engine.cuda_graphs import recorded_policy
-from pplm.engine.decoder import Decoder
-from pplm.engine.records import Record, scored_outputs
+from pplm.decode.cuda_graphs import recorded_policy
+from pplm.decode.decoder import Decoder
+from pplm.decode.records import Record, scored_outputs
+from pplm.models import cached
 from pplm.steering.base import LogitsProcessor
 from pplm.steering.guidance import SecondContext
 from tests.support import generators

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from pplm.attributes.head import HeadDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from tests.support.models import bag_term, decode, decode_watched, head_term, make_sequence, pretrained, random_head
 from tests.support.shared import SHARED, shared_json
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from pplm.backbones.causal import CausalBackbone
+from pplm.models.pretrained.causal import CausalBackbone
 from tests.support.models import WORDS, stock_model, tiny_tokenizer
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content | trim }}<|end|>{% endfor %}"

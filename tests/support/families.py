@@ -5,9 +5,9 @@ import copy
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from pplm.backbones.causal import CausalBackbone
-from pplm.backbones.general import GeneralBackbone
-from pplm.backbones.survey import Unsteerable
+from pplm.models.pretrained.causal import CausalBackbone
+from pplm.models.pretrained.compatibility import Unsteerable
+from pplm.models.pretrained.general import GeneralBackbone
 from tests.support.models import tiny_tokenizer
 
 WINDOW = 12

@@ -19,15 +19,15 @@ from transformers import (
     RobertaTokenizer,
 )
 
-from pplm.backbones.requests import PromptRequest
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.catalog.trained import TrainedModel
-from pplm.engine.generation import Generation
-from pplm.engine.loading import trained_backbone
-from pplm.generators import vocabularies
-from pplm.generators.trainer import Run
-from pplm.generators.vae import initialisation
-from pplm.kinds.training import MaskedLmSpec, VaeSpec
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.train_generator import vae_start as initialisation
+from pplm.jobs.train_generator import vocabularies
+from pplm.jobs.train_generator.spec import MaskedLmSpec, VaeSpec
+from pplm.jobs.train_generator.trainer import Run
+from pplm.models.loading import trained_backbone
+from pplm.models.requests import PromptRequest
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.steering.sequence import uniforms

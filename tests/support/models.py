@@ -12,15 +12,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreT
 from transformers.models.gpt2.modeling_gpt2 import GPT2MLP, GPT2Attention, GPT2PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from pplm.attributes.bag import Bag
-from pplm.attributes.described import Described
-from pplm.attributes.head import Head, HeadDefinition
-from pplm.backbones.causal import CausalBackbone
-from pplm.backbones.memory import tune_process
-from pplm.engine.decoder import Decoder
-from pplm.engine.loading import LoadedBackbones
-from pplm.spec.decoding import Decoding
-from pplm.spec.steering import Steering
+from pplm.decode.decoder import Decoder
+from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import tune_process
+from pplm.models.pretrained.causal import CausalBackbone
+from pplm.spec.attributes.bag import Bag
+from pplm.spec.attributes.described import Described
+from pplm.spec.attributes.head import Head, HeadDefinition
+from pplm.spec.generation.decoding import Decoding
+from pplm.spec.generation.steering import Steering
 from pplm.steering.sequence import Sequence, Term
 
 WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from sqlalchemy import update
 
-from pplm.catalog.models import KNOWN_MODELS
 from pplm.settings import Settings
+from pplm.spec.known_models import KNOWN_MODELS
 from pplm.spec.sample import Sample, Scores
 from pplm.store import tables
 from pplm.store.database import Database

@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from pplm.engine import loading
+from pplm.jobs.synthesize import synthesizer
+from pplm.jobs.synthesize.keywords import Lexicon
+from pplm.models import loading
 from pplm.privacy import recognizer
-from pplm.synthesis import synthesizer
-from pplm.synthesis.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
 from tests.support.models import WORDS
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from sqlalchemy import select
 
-from pplm.engine import embedding
-from pplm.generators.vae.backbone import LatentBackbone
+from pplm.jobs.embed import embedding
+from pplm.models.trained.vae.backbone import LatentBackbone
 from pplm.store import tables
 from pplm_workers import worker
 from pplm_workers.handlers import embed, generate, train_generator
@@ -64,7 +64,7 @@ def test_a_long_step_pauses_for_a_more_urgent_job(stack, monkeypatch, kind, phas
     head = {"name": "kind", "model": stack.model, "examples": word_examples()[::9], "seed": 0}
     spec = {"embed": EMBED, "train_vae": VAE, "train_classifier": head}[kind]
     expected, urgent, seen, checks = outcome(stack, submit(stack, kind, spec)), [], [], count()
-    check, finish = Heartbeat.check, generate.GenerateHandler.finish
+    check, finish = Heartbeat.raise_if_cancelled, generate.GenerateHandler.finish
 
     def check_and_submit(heartbeat):
         if (heartbeat.lease.kind, heartbeat.lease.phase) == (kind, phase):
@@ -74,7 +74,7 @@ def test_a_long_step_pauses_for_a_more_urgent_job(stack, monkeypatch, kind, phas
         check(heartbeat)
 
     monkeypatch.setattr(worker, "TURN_SECONDS", 0)
-    monkeypatch.setattr(Heartbeat, "check", check_and_submit)
+    monkeypatch.setattr(Heartbeat, "raise_if_cancelled", check_and_submit)
     # Loading a model may draw from torch's own generator too.
     monkeypatch.setattr(generate.GenerateHandler, "finish", lambda *step: (torch.rand(9), finish(*step))[1])
     assert outcome(stack, submit(stack, kind, spec)) == expected and "succeeded" in seen
@@ -95,7 +95,7 @@ def test_a_large_model_s_slice_ends_early_for_a_more_urgent_job_only(stack, monk
 
 @pytest.mark.parametrize(("priority", "status"), [(1, "succeeded"), (0, "queued")])
 def test_a_slow_chunk_of_text_pauses_for_a_more_urgent_job_only(stack, monkeypatch, priority, status):
-    spec, waiting, seen, check = {**PLAIN, "samples_per_prompt": 2}, [], [], Heartbeat.check
+    spec, waiting, seen, check = {**PLAIN, "samples_per_prompt": 2}, [], [], Heartbeat.raise_if_cancelled
     expected, slow = stack.samples(stack.run(**spec)), stack.submit(**spec)
 
     def check_and_submit(heartbeat):
@@ -106,6 +106,6 @@ def test_a_slow_chunk_of_text_pauses_for_a_more_urgent_job_only(stack, monkeypat
 
     monkeypatch.setattr(worker, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(worker, "TURN_SECONDS", 0)
-    monkeypatch.setattr(Heartbeat, "check", check_and_submit)
+    monkeypatch.setattr(Heartbeat, "raise_if_cancelled", check_and_submit)
     stack.work()
     assert seen[-1] == status and stack.samples(slow) == expected

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from pplm.backbones import devices, memory
+from pplm.models import devices, memory
 from pplm.settings import Settings
 from pplm_workers.runtime import process
 from pplm_workers.runtime.machine import WorkerSlot

@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 from safetensors.torch import load_file, save_file
 
-from pplm.engine.generation import Generation
+from pplm.jobs.generate.generation import Generation
 from tests.support.processes import Processes
 from tests.support.servers import wait_for
 from tests.support.stack import job_body

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pplm.engine.scheduler import Scheduler
+from pplm.decode.scheduler import Scheduler
 from pplm.store.queue import leases, requests
 from pplm_api.admission import admit
 from pplm_workers import shared_batch

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 import torch
 
-from pplm.backbones.causal import CausalBackbone
-from pplm.engine import loading
-from pplm.engine.generation import Generation
 from pplm.errors import Unavailable
+from pplm.jobs.generate.generation import Generation
+from pplm.models import loading
+from pplm.models.pretrained.causal import CausalBackbone
 from pplm.store.queue import leases, phases, retries
 from tests.support.servers import wait_for
 

@@ -12,11 +12,11 @@ from functools import lru_cache, partial
 from threading import Event
 from typing import Any, NamedTuple
 
-from pplm.backbones.base import Backbone
-from pplm.engine.loading import LoadedBackbones
-from pplm.engine.runs import Run
-from pplm.engine.scheduler import Scheduler
+from pplm.decode.scheduler import Scheduler
 from pplm.errors import Unavailable
+from pplm.jobs.generate.runs import Run
+from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
 from pplm.settings import Settings
 from pplm.store.database import Database
 from pplm.store.queue import jobs, leases, phases
@@ -140,7 +140,7 @@ class SharedBatch:
         if lease.phase == "work":
             self._waiting.append(lease)
         else:
-            self._step(lease, partial(getattr(self._handler, lease.phase), lease, self._heartbeat.check))
+            self._step(lease, partial(getattr(self._handler, lease.phase), lease, self._heartbeat.raise_if_cancelled))
         self._arrived_at = time.monotonic()
 
     def _step(self, lease: Lease, step: Callable[[], Commit | None], started_at: float | None = None) -> None:
@@ -187,7 +187,7 @@ class SharedBatch:
         self._is_decoding, self._turn_ends_at = True, min(self._turn_ends_at, time.monotonic() + TURN_SECONDS)
         try:
             if self._scheduler:
-                self._scheduler.step(self._heartbeat.check)
+                self._scheduler.step(self._heartbeat.raise_if_cancelled)
         except Stopping:
             raise
         except Exception:
@@ -216,7 +216,7 @@ class SharedBatch:
 
     def _claim(self) -> list[Lease]:
         """The steps that end jobs, and those that begin others if there is room."""
-        self._heartbeat.check()
+        self._heartbeat.raise_if_cancelled()
         now = self._claimed_at = time.monotonic()
         try:
             if not self.gives_way and now - self._looked_at >= _LOOK_SECONDS:

@@ -17,11 +17,11 @@ from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wai
 
 import pplm
 from pplm import logs
-from pplm.backbones.devices import device_name, is_usable
 from pplm.broker import Broker
-from pplm.engine.loading import LoadedBackbones
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
+from pplm.models.devices import device_name, is_usable
+from pplm.models.loading import LoadedBackbones
 from pplm.settings import Settings
 from pplm.spec.worker import WorkerProfile
 from pplm.store.database import Database
@@ -95,7 +95,7 @@ class Worker:
 
     def _run(self, lease: Lease) -> None:
         with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as self.heartbeat:
-            handler, check = self._handlers[lease.kind], self.heartbeat.check
+            handler, check = self._handlers[lease.kind], self.heartbeat.raise_if_cancelled
             if lease.phase in handler.long_phases:
                 check = self._pausing(self.heartbeat, TURN_SECONDS, takes_turns=True)
             elif lease.phase == "work" and kind_of(lease.kind).decodes:
@@ -112,7 +112,7 @@ class Worker:
 
         def check() -> None:
             nonlocal look_at
-            heartbeat.check()
+            heartbeat.raise_if_cancelled()
             if time.monotonic() >= look_at:
                 with suppress(Unavailable):
                     if leases.others_wait(self.database, self.claimant, heartbeat.lease, counts_equals=False):
@@ -133,7 +133,7 @@ class Worker:
             if time.monotonic() >= due:
                 self._serve_others(heartbeat, takes_turns)
                 due = time.monotonic() + TURN_SECONDS
-            heartbeat.check()
+            heartbeat.raise_if_cancelled()
 
         return check
 
@@ -144,7 +144,7 @@ class Worker:
         self._paused += 1
         try:
             while not self.is_broken:
-                paused.check()
+                paused.raise_if_cancelled()
                 counts_equals = takes_turns and time.monotonic() < end and self._paused <= _MOST_PAUSED
                 names = self.backbones.names()
                 if not (lease := leases.claim_during(self.database, self.claimant, names, paused.lease, counts_equals)):

@@ -9,15 +9,15 @@ from typing import Literal
 from flask import Blueprint, Response, send_file, url_for
 from pydantic import BaseModel, Field
 
-from pplm.attributes.bag import BagDefinition
-from pplm.attributes.base import Definition
 from pplm.catalog.builtin import BUILTIN_VERSION, builtin_head, builtin_heads, builtin_topics, hiding_warnings
 from pplm.errors import Conflict, NotFound, invalid, quoted, suggest
 from pplm.ingest.references import word_file_read
-from pplm.spec.attributes import NewAttribute
-from pplm.spec.generate import DEFAULT_MODEL
+from pplm.spec.attributes.bag import BagDefinition
+from pplm.spec.attributes.base import Definition
+from pplm.spec.attributes.references import NewAttribute
+from pplm.spec.attributes.stored import AttributeDetail, AttributeSummary
+from pplm.spec.generation.generate import DEFAULT_MODEL
 from pplm.spec.parsing import check_plain, parse, validate
-from pplm.spec.stored_attributes import AttributeDetail, AttributeSummary
 from pplm.store.results.attributes import StoredAttributes
 from pplm.store.results.files import open_file
 from pplm_api.operations import Operation, Query, json_body, query_string, reply

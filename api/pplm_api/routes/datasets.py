@@ -6,11 +6,11 @@ from typing import Literal
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.downloads import Read, dataset_file
-from pplm.datasets.export import FORMATS
-from pplm.datasets.origins import Origins
-from pplm.kinds.dataset import Dataset, DatasetSummary
-from pplm.spec.filters import ExportFilter
+from pplm.datasets.export.downloads import Read, dataset_file
+from pplm.datasets.export.formats import FORMATS
+from pplm.datasets.export.origins import Origins
+from pplm.spec.datasets.dataset import Dataset, DatasetSummary
+from pplm.spec.datasets.filters import ExportFilter
 from pplm.spec.parsing import parse
 from pplm.store.queue import jobs
 from pplm.store.results import datasets, review, revisions, samples

@@ -11,7 +11,7 @@ from flask import Blueprint, Response, request
 from itsdangerous import TimestampSigner
 from pydantic import BaseModel, Field
 
-from pplm.datasets.export import FORMATS
+from pplm.datasets.export.formats import FORMATS
 from pplm.errors import invalid
 from pplm.spec.fields import Request
 from pplm.spec.parsing import parse

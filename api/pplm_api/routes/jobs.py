@@ -9,8 +9,8 @@ from typing import Any
 from flask import Blueprint, Response, jsonify, url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from pplm.kinds.cloning import cloned, editable
-from pplm.kinds.registry import KINDS, spec_type
+from pplm.jobs.cloning import cloned, editable
+from pplm.jobs.registry import KINDS, spec_type
 from pplm.spec import limits
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.job import Checked, Job, NewJob, Status

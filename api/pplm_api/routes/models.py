@@ -8,10 +8,10 @@ from typing import Any, Literal
 from flask import Blueprint, Response, send_file
 from pydantic import BaseModel, Field
 
-from pplm.catalog.models import KNOWN_MODELS, SHORT_NAMES, can_generate
 from pplm.catalog.trained import FILE_NAME
 from pplm.errors import NotFound, quoted
-from pplm.spec.generate import DEFAULT_MODEL
+from pplm.spec.generation.generate import DEFAULT_MODEL
+from pplm.spec.known_models import KNOWN_MODELS, SHORT_NAMES, can_generate
 from pplm.spec.parsing import parse
 from pplm.store.results import models
 from pplm.store.results.models import StoredModel

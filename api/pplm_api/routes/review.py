@@ -7,11 +7,11 @@ from typing import Any, Literal
 from flask import Blueprint, Response, request
 from pydantic import BaseModel, Field
 
-from pplm.kinds.more import more_like_kept
-from pplm.kinds.review import GivenDecision, Review, ReviewedRow, check_filter, check_labels
+from pplm.jobs.synthesize.more import more_like_kept
 from pplm.spec import limits
+from pplm.spec.datasets.filters import RowFilter
+from pplm.spec.datasets.review import GivenDecision, Review, ReviewedRow, check_filter, check_labels
 from pplm.spec.fields import Request
-from pplm.spec.filters import RowFilter
 from pplm.spec.parsing import parse
 from pplm.store.queue import jobs
 from pplm.store.results import datasets, review

@@ -7,14 +7,14 @@ from typing import Literal
 from flask import Blueprint, Response
 from pydantic import BaseModel, Field
 
-from pplm.datasets.downloads import dataset_file, outgoing_rows, reviewed_samples
-from pplm.datasets.export import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, jsonl_of, with_scores
-from pplm.datasets.training_formats import checked_pair, preference_pairs, sft_of_samples
+from pplm.datasets.export.downloads import dataset_file, outgoing_rows, reviewed_samples
+from pplm.datasets.export.formats import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, jsonl_of, with_scores
+from pplm.datasets.export.training_formats import checked_pair, preference_pairs, sft_of_samples
 from pplm.errors import Conflict, invalid, quoted, suggest
-from pplm.kinds.dataset import Dataset, DatasetRow
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec import limits
-from pplm.spec.filters import ExportFilter, SampleFilter
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
+from pplm.spec.datasets.filters import ExportFilter, SampleFilter
 from pplm.spec.job import Job
 from pplm.spec.parsing import parse
 from pplm.spec.sample import Sample

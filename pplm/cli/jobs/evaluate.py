@@ -9,7 +9,7 @@ from pplm.cli.connection import Connection
 from pplm.cli.printing import console, print_result, printable, table
 from pplm.datasets.summary import summarise
 from pplm.errors import invalid
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 
 _OWN_SCORES = "These are the job's own scores, from the models that steered it, not an independent judge's."
 

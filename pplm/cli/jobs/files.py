@@ -10,10 +10,10 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 from pplm.client import Client
 from pplm.client.paths import read_bounded, with_uploads
 from pplm.errors import invalid
-from pplm.ingest.decoding import decode
-from pplm.ingest.markdown import unfenced
+from pplm.ingest.formats.decoding import decode
+from pplm.ingest.formats.markdown import unfenced
+from pplm.ingest.formats.yaml_files import fields_of, pairs_of, yaml_loader
 from pplm.ingest.table import Table
-from pplm.ingest.yaml_files import fields_of, pairs_of, yaml_loader
 from pplm.spec import limits
 from pplm.spec.fields import text_as_number
 from pplm.spec.parsing import check_plain, read_json

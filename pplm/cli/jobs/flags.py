@@ -8,7 +8,7 @@ from typing import Any
 
 from pplm.cli.jobs.files import YAML_EXTENSIONS, read_job
 from pplm.errors import PplmError, invalid, quoted
-from pplm.kinds.dataset import Filters
+from pplm.spec.datasets.build import Filters
 from pplm.spec.files import FileOptions
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from pplm.client import Client
-from pplm.datasets.published import published
+from pplm.datasets.export.published import published
 from pplm.errors import Conflict, invalid
-from pplm.kinds.dataset import Dataset
+from pplm.spec.datasets.dataset import Dataset
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.jobs.run import announce
 from pplm.cli.printing import printable
 from pplm.errors import PplmError
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec.job import Job
 from pplm.spec.sample import Sample
 

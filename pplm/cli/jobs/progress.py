@@ -13,7 +13,7 @@ from pplm.cli.connection import Connection, call_webhooks
 from pplm.cli.printing import console, printable
 from pplm.cli.supervisor import Supervisor
 from pplm.errors import PplmError
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec import limits
 from pplm.spec.job import ACTIVE, Job
 

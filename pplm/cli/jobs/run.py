@@ -13,8 +13,8 @@ from pplm.cli.jobs.progress import run_to_end
 from pplm.cli.printing import console, print_result
 from pplm.client.paths import DATASET_FORMATS, SAMPLE_FORMATS, checked_output
 from pplm.errors import PplmError, invalid
-from pplm.kinds.base import Output
-from pplm.kinds.registry import KINDS, kind_of
+from pplm.jobs.kind import Output
+from pplm.jobs.registry import KINDS, kind_of
 from pplm.spec.job import Job
 
 _EXTENSIONS: dict[Output, Collection[str]] = {

@@ -12,7 +12,7 @@ from pplm.cli.jobs.filters import ROW_FILTERS, SHARED_FILTERS, given
 from pplm.cli.jobs.preview import print_sample
 from pplm.cli.printing import console
 from pplm.errors import PplmError, invalid
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec.job import Job
 
 

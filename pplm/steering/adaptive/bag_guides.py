@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pplm.attributes.bag import Bag
-from pplm.backbones.base import Backbone
-from pplm.backbones.stock import StockModel
+from pplm.models.base import Backbone
+from pplm.models.pretrained.stock import StockModel
+from pplm.spec.attributes.bag import Bag
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.bag_progress import BagProgress
 from pplm.steering.adaptive.guide import Guide, RowWords, WordTable

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pplm.attributes.bag import Bag
+from pplm.spec.attributes.bag import Bag
 from pplm.steering.state import PerSequence, by_row, stacked
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from pplm.attributes.described import Described
+from pplm.spec.attributes.described import Described
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.fusion import budgeted_fusion
 from pplm.steering.adaptive.guide import Guide

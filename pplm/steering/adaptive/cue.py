@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from torch import Tensor
 
-from pplm.attributes.described import with_note
+from pplm.spec.attributes.described import with_note
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.bag_guides import some_words
 from pplm.steering.base import Group

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pplm.attributes.bag import Bag
+from pplm.spec.attributes.bag import Bag
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.bag_guides import once_each
 from pplm.steering.adaptive.bag_progress import BagProgress

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pplm.attributes.bag import Bag
-from pplm.attributes.head import Head
-from pplm.backbones.base import Backbone
 from pplm.catalog.builtin import builtin_topics
+from pplm.models.base import Backbone
+from pplm.spec.attributes.bag import Bag
+from pplm.spec.attributes.head import Head
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.bag_guides import AwayFromBag
 from pplm.steering.adaptive.cue import Cue

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from pplm.attributes.base import AttributeModel
-from pplm.backbones.base import Backbone
+from pplm.models.base import Backbone
+from pplm.spec.attributes.base import AttributeModel
 from pplm.steering.adaptive import config
 from pplm.steering.base import Group, PlainPass
 from pplm.steering.state import PerSequence, by_row, column

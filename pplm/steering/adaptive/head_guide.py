@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from pplm.attributes.head import Head
-from pplm.backbones.base import Backbone
+from pplm.models.base import Backbone
+from pplm.spec.attributes.head import Head
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.contrast_guide import ContrastGuide
 from pplm.steering.adaptive.guide import Guide, RowWords, WordTable

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pplm.backbones.base import Probe
+from pplm.models.base import Probe
 from pplm.steering.adaptive import config
 from pplm.steering.adaptive.fusion import budgeted_fusion, divergence
 from pplm.steering.adaptive.guide import Guide

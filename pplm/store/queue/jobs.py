@@ -11,8 +11,8 @@ from sqlalchemy.exc import IntegrityError
 
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable, quoted
-from pplm.kinds.base import Needs
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.kind import Needs
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.job import ACTIVE, Job, Status, Submitted
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first

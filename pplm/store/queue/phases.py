@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
-from pplm.attributes.head import HeadDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
 from pplm.store import tables

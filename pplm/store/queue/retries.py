@@ -6,9 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, update
 
-from pplm.errors import PplmError
-from pplm.kinds.dataset import MEMORY_REMEDY
-from pplm.kinds.registry import kind_of
+from pplm.errors import MEMORY_REMEDY, PplmError
+from pplm.jobs.registry import kind_of
 from pplm.store.database import Database, now
 from pplm.store.queue.leases import Lease, settling
 from pplm.store.queue.transitions import UNLEASED, JobRow, chunk_of, fail_job, update_job

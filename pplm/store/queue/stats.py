@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
-from pplm.kinds.registry import KINDS
+from pplm.jobs.registry import KINDS
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
 from pplm.store.queue import workers

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec.job import ACTIVE, Job, Progress
 from pplm.spec.resolved import Resolved
 from pplm.store.database import FULL_DISK, Database, now

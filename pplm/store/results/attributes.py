@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from pplm.attributes.base import Definition
-from pplm.spec.attributes import kinds
+from pplm.spec.attributes.base import Definition
+from pplm.spec.attributes.references import kinds
 from pplm.store.database import Database, now
 from pplm.store.results.versions import lock_numbering, next_version
 from pplm.store.tables import attributes

@@ -22,7 +22,7 @@ class Blob(NamedTuple):
     sha256: str
 
 
-def write_blob(database: Database, lease: Lease, content: bytes, check: Callable[[], None]) -> Blob:
+def write_blob(database: Database, lease: Lease, content: bytes, raise_if_cancelled: Callable[[], None]) -> Blob:
     """Store a job's file, in place of whatever earlier attempts left unfinished. Raises LeaseLost."""
     digest = sha256(content).hexdigest()
     with holding(database, lease) as (connection, job):
@@ -30,9 +30,9 @@ def write_blob(database: Database, lease: Lease, content: bytes, check: Callable
         connection.execute(update(blobs).where(unfinished).values(state="discarded"))
         new = insert(blobs).values(job_number=job.number, sha256=digest, state="partial")
         number = connection.execute(new.returning(blobs.c.number)).scalar_one()
-    clear_discarded(database, check)
+    clear_discarded(database, raise_if_cancelled)
     for at, start in enumerate(range(0, len(content), PART_BYTES)):
-        check()
+        raise_if_cancelled()
         with holding(database, lease) as (connection, _):
             part = {"blob_number": number, "number": at, "content": content[start : start + PART_BYTES]}
             connection.execute(insert(blob_parts).values(**part))
@@ -46,14 +46,14 @@ def replace_blobs(connection: Connection, job_number: int, blob: Blob | None) ->
         connection.execute(update(blobs).where(blobs.c.number == blob.number).values(state="whole"))
 
 
-def clear_discarded(database: Database, check: Callable[[], None] = lambda: None) -> None:
+def clear_discarded(database: Database, raise_if_cancelled: Callable[[], None] = lambda: None) -> None:
     """Delete the discarded blobs of any job or model, so that what one process leaves, another clears."""
     with database.read() as connection:
         numbers = connection.scalars(select(blobs.c.number).where(blobs.c.state == "discarded")).all()
         parts = select(blob_parts.c.blob_number, blob_parts.c.number).where(blob_parts.c.blob_number.in_(numbers))
         keys = connection.execute(parts).all()
     for blob, part in keys:
-        check()
+        raise_if_cancelled()
         with database.write() as connection:
             connection.execute(delete(blob_parts).where(blob_parts.c.blob_number == blob, blob_parts.c.number == part))
     if numbers:
@@ -68,10 +68,10 @@ def blob_of_job(database: Database, lease: Lease) -> Blob:
         return Blob(*connection.execute(select(blobs.c.number, blobs.c.sha256).where(whole)).one())
 
 
-def read_blob(database: Database, blob: Blob, check: Callable[[], None] = lambda: None) -> bytes:
+def read_blob(database: Database, blob: Blob, raise_if_cancelled: Callable[[], None] = lambda: None) -> bytes:
     parts: list[bytes] = []
     while True:
-        check()
+        raise_if_cancelled()
         with database.read() as connection:
             own = blob_parts.c.blob_number == blob.number
             part = connection.scalar(select(blob_parts.c.content).where(own, blob_parts.c.number == len(parts)))

@@ -7,9 +7,9 @@ from uuid import uuid4
 from sqlalchemy import Connection, Row, delete, insert, select
 
 from pplm.errors import NotFound, quoted
-from pplm.kinds.dataset import Dataset, DatasetRow, DatasetSummary
-from pplm.kinds.registry import kind_of
-from pplm.spec.filters import folded
+from pplm.jobs.registry import kind_of
+from pplm.spec.datasets.dataset import Dataset, DatasetRow, DatasetSummary
+from pplm.spec.datasets.filters import folded
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.jobs import Accepted, insert_job, job_values

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pplm.errors import NotFound, quoted
-from pplm.ingest.decoding import detected
+from pplm.ingest.formats.decoding import detected
 from pplm.spec.files import Choices, File, FileSummary, StoredFile
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first

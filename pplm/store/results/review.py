@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, delete, func, insert, select
 
 from pplm.errors import Conflict, invalid, quoted
-from pplm.kinds.dataset import DatasetRow
-from pplm.kinds.review import Decision, GivenDecision, Original, Review, ReviewedRow, RowStatus, changed, etag
 from pplm.spec import limits
-from pplm.spec.filters import ExportFilter, RowFilter, folded, search_terms
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.datasets.filters import ExportFilter, RowFilter, folded, search_terms
+from pplm.spec.datasets.review import Decision, GivenDecision, Original, Review, ReviewedRow, RowStatus, changed, etag
 from pplm.store.database import Database
 from pplm.store.paging import Order, all_ids, in_pages
 from pplm.store.results.datasets import find_dataset

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select
 
 from pplm.errors import Conflict
-from pplm.kinds.review import Decision, etag
+from pplm.spec.datasets.review import Decision, etag
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
 from pplm.store.paging import in_pages

@@ -10,11 +10,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Double, Select, case, cast, func, null, select
 
-from pplm.catalog.uses import Pulls, condition_pulls
 from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
-from pplm.spec.filters import SampleFilter, folded, search_terms
-from pplm.spec.generate import GenerateSpec
+from pplm.spec.datasets.filters import SampleFilter, folded, search_terms
+from pplm.spec.generation.generate import GenerateSpec
+from pplm.spec.generation.uses import Pulls, condition_pulls
 from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample
 from pplm.store.database import Database

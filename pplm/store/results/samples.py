@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, RowMapping, func, select
 
 from pplm.errors import Conflict
-from pplm.kinds.registry import kind_of
+from pplm.jobs.registry import kind_of
 from pplm.spec import limits
 from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample, Scores

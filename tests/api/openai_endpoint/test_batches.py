@@ -14,7 +14,7 @@ from openai.types.chat import ChatCompletion
 
 from pplm.store.results import batches
 from pplm_api.openai import batch_input
-from pplm_api.routes import openai_batches
+from pplm_api.openai.routes import openai_batches
 from tests.support.servers import wait_for
 
 CHAT = "/v1/chat/completions"

@@ -11,10 +11,10 @@ import torch
 import transformers
 
 import pplm
-from pplm.backbones.base import Backbone
-from pplm.backbones.devices import device_name
-from pplm.engine.loading import LoadedBackbones
-from pplm.kinds.registry import kind_of, spec_type
+from pplm.jobs.registry import kind_of, spec_type
+from pplm.models.base import Backbone
+from pplm.models.devices import device_name
+from pplm.models.loading import LoadedBackbones
 from pplm.settings import Settings
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
@@ -40,12 +40,12 @@ class Handler(ABC):
         self._parsed = lru_cache(JOBS_KEPT)(self._parse)
 
     @abstractmethod
-    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit: ...
+    def prepare(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit: ...
 
-    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def work(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         raise NotImplementedError
 
-    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def finish(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         raise NotImplementedError
 
     def release(self) -> None:  # noqa: B027

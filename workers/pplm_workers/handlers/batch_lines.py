@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pplm.engine.contexts import checked_lengths
-from pplm.engine.generation import Generation, Plan
 from pplm.errors import InvalidInput
-from pplm.spec.generate import GenerateSpec
+from pplm.jobs.generate.contexts import checked_lengths
+from pplm.jobs.generate.generation import Generation, Plan
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.store.database import Database
 from pplm.store.queue.leases import Lease
 from pplm.store.results.batches import refuse_lines
@@ -17,14 +17,16 @@ def plan_without_refused(
     lease: Lease,
     whole: Generation,
     generation_of: Callable[[GenerateSpec], Generation],
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> Plan:
     """Store which lines are refused, and plan the others. The spec stays whole, so its samples keep their indexes."""
     spec = whole.spec
     try:
-        plan = whole.plan(check)
+        plan = whole.plan(raise_if_cancelled)
     except InvalidInput as error:
-        if not (refused := _refused(whole, check) if error.errors[0].field.startswith("spec.prompts[") else {}):
+        if not (
+            refused := _refused(whole, raise_if_cancelled) if error.errors[0].field.startswith("spec.prompts[") else {}
+        ):
             raise
         kept = [at for at, prompt in enumerate(spec.prompts) if prompt.metadata["line"] not in refused]
         refuse_lines(database, lease, refused, len(kept) * spec.samples_per_prompt or spec.total())
@@ -40,19 +42,21 @@ def plan_without_refused(
         shift = (kept[at] - at) * spec.samples_per_prompt
         return start + shift, stop + shift
 
-    plan = generation_of(spec.model_copy(update={"prompts": [spec.prompts[at] for at in kept]})).plan(check)
+    plan = generation_of(spec.model_copy(update={"prompts": [spec.prompts[at] for at in kept]})).plan(
+        raise_if_cancelled
+    )
     left_out = f"The model cannot take {len(refused):,} of this job's lines. The batch's error file says why."
     chunks = [[in_whole(*each) for each in chunk] for chunk in plan.chunks]
     return replace(plan, chunks=chunks, warnings=[*plan.warnings, left_out])
 
 
-def _refused(generation: Generation, check: Callable[[], None]) -> dict[int, str]:
+def _refused(generation: Generation, raise_if_cancelled: Callable[[], None]) -> dict[int, str]:
     """Why the model cannot take each line that it cannot, by the line's number."""
     messages: dict[int, str] = {}
     for prompt in generation.spec.prompts:
         alone = generation.spec.model_copy(update={"prompts": [prompt]})
         try:
-            checked_lengths(generation.backbone, alone, generation.attributes.extra_positions(), check)
+            checked_lengths(generation.backbone, alone, generation.attributes.extra_positions(), raise_if_cancelled)
         except InvalidInput as error:
             messages.setdefault(prompt.metadata["line"], error.errors[0].message)
     return messages

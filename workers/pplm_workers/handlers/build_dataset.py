@@ -9,12 +9,12 @@ from pplm.catalog.resolve import Pinned
 from pplm.datasets.building import Built, build
 from pplm.datasets.doubt import LabelJudge
 from pplm.datasets.pool import Pool
-from pplm.datasets.top_up import TopUp, plan_top_up
+from pplm.datasets.sources import Source
 from pplm.errors import NotFound, PplmError
-from pplm.kinds.dataset import DatasetSpec
-from pplm.kinds.generate import generation_needs
-from pplm.kinds.sources import Source
-from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.jobs.build_dataset.top_up import TopUp, plan_top_up
+from pplm.jobs.generate.spec import generation_needs
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.spec.datasets.build import DatasetSpec
 from pplm.spec.job import ACTIVE, Job, NewJob
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
@@ -30,13 +30,13 @@ from pplm_workers.runtime.headroom import within_memory
 class DatasetHandler(Handler):
     long_phases = ("prepare",)
 
-    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def prepare(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         try:
-            return within_memory(partial(self._build, lease), check)
+            return within_memory(partial(self._build, lease), raise_if_cancelled)
         except ServedElsewhere as needed:
             return partial(datasets.pass_on, self._database, lease, needed.model)
 
-    def _build(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def _build(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         spec = DatasetSpec.model_validate(jobs.get_spec(self._database, lease.job_id))
         rounds = {row.source_id: row.round for row in list_sources(self._database, lease.job_number)}
         made = {job_id: self._source_job(job_id, number) for job_id, number in rounds.items()}
@@ -47,21 +47,21 @@ class DatasetHandler(Handler):
             spec,
             [Source(each, inputs[each][0], rounds[each], "model_version" in made[each].resolved) for each in rounds],
         )
-        with Rescorer(self._database, self._backbones, self._settings.models, lease, check) as rescorer:
+        with Rescorer(self._database, self._backbones, self._settings.models, lease, raise_if_cancelled) as rescorer:
             for source in pool.sources:
                 rescore = partial(rescorer.scores, source, made[source.id].resolved, inputs[source.id][1])
                 for page in samples.read_in_order(self._database, source.id, made[source.id].progress.total):
-                    check()
+                    raise_if_cancelled()
                     pool.add(source, page, rescore)
-        pool.dedupe(check)
+        pool.dedupe(raise_if_cancelled)
         if (top_up := plan_top_up(pool)).jobs:
             pins = {job_id: attributes for job_id, (_, attributes) in inputs.items()}
             return self._top_up(lease, spec.name, top_up, made, pins, max(rounds.values()) + 1)
 
-        built = build(pool, top_up.stopped, check)
+        built = build(pool, top_up.stopped, raise_if_cancelled)
         built.warnings.extend(rescorer.warnings())
         sources = {job_id: job.resolved for job_id, job in made.items()}
-        return store_dataset(self._database, lease, built, spec, sources, check)
+        return store_dataset(self._database, lease, built, spec, sources, raise_if_cancelled)
 
     def _source_job(self, job_id: str, top_up_round: int) -> Job:
         try:
@@ -105,21 +105,21 @@ def store_dataset(
     built: Built,
     spec: DatasetSpec | SynthesizeSpec,
     sources: Mapping[str, Resolved],
-    check: Callable[[], None],
+    raise_if_cancelled: Callable[[], None],
 ) -> Commit:
     """Write the rows, which nobody sees until the commit makes the dataset and ends the job."""
-    write_rows(database, lease, built, check)
+    write_rows(database, lease, built, raise_if_cancelled)
     return partial(datasets.complete_dataset, database, lease, built.about(spec, sources))
 
 
-def write_rows(database: Database, lease: Lease, built: Built, check: Callable[[], None]) -> None:
+def write_rows(database: Database, lease: Lease, built: Built, raise_if_cancelled: Callable[[], None]) -> None:
     judge = LabelJudge([label for label, each in built.report["labels"].items() if each["rows"]])
     for rows in built.pages():
         if judge.has_learned_enough:
             break
-        check()
+        raise_if_cancelled()
         judge.learn(rows)
     ids = iter(built.ids or range(built.report["rows"]))
     for rows in built.pages():
-        check()
+        raise_if_cancelled()
         datasets.write_rows(database, lease, list(islice(ids, len(rows))), rows, judge.judge(rows))

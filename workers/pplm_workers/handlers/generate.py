@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from pplm.backbones.base import Backbone
-from pplm.engine.generation import Generation
-from pplm.engine.loading import LoadedBackbones
-from pplm.engine.selection import Shortfall, weak_steering
 from pplm.errors import Unavailable
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.generate.selection import Shortfall, weak_steering
+from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
 from pplm.settings import Settings
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
@@ -72,26 +72,26 @@ class GenerateHandler(Handler):
         on_cuda: Resolved = {"cuda_graphs": self._cuda_graphs} if backbone.device.type == "cuda" else {}
         return environment(backbone.device) | on_cuda
 
-    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def prepare(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         spec, pins = self._inputs(lease.job_id)
-        backbone = self._backbones.for_spec(spec, check)
+        backbone = self._backbones.for_spec(spec, raise_if_cancelled)
         generation = self._generation(lease.job_id, backbone)
         if lease.in_batch:
             generation_of = partial(Generation, backbone, attributes=pins, load=self._backbones.get)
-            plan = plan_without_refused(self._database, lease, generation, generation_of, check)
+            plan = plan_without_refused(self._database, lease, generation, generation_of, raise_if_cancelled)
         else:
-            plan = generation.plan(check)
+            plan = generation.plan(raise_if_cancelled)
         pinned: Resolved = {**provenance(backbone), **self._environment(backbone), "batch_size": plan.batch_size}
         return partial(phases.complete_prepare, self._database, lease, pinned, plan.chunks, plan.warnings)
 
-    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def work(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         pinned = lease.resolved
         with pinned_backbone(self._backbones, lease) as backbone:
-            check()
+            raise_if_cancelled()
             early = _EarlySamples(self._database, lease, partial(self._check_files, lease))
 
             def between_tokens() -> None:
-                check()
+                raise_if_cancelled()
                 early.store_if_due()
 
             generation = self._generation(lease.job_id, backbone)
@@ -106,13 +106,13 @@ class GenerateHandler(Handler):
         with pinned_backbone(self._backbones, lease):
             pass
 
-    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def finish(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         counts = samples.count_by_condition(self._database, lease.job_id)
         totals = {name: sum(each[name] for each in counts.values()) for name in ("samples", "accepted")}
         shortfall = Shortfall(spec := self._inputs(lease.job_id)[0])
         if totals["accepted"] < totals["samples"]:
             for page in samples.read_in_order(self._database, lease.job_id, totals["samples"], only_short=True):
-                check()
+                raise_if_cancelled()
                 shortfall.add(page)
         conditions = {
             name: each | {"shortfall": dict(shortfall.causes[name])} if name in shortfall.causes else each

@@ -6,11 +6,11 @@ from itertools import count
 from typing import Self
 
 from pplm.catalog.resolve import Pinned
-from pplm.engine.generation import Generation
-from pplm.engine.loading import LoadedBackbones
-from pplm.engine.rescoring import rescored
+from pplm.datasets.sources import Source
 from pplm.errors import PplmError, Unavailable
-from pplm.kinds.sources import Source
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.generate.rescoring import rescored
+from pplm.models.loading import LoadedBackbones
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
@@ -35,10 +35,14 @@ class Rescorer:
         backbones: LoadedBackbones,
         served: Sequence[str],
         lease: Lease,
-        check: Callable[[], None],
+        raise_if_cancelled: Callable[[], None],
     ) -> None:
         self._database, self._backbones, self._served, self._lease = database, backbones, served, lease
-        self._check, self._stored, self._pages = check, read_checkpoints(database, lease.job_number), count()
+        self._check, self._stored, self._pages = (
+            raise_if_cancelled,
+            read_checkpoints(database, lease.job_number),
+            count(),
+        )
         self._generation: Generation | None = None
         self._unscored: dict[str, str] = {}  # why, by job
 

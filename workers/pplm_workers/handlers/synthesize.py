@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
-from pplm.backbones.base import Backbone
-from pplm.backbones.memory import total_memory
-from pplm.datasets.synthesized import build_synthesized
-from pplm.engine.loading import LoadedBackbones
 from pplm.errors import Unavailable
-from pplm.kinds.synthesize import SynthesizeSpec
+from pplm.jobs.synthesize.dataset import build_synthesized
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.synthesize.synthesizer import Synthesizer
+from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import total_memory
 from pplm.settings import Settings
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
@@ -25,7 +26,6 @@ from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.queue.leases import Lease
 from pplm.store.queue.requests import read_states
 from pplm.store.results import samples
-from pplm.synthesis.synthesizer import Synthesizer
 from pplm_workers.handlers.base import (
     Commit,
     Handler,
@@ -57,19 +57,19 @@ class SynthesizeHandler(Handler):
         self._kept: dict[str, _Kept] = {}  # by job
         backbones.before_unloading.append(self._kept.clear)
 
-    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def prepare(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         spec: SynthesizeSpec = self._spec(lease)
-        backbone = self._backbones.for_spec(spec, check)
-        synthesizer = self._caught_up(lease, backbone, check)
-        plan = synthesizer.plan(check)
+        backbone = self._backbones.for_spec(spec, raise_if_cancelled)
+        synthesizer = self._caught_up(lease, backbone, raise_if_cancelled)
+        plan = synthesizer.plan(raise_if_cancelled)
         pinned: Resolved = {**provenance(backbone), "batch_size": plan.batch_size}
         commit = partial(phases.complete_prepare, self._database, lease, pinned, [[]], plan.warnings)
         return partial(self._commit_and_keep, commit, lease, _Kept(synthesizer, backbone, lease.chunk))
 
-    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def work(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         with pinned_backbone(self._backbones, lease) as backbone:
-            synthesizer, start = self._caught_up(lease, backbone, check), time.perf_counter()
-            chunk = synthesizer.draw(lease.resolved["batch_size"], check)
+            synthesizer, start = self._caught_up(lease, backbone, raise_if_cancelled), time.perf_counter()
+            chunk = synthesizer.draw(lease.resolved["batch_size"], raise_if_cancelled)
             synthesizer.replay(chunk.record)
             seconds = time.perf_counter() - start
         warnings = [*drift_warnings(lease.resolved, environment(backbone.device)), *chunk.warnings]
@@ -77,16 +77,16 @@ class SynthesizeHandler(Handler):
         commit = partial(phases.complete_sequential_chunk, self._database, lease, *made)
         return partial(self._commit_and_keep, commit, lease, _Kept(synthesizer, backbone, lease.chunk))
 
-    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        return within_memory(partial(self._finish, lease), check)
+    def finish(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
+        return within_memory(partial(self._finish, lease), raise_if_cancelled)
 
-    def _finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def _finish(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         spec: SynthesizeSpec = self._spec(lease)
         job = jobs.get_job(self._database, lease.job_id)
 
         def stored() -> Iterator[Sample]:
             for page in samples.read_in_order(self._database, job.id, job.progress.done):
-                check()
+                raise_if_cancelled()
                 yield from page
 
         if "preview_of" in lease.resolved:  # which leaves no dataset behind
@@ -95,17 +95,17 @@ class SynthesizeHandler(Handler):
             result = {"samples": counts.total(), "accepted": counts.total(), "conditions": conditions}
             return partial(phases.complete_job, self._database, lease, result)
         with pinned_backbone(self._backbones, lease) as backbone:
-            tally = self._caught_up(lease, backbone, check)
-        built = build_synthesized(spec, job.id, stored(), tally, check)
-        return store_dataset(self._database, lease, built, spec, {job.id: job.resolved}, check)
+            tally = self._caught_up(lease, backbone, raise_if_cancelled)
+        built = build_synthesized(spec, job.id, stored(), tally, raise_if_cancelled)
+        return store_dataset(self._database, lease, built, spec, {job.id: job.resolved}, raise_if_cancelled)
 
-    def _caught_up(self, lease: Lease, backbone: Backbone[Any], check: Callable[[], None]) -> Synthesizer:
+    def _caught_up(self, lease: Lease, backbone: Backbone[Any], raise_if_cancelled: Callable[[], None]) -> Synthesizer:
         """The job's synthesizer, once it has replayed every stored record that it lacked."""
         kept = self._kept.pop(lease.job_id, None)
         if kept is None or kept.backbone is not backbone:
             kept = _Kept(Synthesizer(backbone, self._spec(lease)), backbone, 0)
         for record in read_checkpoints(self._database, lease.job_number, after=kept.chunk):
-            check()
+            raise_if_cancelled()
             kept.synthesizer.replay(record)
         return kept.synthesizer
 

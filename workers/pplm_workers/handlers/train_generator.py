@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from pplm.engine.loading import LoadedBackbones
-from pplm.generators.trainer import Run, working_dtype
+from pplm.jobs.train_generator.trainer import Run, working_dtype
+from pplm.models.loading import LoadedBackbones
 from pplm.settings import Settings
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
@@ -35,40 +35,44 @@ class GeneratorHandler(Handler):
         self._last.clear()
         self._parsed.cache_clear()
 
-    def prepare(self, lease: Lease, check: Callable[[], None]) -> Commit:
+    def prepare(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
         run = Run.begin(self._spec(lease), self._device)
         dtype = str(working_dtype(self._device)).removeprefix("torch.")
         pinned: Resolved = run.network.about["origin"] | {"device": self._device.type, "dtype": dtype}
-        pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, check)
+        pinned, checkpoint = pinned | environment(self._device), self._store(lease, run, raise_if_cancelled)
         return partial(phases.complete_prepare, self._database, lease, pinned, [[]], run.objective.warnings, checkpoint)
 
-    def work(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        run = self._resumed(lease, check)
+    def work(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
+        run = self._resumed(lease, raise_if_cancelled)
         size = sum(weight.nbytes for weight in run.network.parameters())
         start, first, seconds = time.monotonic(), run.step, SLICE_SECONDS * (1 + size / _SLICE_BYTES)
         while True:
-            run.advance(min(_PROGRESS_SECONDS, seconds), check)
+            run.advance(min(_PROGRESS_SECONDS, seconds), raise_if_cancelled)
             spent = time.monotonic() - start
             reached = training.Reached(run.step, list(run.curve), spent / (run.step - first))
             gives_way = spent >= SLICE_SECONDS and others_wait(self._database, self._claimant, lease, False)
             if gives_way or spent >= seconds or run.step == run.spec.steps:
-                return partial(training.complete_slice, self._database, lease, self._store(lease, run, check), reached)
+                return partial(
+                    training.complete_slice, self._database, lease, self._store(lease, run, raise_if_cancelled), reached
+                )
             training.note_progress(self._database, lease, reached)
 
-    def finish(self, lease: Lease, check: Callable[[], None]) -> Commit:
-        run = self._resumed(lease, check)
-        metrics, warnings = run.report(check)
-        weights = blobs.write_blob(self._database, lease, run.network.to_bytes(), check)
+    def finish(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Commit:
+        run = self._resumed(lease, raise_if_cancelled)
+        metrics, warnings = run.report(raise_if_cancelled)
+        weights = blobs.write_blob(self._database, lease, run.network.to_bytes(), raise_if_cancelled)
         outcome = run.spec.name, weights, run.network.facts(), metrics, warnings
         return partial(training.complete_generator, self._database, lease, *outcome)
 
-    def _resumed(self, lease: Lease, check: Callable[[], None]) -> Run:
+    def _resumed(self, lease: Lease, raise_if_cancelled: Callable[[], None]) -> Run:
         blob = blobs.blob_of_job(self._database, lease)
         run = self._last.get(blob)
         self._last.clear()  # a step that does not complete leaves the run ahead of its checkpoint
-        return run or Run.resume(self._spec(lease), self._device, blobs.read_blob(self._database, blob, check))
+        return run or Run.resume(
+            self._spec(lease), self._device, blobs.read_blob(self._database, blob, raise_if_cancelled)
+        )
 
-    def _store(self, lease: Lease, run: Run, check: Callable[[], None]) -> Blob:
-        blob = blobs.write_blob(self._database, lease, run.checkpoint(), check)
+    def _store(self, lease: Lease, run: Run, raise_if_cancelled: Callable[[], None]) -> Blob:
+        blob = blobs.write_blob(self._database, lease, run.checkpoint(), raise_if_cancelled)
         self._last = {blob: run}
         return blob

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from pplm.backbones.devices import container_limit
-from pplm.backbones.memory import is_out_of_memory
-from pplm.errors import PplmError
-from pplm.kinds.dataset import MEMORY_REMEDY
+from pplm.errors import MEMORY_REMEDY, PplmError
+from pplm.models.devices import container_limit
+from pplm.models.memory import is_out_of_memory
 
 Result = TypeVar("Result")
 # At the limit itself, the kernel kills the process, or native code aborts it.
@@ -20,13 +19,13 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 _STATM = Path("/proc/self/statm")
 
 
-def within_memory(step: Callable[[Callable[[], None]], Result], check: Callable[[], None]) -> Result:
+def within_memory(step: Callable[[Callable[[], None]], Result], raise_if_cancelled: Callable[[], None]) -> Result:
     """Run a step with a `check` that also watches the memory. Running out fails the job, with the remedy."""
     due = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def watching() -> None:
         nonlocal due
-        check()
+        raise_if_cancelled()
         if (now := time.monotonic()) >= due:
             due = now + _SECONDS_BETWEEN_LOOKS
             if headroom() < _RESERVE_BYTES:

@@ -29,7 +29,7 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         self._over.set()
 
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         """Raise if the lease is lost or the worker is stopping. The work calls it between tokens."""
         self.checks += 1
         if self._lost.is_set():

@@ -12,10 +12,10 @@ import torch
 from celery import signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
-from pplm.backbones.devices import available_devices, choose_device, usable_cores
-from pplm.backbones.memory import tune_process
 from pplm.broker import TASK, Broker
 from pplm.errors import Unavailable
+from pplm.models.devices import available_devices, choose_device, usable_cores
+from pplm.models.memory import tune_process
 from pplm.settings import Settings
 from pplm.store.database import when_available
 from pplm.store.queue.workers import retire

@@ -1,0 +1,1 @@
+"""Samples and datasets as files."""

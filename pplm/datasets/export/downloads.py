@@ -1,0 +1,74 @@
+"""The one way out: a dataset, or some of its rows, as a file in any of its formats."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import Any
+
+from pplm.datasets.export.formats import FORMATS, jsonl_of, row_columns, with_scores
+from pplm.datasets.export.hugging_face import zipped
+from pplm.datasets.export.origins import Origins
+from pplm.datasets.export.published import public_name, published
+from pplm.datasets.export.training_formats import sft_of_rows
+from pplm.errors import invalid, suggest
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
+from pplm.spec.datasets.filters import ExportFilter
+from pplm.spec.datasets.review import Review, check_filter, is_edited
+from pplm.spec.sample import Sample
+
+Read = Callable[[str | None], Iterable[Sequence[DatasetRow]]]  # the rows of a split, or of them all, in pages
+_HELD_OUT = re.compile(r"(?<![a-z])(test|val|dev|eval|hold|held)")
+
+
+def dataset_file(
+    dataset: Dataset,
+    form: str,
+    split: str | None,
+    read: Read,
+    wanted: ExportFilter | None = None,
+    review: Review | None = None,
+    origins: Origins | None = None,
+) -> Iterator[bytes]:
+    """The file's pieces. form: one of FORMATS, "hf" or "sft". The last three are of a stored dataset."""
+    check_filter(wanted := (wanted or ExportFilter()).model_copy(update={"split": split or None}), dataset)
+    rows = partial(outgoing_rows, dataset, read, origins)
+    if form == "sft":
+        return jsonl_of(sft_of_rows(rows(split or _training_split(dataset)), dataset, origins))
+    columns = row_columns(dataset.report.get("has_sources", False))
+    schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
+    if form == "hf":
+        return zipped(published(dataset), rows, schema, wanted, review)
+    return FORMATS[form].write(rows(split), schema)
+
+
+def outgoing_rows(
+    dataset: Dataset, read: Read, origins: Origins | None, split: str | None
+) -> Iterator[list[DatasetRow]]:
+    """The rows as they may leave: with no local path, and with nothing that an earlier version's review took out."""
+    name_of = cache(public_name)
+    for page in read(split):
+        edits = origins.edits(list(filter(is_edited, page))) if origins and dataset.parent else {}
+        rows = (edit.scrubbed(row) if (edit := edits.get((row.job, row.index))) else row for row in page)
+        yield [
+            row if (name := name_of(row.model)) == row.model else row.model_copy(update={"model": name}) for row in rows
+        ]
+
+
+def reviewed_samples(pages: Iterable[Sequence[Sample]], rows: Iterable[Sequence[DatasetRow]]) -> Iterator[list[Sample]]:
+    """A `synthesize` job's samples as the rows of its dataset have them. Those with no row were rejected."""
+    changes: dict[int, dict[str, Any]] = {}
+    for row in chain.from_iterable(rows):
+        changes[row.index] = {"condition": row.label}
+        if is_edited(row):
+            same = {name: getattr(row, name) for name in ("prompt", "prompt_id", "metadata", "scores")}
+            changes[row.index] |= {**same, "completion": row.text, "token_ids": []}
+    for page in pages:
+        yield [each.model_copy(update=changes[each.index]) for each in page if each.index in changes]
+
+
+def _training_split(dataset: Dataset) -> str:
+    names = ["train"] if "train" in dataset.splits else [name for name in dataset.splits if not _HELD_OUT.search(name)]
+    if len(names) != 1:
+        raise invalid("split", f'is required to train on a dataset with no "train". {suggest("", dataset.splits)}')
+    return names[0]

@@ -1,0 +1,167 @@
+"""Samples and rows in the layouts that TRL's trainers read: `sft`, and pairs of `preference`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from pplm.datasets.export.origins import Origins
+from pplm.datasets.pool import opening
+from pplm.datasets.sources import Source
+from pplm.errors import invalid, quoted, suggest
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
+from pplm.spec.datasets.edits import Edit
+from pplm.spec.datasets.review import is_edited
+from pplm.spec.generation.generate import Condition, GenerateSpec
+from pplm.spec.sample import Sample
+
+Records = Iterator[list[dict[str, Any]]]  # in pages
+Messages = list[dict[str, str]]
+Fetch = Callable[[Sequence[int]], list[Sample]]  # those of a job's samples that are stored, by index
+
+
+class _Prompts:
+    """What a `generate` job gave its model."""
+
+    def __init__(self, spec: GenerateSpec) -> None:
+        self.spec, self.source = spec, Source("", spec)
+        self.conditions = self.source.conditions
+        self.has_chats = any(each.system is not None for each in spec.conditions) or any(
+            each.messages for each in spec.prompts
+        )
+
+    def of(self, sample: Sample, condition: Condition | None, as_chat: bool) -> str | Messages:
+        """The sample's prompt as a condition frames it. A trainer takes one layout, so a text may become a chat."""
+        prompt = self.spec.prompts[sample.prompt_index]
+        template, system = (condition.template, condition.system) if condition else (None, None)
+        if not as_chat:
+            return prompt.wording(template)
+        return prompt.conversation(template, system) or [_said("user", prompt.wording(template))]
+
+
+def sft_of_samples(pages: Iterable[Sequence[Sample]], spec: GenerateSpec | None) -> Records:
+    """spec: None for a `synthesize` job, whose samples each answer their `prompt` in a chat."""
+    prompts = _Prompts(spec) if spec else None
+
+    def record(sample: Sample) -> dict[str, Any]:
+        if prompts is None:
+            return _sft([_said("user", sample.prompt)], sample.completion)
+        return _sft(prompts.of(sample, prompts.conditions[sample.condition], prompts.has_chats), sample.completion)
+
+    return ([record(each) for each in page if each.completion.strip()] for page in pages)
+
+
+def sft_of_rows(pages: Iterable[Sequence[DatasetRow]], dataset: Dataset, origins: Origins | None) -> Records:
+    if not (origins and origins.sources):
+        yield from ([_sft([_said("user", _request(dataset, row))], row.text) for row in page] for page in pages)
+        return
+    prompts = {job: _Prompts(source.spec) for job, source in origins.sources.items()}
+    as_chat = any(each.has_chats for each in prompts.values())
+    for page in pages:
+        made, edits = origins.samples(page), origins.edits(list(filter(is_edited, page)))
+        yield [
+            _sft_of_row(row, made[at := (row.job, row.index)], edits.get(at), prompts[row.job], dataset, as_chat)
+            for row in page
+        ]
+
+
+def preference_pairs(
+    pages: Iterable[Sequence[Sample]], spec: GenerateSpec, chosen: str, rejected: str, fetch: Fetch
+) -> Records:
+    """Each chosen sample with the rejected one of its prompt and `sample_index`.
+
+    A pair has one prompt. If the conditions differ in their template or system message, it is the one without them.
+    """
+    prompts = _Prompts(spec)
+    positions = {name: at for at, name in enumerate(prompts.conditions)}
+    good, bad = prompts.conditions[chosen], prompts.conditions[rejected]
+    shared = Condition.model_construct(
+        name=chosen,
+        template=good.template if good.template == bad.template else None,
+        system=good.system if good.system == bad.system else None,
+    )
+
+    def rival_of(sample: Sample) -> int | None:
+        own = spec.prompts[sample.prompt_index].conditions
+        places = {name: at for at, name in enumerate(sorted(own, key=positions.__getitem__))} if own else positions
+        if rejected not in places:
+            return None
+        return sample.index + (places[rejected] - places[chosen]) * spec.samples_per_prompt
+
+    for page in pages:
+        rivals = {at: each for each in page if each.completion.strip() and (at := rival_of(each)) is not None}
+        yield [
+            _pair(prompts.of(each, shared, prompts.has_chats), rivals[each.index].completion, each.completion)
+            for each in fetch(list(rivals))
+        ]
+
+
+def checked_pair(spec: GenerateSpec | None, chosen: str | None, rejected: str | None) -> tuple[GenerateSpec, str, str]:
+    if spec is None:
+        raise invalid("format", "is for a generate job, whose conditions share their prompts. Choose another.")
+    names = [each.name for each in spec.conditions]
+    for field, name in (("chosen", chosen), ("rejected", rejected)):
+        if name not in names:
+            cause = f"{quoted(name)} is no condition of this job" if name else "is required, and names a condition"
+            raise invalid(field, f"{cause}. {suggest(name or '', names)}")
+    if chosen == rejected:
+        raise invalid("rejected", "is the same as chosen. Name another condition.")
+    if not any({chosen, rejected} <= set(each.conditions) if each.conditions else True for each in spec.prompts):
+        raise invalid("rejected", "shares no prompt with chosen, so there are no pairs. Name another condition.")
+    return spec, str(chosen), str(rejected)
+
+
+def _sft_of_row(
+    row: DatasetRow, sample: Sample, edit: Edit | None, prompts: _Prompts, dataset: Dataset, as_chat: bool
+) -> dict[str, Any]:
+    """A row's text may have been trimmed or edited, and may start with its prompt's own words."""
+    prompt = prompts.of(sample, prompts.conditions[sample.condition], as_chat)
+    is_reply = prompts.source.is_reply(prompts.spec.prompts[sample.prompt_index], sample.condition)
+    own = opening(prompts.source, sample, dataset.spec["text_from"])
+    if not own:
+        space = sample.completion[: len(sample.completion) - len(sample.completion.lstrip())]
+        completion = row.text if is_reply else space + row.text
+    elif row.text.startswith(start := f"{own}\n\n" if is_reply else own):
+        completion = row.text.removeprefix(start)
+    else:  # its opening was edited
+        asked, gap, reply = row.text.partition("\n\n")
+        asked, completion = (asked, reply) if is_reply and gap else ("", row.text)
+        prompt = _rewritten(prompt, lambda text: text.replace(own, asked))
+    if edit:
+        prompt = _rewritten(prompt, edit.redacted)
+    return _sft(_split_begun(prompt)[0] if is_reply and not isinstance(prompt, str) else prompt, completion)
+
+
+def _rewritten(prompt: str | Messages, change: Callable[[str], str]) -> str | Messages:
+    return (
+        change(prompt) if isinstance(prompt, str) else [_said(each["role"], change(each["content"])) for each in prompt]
+    )
+
+
+def _request(dataset: Dataset, row: DatasetRow) -> str:
+    """What a synthesized row answers. Its own `prompt` also lists keywords, and is wrong once it is relabelled."""
+    traits = "".join(f" {name[:1].upper()}{name[1:]}: {value}." for name, value in row.metadata.items())
+    about, meaning = dataset.spec["about"], dataset.spec["labels"][row.label]
+    return f"Write {about.rstrip('.')}. It must show this: {meaning.rstrip('.')}.{traits}"
+
+
+def _sft(prompt: str | Messages, completion: str) -> dict[str, Any]:
+    if isinstance(prompt, str):
+        return {"prompt": prompt, "completion": completion}
+    earlier, begun = _split_begun(prompt)
+    return {"messages": [*earlier, _said("assistant", begun + completion)]}
+
+
+def _pair(prompt: str | Messages, chosen: str, rejected: str) -> dict[str, Any]:
+    if isinstance(prompt, str):
+        return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+    earlier, begun = _split_begun(prompt)
+    good, bad = ([_said("assistant", begun + each)] for each in (chosen, rejected))
+    return {"prompt": earlier, "chosen": good, "rejected": bad}
+
+
+def _split_begun(messages: Messages) -> tuple[Messages, str]:
+    """The messages before the reply, and the words that the reply was given to start with."""
+    return (messages[:-1], messages[-1]["content"]) if messages[-1]["role"] == "assistant" else (messages, "")
+
+
+def _said(role: str, content: str) -> dict[str, str]:
+    return {"role": role, "content": content}

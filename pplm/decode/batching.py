@@ -1,0 +1,66 @@
+"""How many rows to decode together, and which."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pplm.models.base import Backbone
+from pplm.models.memory import resident_bytes, total_memory
+
+Ranges = list[tuple[int, int]]  # of sample indexes, each [start, stop)
+
+_USUAL_ROWS = {"cuda": 512, "mps": 64, "cpu": 64}
+# The rest is for the system, other workers and the prefill.
+_MEMORY_SHARE = {"cuda": 0.6, "mps": 0.3, "cpu": 0.3}
+_VOCABULARY_TENSORS = 12
+# A plan is stored in one transaction, so a job that would have more chunks gets chunks of several batches.
+MAX_CHUNKS = 100_000
+_MOST_BATCHES_A_CHUNK = 4  # since other jobs wait for a chunk's end, and a retry starts it again
+
+
+def usual_rows(backbone: Backbone[Any]) -> int:
+    # An int8 step of 64 rows still spends a third of its time on reading the weights.
+    return _USUAL_ROWS[backbone.device.type] * (
+        2 if backbone.device.type == "cpu" and backbone.provenance.dtype == "int8" else 1
+    )
+
+
+def rows_that_fit(backbone: Backbone[Any], tokens: int, *, takes_gradients: bool = True, extra_tokens: int = 0) -> int:
+    """The largest batch of texts this long. It goes by total and not free memory, so that a retry gets the same."""
+    # Gradients add a perturbed cache, and a copy of the plain one for a head's look-ahead.
+    caches, held = 3 if takes_gradients else 1, resident_bytes(backbone, takes_gradients)
+    room = (total_memory(backbone.device) - held) * _MEMORY_SHARE[backbone.device.type]
+    cached = caches * tokens + extra_tokens
+    row = cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
+    return max(1, int(room // row))
+
+
+def fitted_size(asked: int | None, usual: int, fitting: int) -> tuple[int, list[str]]:
+    """The batch size to use, and a warning if it is less than the one asked for."""
+    size = min(asked or usual, fitting)
+    too_large = f"batch_size {asked} does not fit this device's memory; {size} is used."
+    return size, [too_large] if asked and size < asked else []
+
+
+def chunk_size(samples: int, in_a_batch: int, can_refill: bool) -> int:
+    """The most samples in a chunk. Refilling gains with a chunk's batches, and sharing among workers with a job's."""
+    return in_a_batch * (min(_MOST_BATCHES_A_CHUNK, math.ceil(math.sqrt(samples / in_a_batch))) if can_refill else 1)
+
+
+def cut(ranges: Ranges, most: int) -> Iterator[Ranges]:
+    """The ranges, in order, as the fewest chunks of at most `most` samples, all about the same size."""
+    total = sum(stop - start for start, stop in ranges)
+    most *= math.ceil(total / most / MAX_CHUNKS)
+    size = math.ceil(total / math.ceil(total / most))
+    chunk: Ranges = []
+    room = size
+    for start, stop in ranges:
+        while start < stop:
+            taken = min(room, stop - start)
+            chunk.append((start, start + taken))
+            start, room = start + taken, room - taken
+            if not room:
+                yield chunk
+                chunk, room = [], size
+    if chunk:
+        yield chunk

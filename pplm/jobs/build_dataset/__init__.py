@@ -1,0 +1,1 @@
+"""The `build_dataset` job, which joins the samples of `generate` jobs into a dataset."""

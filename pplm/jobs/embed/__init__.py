@@ -1,0 +1,1 @@
+"""The `embed` job, which places texts in a trained VAE's latent space."""

@@ -1,0 +1,1 @@
+"""The `generate` job, which makes steered samples of prompts."""

@@ -1,0 +1,178 @@
+"""A spec on a backbone: checks it, cuts it into chunks, and turns any chunk into samples."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from pplm.catalog.resolve import Pinned, check_room
+from pplm.decode import batching
+from pplm.decode.batching import Ranges
+from pplm.decode.constraints.applying import JobConstraints
+from pplm.decode.cuda_graphs import choose_policy
+from pplm.decode.logprobs import token_logprobs
+from pplm.decode.outputs import SequenceOutput
+from pplm.decode.scheduler import Scheduler
+from pplm.errors import quoted
+from pplm.jobs.generate import selection
+from pplm.jobs.generate.attributes import JobAttributes, Load
+from pplm.jobs.generate.contexts import checked_context, checked_lengths, request_of
+from pplm.jobs.generate.runs import ChunkResult, OnSamples, Place, Run
+from pplm.models.base import Backbone
+from pplm.models.requests import Context
+from pplm.spec.generation.generate import GenerateSpec
+from pplm.spec.generation.prompts import placeholders
+from pplm.spec.sample import Sample
+from pplm.steering.sequence import Sequence
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    chunks: list[Ranges]
+    warnings: list[str]
+
+
+class Generation:
+    def __init__(
+        self,
+        backbone: Backbone[Any],
+        spec: GenerateSpec,
+        attributes: Mapping[str, Pinned],
+        cuda_graphs: bool = False,
+        load: Load | None = None,
+    ) -> None:
+        cuda_graphs &= not backbone.provenance.general_backbone
+        self.backbone, self.spec, self.policy = backbone, spec, choose_policy(backbone.device, cuda_graphs)
+        self.attributes = JobAttributes(backbone, spec, attributes, load)
+        self.ranks, self._constraints = self.attributes.ranks, JobConstraints(backbone, spec)
+        self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
+        self._positions = {condition.name: at for at, condition in enumerate(spec.conditions)}
+
+    def plan(self, between_prompts: Callable[[], None] = lambda: None) -> Plan:
+        """The job's chunks, each of prompts of similar length. Refuses whatever the model cannot do."""
+        spec = self.spec
+        warnings = list(dict.fromkeys([*self._unused_texts(), *self.attributes.warnings()]))
+        check_room(spec, self.backbone.context_length)
+        lengths, notes = checked_lengths(self.backbone, spec, self.attributes.extra_positions(), between_prompts)
+        warnings += notes
+
+        tokens = max(lengths) + spec.most_new_tokens()
+        fitting = batching.rows_that_fit(self.backbone, tokens, extra_tokens=self.attributes.extra_cache_tokens(tokens))
+        batch_size, lowered = batching.fitted_size(spec.batch_size, batching.usual_rows(self.backbone), fitting)
+        warnings += lowered
+        order = sorted(range(len(lengths)), key=lengths.__getitem__)
+        ranges = [(self._starts[prompt], self._starts[prompt + 1]) for prompt in order]
+        most = max(1, batch_size // spec.decoding.num_beams // min(each.selection.best_of for each in spec.conditions))
+        most = batching.chunk_size(self._starts[-1], most, self._can_refill())
+        return Plan(batch_size, list(batching.cut(ranges, most)), warnings)
+
+    def run(
+        self,
+        chunk: Ranges,
+        batch_size: int,
+        between_tokens: Callable[[], None] = lambda: None,
+        on_samples: OnSamples | None = None,
+    ) -> ChunkResult:
+        """A chunk's samples, made in a batch of their own, so that making them again gives the same."""
+        scheduler = Scheduler(self.backbone, batch_size, self.policy)
+        run = self.start(chunk, scheduler, on_samples)
+        scheduler.run(between_tokens)
+        return run.result()
+
+    def start(self, chunk: Ranges, scheduler: Scheduler, on_samples: OnSamples | None = None) -> Run:
+        """Queue a chunk in a scheduler that others may share. on_samples: is handed the samples as they finish."""
+        places = [self.place(index) for start, stop in chunk for index in range(start, stop)]
+        return Run(self, places, scheduler, on_samples)
+
+    def _can_refill(self) -> bool:
+        """Whether some texts may end before others, and leave places that more can take."""
+        spec, most = self.spec, self.spec.most_new_tokens()
+        ends = (spec.decoding_of(condition) for condition in spec.conditions)
+        may_end_early = any((each.stop_at_eos or each.stop) and each.min_new_tokens < most for each in ends)
+        return may_end_early and spec.decoding.num_beams == 1 and self.backbone.can_join
+
+    def _unused_texts(self) -> Iterator[str]:
+        for condition in self.spec.conditions:
+            if condition.template is not None and "text" not in placeholders(condition.template):
+                own = (p for p in self.spec.prompts if not p.conditions or condition.name in p.conditions)
+                if any(prompt.wording(None) for prompt in own):
+                    yield f"The template of {quoted(condition.name)} has no {{text}}, so prompts' texts are left out."
+
+    def place(self, index: int) -> Place:
+        prompt = bisect_right(self._starts, index) - 1
+        condition, sample = divmod(index - self._starts[prompt], self.spec.samples_per_prompt)
+        if names := self.spec.prompts[prompt].conditions:
+            condition = sorted(self._positions[name] for name in names)[condition]
+        return Place(index, prompt, condition, sample)
+
+    def candidates(self, place: Place, attempt: int) -> range:
+        """The numbers of the candidates that a sample gets at this attempt. There are none after its last."""
+        wanted = self.spec.conditions[place.condition].selection
+        return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
+
+    def sequences(self, draws: list[tuple[Place, int]]) -> list[Sequence]:
+        """A sequence for each draw, which is a sample and the number of one of its candidates."""
+        spec, streams, requests, contexts = self.spec, [], [], []
+        known: dict[tuple[Any, ...], Context] = {}
+        for place, candidate in draws:
+            condition, shared = spec.conditions[place.condition], "shared" if spec.shared_seeds else place.condition
+            own_seed = spec.prompts[place.prompt].seed
+            origin = f"{spec.seed}/{place.prompt}" if own_seed is None else f"{own_seed}/0"
+            streams.append(f"{origin}/{shared}/{place.sample}/{candidate}")
+            requests.append(request_of(spec, place.prompt, condition, place.sample, streams[-1]))
+            is_own = spec.decoding.order != "forward" or spec.task == "interpolate"
+            key = place.prompt, condition.template, condition.system, condition.target_label, is_own and streams[-1]
+            known[key] = known.get(key) or checked_context(self.backbone, spec, place.prompt, requests[-1])
+            contexts.append(known[key])
+        conditioning, sequences = self.backbone.conditioning(requests, contexts), []
+        for at, ((place, _), context) in enumerate(zip(draws, contexts, strict=True)):
+            decoding = spec.decoding_of(spec.conditions[place.condition])
+            if gaps := context.positions and len(context.positions) - len(context.tokens):
+                decoding = decoding.model_copy(update={"min_new_tokens": gaps, "max_new_tokens": gaps})
+            sequences.append(
+                Sequence(
+                    context.tokens,
+                    decoding,
+                    streams[at],
+                    self.attributes.terms[place.condition],
+                    spec.conditions[place.condition].steering,
+                    request=requests[at],
+                    is_reply=context.is_reply,
+                    conditioning=None if conditioning is None else conditioning[at],
+                    render=context.render,
+                    fills_gaps=bool(gaps),
+                )
+            )
+        places = (place for place, _ in draws)
+        return [self._constraints.applied(s, p.prompt, p.condition) for s, p in zip(sequences, places, strict=True)]
+
+    def best(self, place: Place, texts: list[SequenceOutput]) -> int:
+        """The position of the best of a sample's candidates."""
+        condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]
+        sound = [at for at, text in enumerate(texts) if not text.has_failed] or list(range(len(texts)))
+        return sound[selection.choose([texts[at].scores for at in sound], condition, ranks)]
+
+    def is_accepted(self, place: Place, text: SequenceOutput) -> bool:
+        condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]
+        return not text.has_failed and selection.is_accepted(text.scores, condition, ranks)
+
+    def sample(self, place: Place, sequence: Sequence, text: SequenceOutput) -> Sample:
+        prompt = self.spec.prompts[place.prompt]
+        return Sample(
+            index=place.index,
+            prompt_index=place.prompt,
+            prompt_id=prompt.id,
+            prompt=prompt.wording(self.spec.conditions[place.condition].template),
+            condition=self.spec.conditions[place.condition].name,
+            sample_index=place.sample,
+            completion=text.completion,
+            token_ids=text.token_ids,
+            finish_reason=text.finish_reason,
+            accepted=self.is_accepted(place, text),
+            metadata=prompt.metadata,
+            scores=text.scores,
+            prompt_tokens=len(sequence.context) if self.spec.count_prompt_tokens else None,
+            logprobs=token_logprobs(self.backbone, sequence, text.token_ids, self.spec.logprobs),
+        )

@@ -1,0 +1,1 @@
+"""The `revise_dataset` job, which makes the next version of a dataset from its review."""

@@ -1,0 +1,73 @@
+"""From the samples of a `synthesize` job to its dataset. They are final, so none is filtered out here."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from random import Random
+from typing import Any, Protocol
+
+from pplm.datasets.building import Built, add_worth
+from pplm.datasets.pool import Candidate, losses
+from pplm.datasets.report import make_report
+from pplm.datasets.splits import split, split_warnings
+from pplm.errors import PplmError, quoted
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.sample import Sample
+
+
+class Tally(Protocol):
+    """What became of the texts that were drawn, by label."""
+
+    @property
+    def drawn(self) -> Mapping[str, int]: ...
+
+    @property
+    def removed(self) -> Mapping[str, Mapping[str, int]]:
+        """How many were dropped, by reason."""
+
+    @property
+    def stopped(self) -> Mapping[str, str]:
+        """Why each label that is short of its quota got no more."""
+
+    @property
+    def masked(self) -> int:
+        """How many personal details of the examples were replaced."""
+
+
+def build_synthesized(
+    spec: SynthesizeSpec, job_id: str, samples: Iterable[Sample], tally: Tally, raise_if_cancelled: Callable[[], None]
+) -> Built:
+    """Shuffle and split the samples, which are in index order, and report on them."""
+    candidates, draw = [_candidate(spec, job_id, sample) for sample in samples], Random(spec.seed)
+    draw.shuffle(candidates)
+    counts, quotas = Counter(each.label for each in candidates), spec.quotas()
+    removed: dict[Any, Counter[str]] = {label: Counter(tally.removed.get(label, {})) for label in quotas}
+    for label, own in removed.items():
+        own += Counter(surplus=tally.drawn.get(label, 0) - counts[label] - own.total())
+    stopped = {label: tally.stopped.get(label, "no more came") for label in quotas if counts[label] < quotas[label]}
+    warnings = [
+        f"{quoted(label)} has {counts[label]:,} of {quotas[label]:,} rows: {why.rstrip('.')}. "
+        f"Samples lost: {losses(removed[label])}."
+        for label, why in stopped.items()
+    ]
+    fix = "Describe the labels more broadly, ease any constraints, or use a larger model."
+    if not candidates:
+        raise PplmError(f"No row was made. {' '.join(warnings[:5])} {fix}", "empty_dataset")
+    if stopped:
+        warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} rows. {fix}")
+    splits = split(spec.splits, "sample", candidates, draw)
+    reasons = sum(removed.values(), Counter[str]())
+    report = make_report(
+        candidates, splits, removed, [step for step, _ in reasons.most_common()], stopped, raise_if_cancelled
+    )
+    if spec.examples or spec.test:
+        report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
+    built = Built(splits, report, [*warnings, *split_warnings(spec.splits, "sample", splits)])
+    add_worth(built, candidates, spec.labels, spec.examples, spec.test, raise_if_cancelled)
+    return built
+
+
+def _candidate(spec: SynthesizeSpec, job_id: str, sample: Sample) -> Candidate:
+    origin = sample.model_dump(include=set(DatasetRow.model_fields))
+    row = DatasetRow(text=sample.completion, label=sample.condition, split="", job=job_id, model=spec.model, **origin)
+    return Candidate(row.label, 0, sample.prompt_id, row.text, row.model_dump_json())

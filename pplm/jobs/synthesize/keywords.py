@@ -1,0 +1,137 @@
+"""Planning each label's keywords: the words that the model expects of it and not of its rivals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from pplm.jobs.synthesize import recipe
+from pplm.jobs.synthesize.prompts import keywords_context
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.models.base import Backbone
+from pplm.steering.sequence import uniforms
+
+_WORD_TOKENS = 3  # the most that a keyword gets after its first
+_NEVER = -1e9
+
+
+class Lexicon(BaseModel):
+    """What the model expects of one label."""
+
+    keywords: dict[str, float]  # with their weights, heaviest first
+    probabilities: dict[int, float]  # of the tokens that it is likeliest to list
+
+
+@torch.no_grad()
+def plan_lexicons(
+    backbone: Backbone[Any], spec: SynthesizeSpec, batch_size: int, raise_if_cancelled: Callable[[], None]
+) -> list[Lexicon]:
+    """A lexicon for each label, in order."""
+    words, count = backbone.vocabulary.tokens.cpu(), len(spec.labels)
+    if not len(words):
+        return [Lexicon(keywords={}, probabilities={}) for _ in spec.labels]
+    contexts = [keywords_context(backbone, spec, meaning) for meaning in spec.labels.values()]
+    lists = max(recipe.LEAST_LISTS, recipe.LISTS // count)
+    size = max(1, batch_size // lists)
+    groups = [(contexts[at : at + size], f"{spec.seed}/keywords/{at}") for at in range(0, count, size)]
+    listed = torch.cat(
+        [_listed(backbone, own, lists, stream, raise_if_cancelled) for own, stream in groups]
+    )  # [labels, words]
+
+    shares = _shares(listed)
+    weights = listed * shares**recipe.SHARE_POWER * (shares == shares.amax(0))
+    most = min(recipe.MOST_KEYWORDS, recipe.ALL_KEYWORDS // count)
+    wanted = [max(recipe.LEAST_KEYWORDS, min(2 * quota, most)) for quota in spec.quotas().values()]
+    openings = [_largest(own, words, each) for own, each in zip(weights, wanted, strict=True)]
+    begun = [(context, token) for context, own in zip(contexts, openings, strict=True) for token in own]
+    spelt = _whole_words(backbone, begun, 2 * batch_size, raise_if_cancelled)
+
+    lexicons = []
+    for own, probabilities in zip(openings, listed, strict=True):
+        keywords: dict[str, tuple[str, float]] = {}
+        for word, (token, weight) in zip(islice(spelt, len(own)), own.items(), strict=True):
+            if word and not _is_function_word(word, token):
+                keywords.setdefault(word.casefold(), (word, weight))
+        likely = _largest(probabilities, words, recipe.WEIGHED_WORDS)
+        lexicons.append(Lexicon(keywords=dict(keywords.values()), probabilities=likely))
+    return lexicons
+
+
+def _listed(
+    backbone: Backbone[Any],
+    contexts: Sequence[list[int]],
+    lists: int,
+    stream: str,
+    raise_if_cancelled: Callable[[], None],
+) -> Tensor:
+    """Each word's mean probability over the places of some lists for each context. [contexts, words].
+
+    The lists only lead the model on. The probabilities of the words that were not drawn cost nothing more, and give
+    hundreds of keywords from a dozen passes.
+    """
+    words, rows = backbone.vocabulary.tokens, [context for context in contexts for _ in range(lists)]
+    cache, _ = backbone.start(rows, 2 * recipe.LIST_WORDS)
+    commas = words.new_full((len(rows),), backbone.encode(["a,"])[0][-1])
+    draws = uniforms(stream, recipe.LIST_WORDS * len(rows)).view(recipe.LIST_WORDS, len(contexts), lists)
+    total = torch.zeros(len(contexts), len(words))
+    used = torch.zeros_like(total, dtype=torch.bool)
+    hidden = backbone.step(cache, words.new_tensor([row[-1] for row in rows]))
+    for place, numbers in enumerate(draws, 1):
+        raise_if_cancelled()
+        log_probs = backbone.logits(hidden)[:, words].log_softmax(-1).cpu().unflatten(0, (len(contexts), lists))
+        total += log_probs.exp().mean(1)
+        if place == recipe.LIST_WORDS:
+            break
+        logits, chosen = log_probs + 2 * _shares(total).log()[:, None], []
+        for at in range(lists):
+            cumulative = logits[:, at].masked_fill(used, _NEVER).softmax(-1).cumsum(-1)
+            chosen.append((cumulative < numbers[:, at, None] * cumulative[:, -1:]).sum(-1, keepdim=True))
+            used.scatter_(1, chosen[-1], True)
+        backbone.step(cache, words[torch.cat(chosen, 1).flatten().to(words.device)])
+        hidden = backbone.step(cache, commas)
+    return total / recipe.LIST_WORDS
+
+
+def _whole_words(
+    backbone: Backbone[Any],
+    begun: Sequence[tuple[list[int], int]],
+    batch_size: int,
+    raise_if_cancelled: Callable[[], None],
+) -> Iterator[str]:
+    """The word that each token opens after its context, as the model would finish it; empty if it never does."""
+    spellings = backbone.vocabulary.spellings
+    for first in range(0, len(begun), batch_size):
+        batch = begun[first : first + batch_size]
+        cache, _ = backbone.start([[*context, token] for context, token in batch], _WORD_TOKENS)
+        tokens, rows = [token for _, token in batch], list(range(len(batch)))
+        words = [spellings[token].strip() for token in tokens]
+        for _ in range(_WORD_TOKENS + 1):
+            raise_if_cancelled()
+            hidden = backbone.step(cache, torch.tensor(tokens, device=backbone.device))
+            tokens = backbone.logits(hidden)[:, : len(spellings)].argmax(-1).tolist()
+            going_on = [at for at, token in enumerate(tokens) if spellings[token].isalpha()]
+            rows, tokens = [rows[at] for at in going_on], [tokens[at] for at in going_on]
+            if not rows:
+                break
+            cache.keep(going_on)
+            for row, token in zip(rows, tokens, strict=True):
+                words[row] += spellings[token]
+        yield from ("" if row in rows else word for row, word in enumerate(words))
+
+
+def _shares(probabilities: Tensor) -> Tensor:
+    """Each label's share of each word. [labels, words]."""
+    smoothed = probabilities + 1e-7
+    return smoothed / smoothed.sum(0)
+
+
+def _largest(values: Tensor, tokens: Tensor, count: int) -> dict[int, float]:
+    best = values.topk(min(count, int((values > 0).sum())))
+    return {int(tokens[at]): float(f"{value:.4g}") for value, at in zip(best.values, best.indices, strict=True)}
+
+
+def _is_function_word(word: str, token: int) -> bool:
+    return len(word) < 5 and token < recipe.FUNCTION_TOKENS

@@ -1,0 +1,1 @@
+"""The `train_classifier` job, which makes a head to steer by."""

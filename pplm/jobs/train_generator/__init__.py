@@ -1,0 +1,1 @@
+"""The jobs that train a generator: `train_vae` and `train_masked_lm`."""

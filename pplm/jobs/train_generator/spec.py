@@ -1,0 +1,311 @@
+"""The jobs that train a generator: `train_vae` and `train_masked_lm`."""
+
+import math
+import secrets
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+
+from pplm.errors import invalid, quoted
+from pplm.jobs.kind import Deployment, Kind, Needs
+from pplm.spec import limits
+from pplm.spec.attributes.references import AttributeName
+from pplm.spec.fields import Label, Name, Request, is_none, refuse, refuse_blank
+from pplm.spec.files import FileField, FileInPlace, optional_in_schema
+from pplm.spec.generation.generate import Revision
+from pplm.spec.job import Job, Submitted, Table
+from pplm.spec.known_models import checked_base, checked_model, full_name
+from pplm.spec.resolved import Resolved
+from pplm.text.dedup import dedup_key
+
+DEFAULT_BASE = "distilbert/distilbert-base-uncased"
+DEFAULT_DECODER = "distilbert/distilgpt2"
+Objective = Literal["seq2seq", "causal", "permutation"]
+_Text = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
+_SHAPES = (["text"], ["text", "label"], ["source", "target"])
+# A stored spec has every field that its release had, and all releases had these.
+_STORED_FIELDS = frozenset(
+    ("name", "examples", "steps", "batch_size", "learning_rate", "held_out", "max_source_tokens", "max_text_tokens")
+) | {"seed"}
+# The guards against collapse that only an encoder which learns can use, each with its value when off and by default.
+_ENCODER_GUARDS = {
+    "kl_annealing": ("none", "linear"),
+    "encoder_steps": (0, 1),
+    "bow_weight": (0, 0.3),
+    "flow_steps": (0, 0),
+}
+# The fields whose defaults depend on a VAE's design.
+_BY_DESIGN = {*_ENCODER_GUARDS, "steps", "batch_size", "learning_rate", "free_bits", "word_dropout", "mean_share"}
+
+
+class TrainingExample(Request):
+    """A `text`, a `text` and its `label`, or a `source` and its `target`."""
+
+    text: _Text | None = Field(default=None, exclude_if=is_none)
+    label: Label | None = Field(default=None, exclude_if=is_none)
+    source: _Text | None = Field(default=None, exclude_if=is_none)
+    target: _Text | None = Field(default=None, exclude_if=is_none)
+
+    def shape(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None]
+
+    @property
+    def output(self) -> str:
+        """What the model learns to write."""
+        return self.text or self.target or ""
+
+
+def _text_as_example(value: Any) -> Any:
+    return {"text": value} if isinstance(value, str) else value
+
+
+_Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_schema_input_type=str | TrainingExample)]
+
+
+def _is_stored(spec: Any, *own_fields: str) -> bool:
+    return isinstance(spec, dict) and spec.keys() >= {*_STORED_FIELDS, *own_fields}
+
+
+class TrainingSpec(Request):
+    """What both trainings take. Where 0 is the default, validating puts in a value that suits the examples."""
+
+    model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
+
+    name: AttributeName = Field(description="Jobs give it as their `model`. A name used again makes a new version.")
+    file: FileInPlace = Field(default=None, exclude=True, description="In place of `examples`.")
+    examples: list[_Example] = Field(min_length=1, max_length=limits.EXAMPLES, fail_fast=True)
+    steps: int = Field(default_factory=int, ge=1, le=limits.STEPS, description="By default, to suit the examples.")
+    batch_size: int = Field(default_factory=int, ge=1, le=4096, description="Examples in a step.")
+    learning_rate: float = Field(default_factory=float, gt=0, le=0.1, description="At its peak.")
+    held_out: float = Field(default=0.05, ge=0.001, le=0.5, description="The share to measure on, up to about 1,000.")
+    max_source_tokens: int = Field(default=256, ge=1, le=4096, description="Longer sources are cut, and counted.")
+    max_text_tokens: int = Field(default=128, ge=1, le=4096, description="Likewise for texts and targets.")
+    seed: int = Field(default_factory=lambda: secrets.randbelow(2**53), ge=0, le=2**53 - 1)
+
+    @model_validator(mode="after")
+    def _check_examples(self) -> Self:
+        first = self.examples[0].shape()
+        for at, example in enumerate(self.examples):
+            if (shape := example.shape()) not in _SHAPES:
+                fix = 'Give "text", "text" and "label", or "source" and "target".'
+                raise refuse(f"examples[{at}]", f"has {' and '.join(shape) or 'nothing'}. {fix}")
+            if shape != first:
+                raise refuse(
+                    f"examples[{at}]",
+                    f"has {' and '.join(shape)}, but the first has {' and '.join(first)}. Give all the same fields.",
+                )
+        opening = self.group(self.examples[0])
+        if all(self.group(example) == opening for example in self.examples):
+            raise refuse("examples", f"have one {first[0]} among them. Add more: some are held out to measure on.")
+        if len(labels := self.labels()) > limits.LABELS:
+            raise refuse("examples", f"have {len(labels):,} labels, and a model at most {limits.LABELS}. Merge some.")
+        return self
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.examples[0].source is not None
+
+    def total(self) -> int:
+        return self.steps
+
+    def labels(self) -> list[str]:
+        return sorted({example.label for example in self.examples if example.label})
+
+    @staticmethod
+    def group(example: TrainingExample) -> str:
+        """A key that examples share if they are to be held out together."""
+        return dedup_key(example.source or example.output)
+
+    def _complete(self, batch_size: int, learning_rate: float, epochs: int, steps: tuple[int, int]) -> Self:
+        """Fill in the defaults. steps: the fewest and the most that make so many epochs."""
+        self.batch_size = self.batch_size or batch_size
+        self.learning_rate = self.learning_rate or learning_rate
+        wanted = math.ceil(epochs * len(self.examples) / self.batch_size)
+        self.steps = self.steps or min(max(wanted, steps[0]), steps[1])
+        return self
+
+
+class MaskedLmSpec(TrainingSpec):
+    """Makes a generator of a masked language model by training it under another attention mask."""
+
+    base: Name = Field(default=DEFAULT_BASE, description="A BERT, DistilBERT or RoBERTa with its masked-LM head.")
+    revision: Revision = None
+    objective: Objective | None = Field(default=None, description="By default `seq2seq` for pairs, else `causal`.")
+    keep_tokens: bool = Field(default=False, description="Cut the vocabulary to what the examples need.")
+    pointers: bool | None = Field(default=None, description="Copy names from the source. By default on for pairs.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_earlier_meaning(cls, data: Any) -> Any:
+        """A spec that was stored before pointers existed trains the model that it trained then."""
+        return {"pointers": False} | data if _is_stored(data, "base", "revision", "objective", "keep_tokens") else data
+
+    @model_validator(mode="after")
+    def _complete_objective(self) -> Self:
+        self.objective = self.objective or ("seq2seq" if self.has_pairs else "causal")
+        if self.has_pairs != (self.objective == "seq2seq"):
+            wanted = '"text"' if self.has_pairs else '"source" and "target"'
+            raise refuse("objective", f'"{self.objective}" needs examples with {wanted}. Change them, or remove it.')
+        if self.pointers and not self.has_pairs:
+            raise refuse("pointers", 'need examples with "source" and "target". Change them, or remove it.')
+        self.pointers = self.has_pairs if self.pointers is None else self.pointers
+        return self._complete(16 if self.has_pairs else 32, 1.5e-4, 8, (100, 1000))
+
+
+class VaeSpec(TrainingSpec):
+    """Trains a variational autoencoder, conditioned on the examples' labels or sources if they have any."""
+
+    encoder: Name | None = Field(default=None, description="A masked model to tune as the encoder. Give `decoder` too.")
+    decoder: Name | None = Field(
+        default=None, description=f"A causal model to start from, by default {DEFAULT_DECODER}."
+    )
+    from_scratch: bool | None = Field(default=None, description="Train a small model from random weights.")
+    latent_size: int = Field(default_factory=int, ge=2, le=1024, description="By default 256, or 32 for pairs.")
+    kl_annealing: Literal["linear", "cyclical", "none"] = "linear"
+    free_bits: float | None = Field(
+        default=None,
+        ge=0,
+        le=10,
+        description="Free nats in each unit. By default 16 in all, 32 if the encoder learns, or 6 for pairs.",
+    )
+    word_dropout: float | None = Field(
+        default=None, ge=0, le=1, description="Of the decoder's inputs. By default 0, or 0.1 if the encoder learns."
+    )
+    encoder_steps: int = Field(default=1, ge=0, le=50, description="Extra ones before each of the first 2% of steps.")
+    bow_weight: float = Field(default=0.3, ge=0, le=100, description="Of the loss of guessing a text's words from z.")
+    mean_share: float | None = Field(
+        default=None, ge=0, le=0.9, description="Of texts to decode from the posterior's mean, as a rewrite is."
+    )
+    flow_steps: int = Field(default=0, ge=0, le=16, description="Coupling layers on the posterior.")
+    scheduled_sampling: float = Field(
+        default=0, ge=0, le=1, description="The share of the decoder's inputs that are its own guesses by the end."
+    )
+
+    _given: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def has_fixed_encoder(self) -> bool:
+        return self.decoder is not None and self.encoder is None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_earlier_meaning(cls, data: Any) -> Any:
+        """A spec that was stored with no decoder, before there was a default one, starts from scratch."""
+        is_stored = _is_stored(data, "encoder", "decoder", "latent_size", "free_bits", "mean_share", *_ENCODER_GUARDS)
+        return {"from_scratch": not data["decoder"]} | data if is_stored else data
+
+    @model_validator(mode="after")
+    def _choose_design(self) -> Self:
+        self._given = frozenset(name for name in self.model_fields_set if getattr(self, name) is not None)
+        if self.encoder and not self.decoder:
+            raise refuse("decoder", "is required with an encoder. Name a causal model, or remove the encoder.")
+        if self.from_scratch and self.decoder:
+            raise refuse("from_scratch", "does not go with a decoder. Remove one of them.")
+        if self.from_scratch is None:
+            self.from_scratch = not self.decoder and bool(self._guards_asked_for())
+        self.decoder = None if self.from_scratch else self.decoder or DEFAULT_DECODER
+        return self._complete_design()
+
+    def _guards_asked_for(self) -> list[str]:
+        return [name for name, usual in _ENCODER_GUARDS.items() if getattr(self, name) not in usual]
+
+    def warnings(self) -> Iterator[str]:
+        if self.from_scratch and "from_scratch" not in self._given:
+            cause, fix = f"PPLM_MODELS lacks {DEFAULT_DECODER}", "Add that or name a decoder"
+            if guards := self._guards_asked_for():
+                cause, fix = f"{guards[0]} needs an encoder that learns", "Remove that or name an encoder and a decoder"
+            yield f"The VAE starts from random weights, since {cause}. {fix}, or else set from_scratch."
+
+    def do_without_default_decoder(self) -> None:
+        """Start from scratch, unless the request asked for a pretrained start."""
+        if self.decoder and self._given.isdisjoint(("decoder", "from_scratch")):
+            for name in _BY_DESIGN - self._given:
+                setattr(self, name, VaeSpec.model_fields[name].get_default(call_default_factory=True))
+            self.decoder, self.from_scratch = None, True
+            self._complete_design()
+
+    def _complete_design(self) -> Self:
+        self.latent_size = self.latent_size or (32 if self.has_pairs else 256)
+        if self.free_bits is None:
+            self.free_bits = min((6 if self.has_pairs else 16 if self.has_fixed_encoder else 32) / self.latent_size, 1)
+        if self.mean_share is None:
+            self.mean_share = 0 if self.has_pairs else 0.25 if self.has_fixed_encoder else 0.5
+        if self.word_dropout is None:
+            self.word_dropout = 0 if self.has_fixed_encoder else 0.1
+        if self.from_scratch:
+            return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
+        if self.encoder:
+            return self._complete(32, 1e-4, 5, (100, 5000))
+        if guards := self._guards_asked_for():
+            raise refuse(guards[0], "needs an encoder that learns. Remove it, or name an encoder.")
+        for name, (off, _) in _ENCODER_GUARDS.items():
+            setattr(self, name, off)
+        if self.free_bits < 0.001:
+            raise refuse("free_bits", "is all that z holds under a fixed encoder. Raise it to at least 0.001.")
+        batch_size = 16 if self.has_pairs or len(self.examples) < 2000 else 64
+        return self._complete(batch_size, 6e-4, 1 if self.has_pairs else 2, (60, 600))
+
+
+class NewMaskedLmJob(Submitted):
+    kind: Literal["train_masked_lm"]
+    spec: MaskedLmSpec
+
+
+class NewVaeJob(Submitted):
+    kind: Literal["train_vae"]
+    spec: VaeSpec
+
+
+class TrainMaskedLm(Kind[MaskedLmSpec]):
+    body = NewMaskedLmJob
+    files = (FileField("file", "examples", "texts_or_pairs"),)
+    unit = "steps"
+    activity = "training"
+
+    def admit(self, spec: MaskedLmSpec, deployment: Deployment) -> Needs:
+        _refuse_taken_name(spec, deployment)
+        spec.base = checked_base(spec.base, deployment.models, "spec.base")
+        return Needs(spec.base, resolved={"seed": spec.seed, "base": spec.base})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        yield f"{_stored_model(job)}."
+
+
+class TrainVae(Kind[VaeSpec]):
+    body = NewVaeJob
+    files = (FileField("file", "examples", "labelled_or_pairs"),)
+    unit = "steps"
+    activity = "training"
+
+    def admit(self, spec: VaeSpec, deployment: Deployment) -> Needs:
+        _refuse_taken_name(spec, deployment)
+        if DEFAULT_DECODER not in deployment.models:
+            spec.do_without_default_decoder()
+        resolved: Resolved = {"seed": spec.seed}
+        if not spec.decoder:
+            return Needs(resolved=resolved, warnings=list(spec.warnings()))
+        if spec.encoder:
+            resolved["encoder"] = spec.encoder = checked_base(spec.encoder, deployment.models, "spec.encoder")
+        spec.decoder = checked_model(spec.decoder, deployment.models, "spec.decoder")
+        return Needs(spec.decoder, resolved=resolved | {"decoder": spec.decoder})
+
+    def summary(self, job: Job) -> Iterator[str | Table]:
+        result = job.result or {}
+        yield (
+            f"{_stored_model(job)}, reconstruction {result['reconstruction']:.1f} and KL {result['kl']:.1f} nats a "
+            f"text, {result['active_units']} of {result['latent_size']} units active."
+        )
+
+
+def _refuse_taken_name(spec: TrainingSpec, deployment: Deployment) -> None:
+    if full_name(spec.name) != spec.name or spec.name in deployment.models:
+        raise invalid("spec.name", f"{quoted(spec.name)} already names a pretrained model. Choose another.")
+
+
+def _stored_model(job: Job) -> str:
+    result = job.result or {}
+    return (
+        f"Stored the model {quoted(result['model'])}, version {result['version']}.\n"
+        f"On {result['held_out_examples']:,} held-out examples: perplexity {result['perplexity']:,.2f}"
+    )

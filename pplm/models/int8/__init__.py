@@ -1,0 +1,1 @@
+"""Running a model with int8 weights on a CPU."""

@@ -1,0 +1,228 @@
+"""Loads a backbone, stock or trained, and keeps the latest ones loaded."""
+
+import gc
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+
+from pplm.errors import InvalidInput
+from pplm.jobs.generate.contexts import checked_lengths
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.models.base import Backbone
+from pplm.models.devices import choose_device, choose_dtype
+from pplm.models.int8.products import has_int8_kernel
+from pplm.models.int8.quantization import quantize
+from pplm.models.memory import check_fit, is_out_of_memory, release_memory, too_large, total_memory
+from pplm.models.pretrained.adapters import Adapter, merged
+from pplm.models.pretrained.causal import CausalBackbone
+from pplm.models.pretrained.compatibility import MISMATCHES, Unsteerable
+from pplm.models.pretrained.files import load_causal, unsupported_model
+from pplm.models.pretrained.folders import Stamp, folder_stamp
+from pplm.models.pretrained.general import GeneralBackbone
+from pplm.models.trained.format import read_about
+from pplm.models.trained.masked.backbone import MaskedBackbone, Seq2seqBackbone
+from pplm.models.trained.masked.network import MaskedNetwork
+from pplm.models.trained.masked.permuted import PermutedBackbone
+from pplm.models.trained.tuned.backbone import TunedBackbone
+from pplm.models.trained.tuned.network import TunedNetwork
+from pplm.models.trained.vae.backbone import LatentBackbone
+from pplm.models.trained.vae.network import VaeNetwork
+from pplm.spec.generation.generate import GenerateSpec
+from pplm.spec.resolved import Resolved
+
+_MODELS_KEPT = 2
+_MAX_IDLE_MODEL_SHARE = (
+    1 / 8
+)  # of the memory. A larger model is unloaded for another job's, whose batches count on the room.
+_BY_OBJECTIVE = {"seq2seq": Seq2seqBackbone, "causal": MaskedBackbone, "permutation": PermutedBackbone}
+FindTrained = Callable[[str, str], bytes | None]  # by name and revision
+
+
+def load_backbone(
+    name: str,
+    revision: str | None,
+    device: torch.device,
+    dtype: torch.dtype,
+    adapter: Adapter | None = None,
+    general: bool = False,
+) -> Backbone[Any]:
+    """The fast backbone of a stock model, or else the general one. general: whether only that will do."""
+    fits = partial(check_fit, name, device, dtype)
+    model, tokenizer, found = load_causal(name, revision, "auto" if dtype == torch.int8 else dtype, fits)
+    if adapter:
+        model, tuned = merged(model, adapter)
+        adapter = Adapter(adapter.name, tuned)
+    model = quantize(model, device) if dtype == torch.int8 else model.to(device)
+    if not (backbone := _stock_backbone(model, tokenizer, name, found, general)):
+        del model
+        gc.collect()
+        return load_backbone(name, found, device, dtype, adapter, True)
+    if adapter:
+        backbone.provenance = replace(backbone.provenance, adapter=adapter.name, adapter_revision=adapter.revision)
+    return backbone
+
+
+def _stock_backbone(model: Any, tokenizer: Any, name: str, revision: str, general: bool) -> Backbone[Any] | None:
+    """None if trying the fast backbone has changed the model, which must then be loaded again."""
+    try:
+        try:
+            return (GeneralBackbone if general else CausalBackbone)(model, tokenizer, name, revision)
+        except Unsteerable as error:
+            return GeneralBackbone(model, tokenizer, name, revision) if error.is_intact else None
+    except MISMATCHES as error:
+        if is_out_of_memory(error):
+            raise
+        raise unsupported_model(name, f"failed on a short text ({type(error).__name__}: {error})") from error
+
+
+def trained_backbone(content: bytes, name: str, revision: str, device: torch.device) -> Backbone[Any]:
+    """The backbone of a trained generator's file, always in float32."""
+    tensors = safetensors.torch.load(content)
+    if (about := read_about(tensors))["kind"] == "vae" and "encoder" not in about:
+        return TunedBackbone(TunedNetwork.from_tensors(tensors).to(device), name, revision)
+    if about["kind"] == "vae":
+        return LatentBackbone(VaeNetwork.from_tensors(tensors).to(device), name, revision)
+    network = MaskedNetwork.from_tensors(tensors).to(device)
+    return _BY_OBJECTIVE[network.objective](network, name, revision)
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """A request for a backbone. A revision of None is the current one."""
+
+    name: str
+    revision: str | None
+    dtype: torch.dtype
+    adapter: Adapter | None = None
+    general: bool = False
+
+    def stamps(self) -> dict[str, Stamp]:
+        return {name: folder_stamp(name) for name in (self.name, *(self.adapter or ())[:1]) if name}
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    backbone: Backbone[Any]
+    asked: _Wanted
+    stamps: dict[str, Stamp]
+    has_one_dtype: bool
+
+    def answers_to(self, wanted: _Wanted) -> bool:
+        asked, has = self.asked, self.backbone.provenance
+        adapters = asked.adapter, has.adapter and Adapter(has.adapter, has.adapter_revision)
+        return (
+            wanted.name == asked.name
+            and wanted.revision in (asked.revision, has.model_revision)
+            and (wanted.dtype == asked.dtype or self.has_one_dtype)
+            and wanted.adapter in adapters
+            and wanted.general in (asked.general, has.general_backbone)
+        )
+
+
+class LoadedBackbones:
+    """The most recently used backbones on one device."""
+
+    def __init__(self, device: str = "auto", dtype: str = "auto", find_trained: FindTrained | None = None) -> None:
+        self._find_trained = find_trained
+        self.device = choose_device(device)
+        self.dtype, self._is_auto = choose_dtype(dtype, self.device), dtype == "auto"
+        self.before_unloading: list[Callable[[], None]] = []  # for whatever holds a backbone to let go of it
+        self._loaded: list[_Loaded] = []
+
+    def in_dtype(self, dtype: str) -> Self:
+        """The same backbones, with another dtype by default."""
+        view = copy(self)
+        view.dtype, view._is_auto = choose_dtype(dtype, self.device), dtype == "auto"
+        return view
+
+    def names(self) -> list[str]:
+        return [loaded.backbone.provenance.model for loaded in self._loaded]
+
+    def passes(self) -> int:
+        """A count that grows for as long as any of them computes. Another thread may ask."""
+        return sum(loaded.backbone.passes for loaded in list(self._loaded))
+
+    def get(
+        self, name: str, revision: str | None = None, dtype: str | None = None, adapter: Adapter | None = None
+    ) -> Backbone[Any]:
+        """A model beside the one that was used last."""
+        return self._get(_Wanted(name, revision, self._dtype(dtype), adapter), is_alone=False)
+
+    def for_spec(
+        self, spec: GenerateSpec | SynthesizeSpec, raise_if_cancelled: Callable[[], None] = lambda: None
+    ) -> Backbone[Any]:
+        """The backbone to begin a job on."""
+        # Other kinds stay in float32, in which a stored spec and seed go on giving the same text.
+        prefers_int8 = self._is_auto and isinstance(spec, SynthesizeSpec) and has_int8_kernel(self.device)
+        adapter = Adapter(spec.adapter, spec.adapter_revision) if spec.adapter else None
+        wanted = _Wanted(spec.model, spec.revision, torch.int8 if prefers_int8 else self.dtype, adapter)
+        if isinstance(spec, GenerateSpec) and _is_too_short(self._get(wanted), spec, raise_if_cancelled):
+            wanted = replace(wanted, general=True)
+        return self._get(wanted)
+
+    def pinned(self, resolved: Resolved) -> Backbone[Any]:
+        """The backbone that a job began on."""
+        adapter = Adapter(resolved["adapter"], resolved["adapter_revision"]) if "adapter" in resolved else None
+        dtype, general = self._dtype(resolved["dtype"]), resolved.get("general_backbone", False)
+        return self._get(_Wanted(resolved["model"], resolved["model_revision"], dtype, adapter, general))
+
+    def _dtype(self, name: str | None) -> torch.dtype:
+        return choose_dtype(name, self.device) if name else self.dtype
+
+    def _get(self, wanted: _Wanted, is_alone: bool = True) -> Backbone[Any]:
+        """is_alone: whether no other backbone is in use."""
+        stamps = wanted.stamps()
+        # Weights are mapped from their files, so a model whose folder has changed is not even the old one for sure.
+        self._unload([each for each in self._loaded if any(each.stamps.get(n, s) != s for n, s in stamps.items())])
+        matches = [each.answers_to(wanted) for each in self._loaded]
+        if any(matches):
+            self._loaded.insert(0, self._loaded.pop(matches.index(True)))
+            return self._loaded[0].backbone
+        self._unload(self._loaded[_MODELS_KEPT - 1 :])
+        if is_alone:
+            most = _MAX_IDLE_MODEL_SHARE * total_memory(self.device)
+            self._unload([each for each in self._loaded if each.backbone.weight_bytes > most])
+        while not (loaded := self._load(wanted, stamps)):
+            release_memory(self.device)
+            if not self._loaded:
+                raise too_large(wanted.name, self.device, wanted.dtype)
+            self._unload(list(self._loaded))
+        self._loaded.insert(0, loaded)
+        return loaded.backbone
+
+    def _load(self, wanted: _Wanted, stamps: dict[str, Stamp]) -> _Loaded | None:
+        """The backbone, or None if memory ran out."""
+        name, revision = wanted.name, wanted.revision
+        try:
+            if revision and self._find_trained and (content := self._find_trained(name, revision)):
+                return _Loaded(trained_backbone(content, name, revision, self.device), wanted, stamps, True)
+            backbone = load_backbone(name, revision, self.device, wanted.dtype, wanted.adapter, wanted.general)
+            return _Loaded(backbone, wanted, stamps, False)
+        except (MemoryError, OSError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return None
+
+    def _unload(self, unwanted: list[_Loaded]) -> None:
+        if unwanted:
+            for let_go in self.before_unloading:
+                let_go()
+            while unwanted:
+                self._loaded.remove(unwanted.pop())
+            release_memory(self.device)
+
+
+def _is_too_short(backbone: Backbone[Any], spec: GenerateSpec, raise_if_cancelled: Callable[[], None]) -> bool:
+    """Whether the job's texts need more of the model's context than its fast backbone has."""
+    if not (isinstance(backbone, CausalBackbone) and backbone.is_cut_short):
+        return False
+    try:
+        checked_lengths(backbone, spec, 0, raise_if_cancelled)
+    except InvalidInput:
+        return True
+    return False

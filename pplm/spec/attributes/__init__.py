@@ -1,0 +1,1 @@
+"""The kinds of attribute, apart from any language model."""

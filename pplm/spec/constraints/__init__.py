@@ -1,0 +1,1 @@
+"""Rules that a text must keep, and the grammars that enforce them."""

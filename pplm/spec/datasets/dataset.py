@@ -1,0 +1,45 @@
+"""A dataset and its rows, as they are reported."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from pplm.spec.fields import is_none
+from pplm.spec.resolved import Resolved
+from pplm.spec.sample import Scores
+
+
+class DatasetRow(BaseModel):
+    text: str
+    label: str
+    split: str
+    job: str
+    index: int = Field(description="The sample's, in that job.")
+    model: str
+    condition: str
+    prompt_id: str
+    prompt: str
+    metadata: dict[str, Any]
+    scores: Scores = Field(description="Of its completion as trimmed, unless `rescore` was off.")
+    source: str | None = Field(default=None, exclude_if=is_none, description="What it responds to, rewrites or fills.")
+    source_label: str | None = Field(default=None, exclude_if=is_none)
+
+
+class DatasetSummary(BaseModel):
+    id: str
+    name: str
+    job: str = Field(description="The one that built it.")
+    created_at: datetime
+    version: int = 1
+    parent: str | None = Field(default=None, description="The version before, which may have been deleted.")
+    rows: int
+    labels: dict[str, int]
+    splits: dict[str, int]
+
+
+class Dataset(DatasetSummary):
+    spec: dict[str, Any]
+    sources: dict[str, Resolved] = Field(description="The `resolved` of each job that it read, by id.")
+    report: dict[str, Any]
+    warnings: list[str]

@@ -1,0 +1,1 @@
+"""Words, sentences and duplicates in any script, with no model."""

@@ -1,0 +1,171 @@
+"""What can be known of the GPU paths with no GPU."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torchgen
+import yaml
+from transformers import AutoConfig
+
+from pplm.decode import batching
+from pplm.decode.beams import BeamSearch
+from pplm.errors import PplmError
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.synthesize.synthesizer import Synthesizer
+from pplm.models import memory
+from pplm.models.devices import available_devices, choose_dtype
+from pplm.models.loading import load_backbone
+from pplm.models.pretrained.causal import CausalBackbone
+from pplm.models.pretrained.general import GeneralBackbone
+from pplm.spec.generation.decoding import Decoding
+from pplm.spec.generation.generate import GenerateSpec
+from tests.support import chat_model
+from tests.support.fake_gpu import GPU, FakeGpu, moved
+from tests.support.families import family_model
+from tests.support.models import decode, every_kind_of_sequence, make_sequence, tiny_tokenizer
+
+# Llama 3's shapes: hidden size, layers, head size, the MLP's width, and parameters.
+LLAMAS = {
+    "1B": (2048, 16, 64, 8192, 1.24e9),
+    "8B": (4096, 32, 128, 14336, 8.03e9),
+    "70B": (8192, 80, 128, 28672, 70.6e9),
+}
+VOCABULARY, KV_HEADS, GIB = 128_256, 8, 2**30
+CONSTRAINED = {
+    "prompts": ["1234567890" * 20 + end for end in " a"],  # long enough for their beginning to be shared
+    "conditions": [
+        {"name": "words", "constraints": {"include": ["moon"], "exclude": ["star"]}},
+        {"name": "digits", "constraints": {"regex": " [0-9]{2}"}},
+    ],
+    "decoding": {"max_new_tokens": 5},
+    "seed": 0,
+}
+
+
+@pytest.fixture
+def card(monkeypatch):
+    def install(gib, capability=(8, 0)):
+        monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(total_memory=gib * GIB))
+        monkeypatch.setattr("torch.cuda.get_device_capability", lambda _: capability)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("size", "gib", "dtype", "fewest"),
+    [
+        ("1B", 24, "auto", 256),
+        ("1B", 80, "auto", 512),
+        ("8B", 24, "auto", 16),
+        ("8B", 80, "auto", 256),
+        ("70B", 80, "int8", 8),
+    ],
+)
+def test_a_batch_of_128_tokens_is_wide_and_fits_beside_the_weights(card, size, gib, dtype, fewest):
+    card(gib)
+    hidden, layers, head, _, parameters = LLAMAS[size]
+    weights, per_token = parameters * choose_dtype(dtype, GPU).itemsize, 2 * layers * KV_HEADS * head * 4
+    backbone = SimpleNamespace(
+        device=GPU,
+        weight_bytes=weights,
+        cache_bytes_per_token=per_token,
+        vocabulary_size=VOCABULARY,
+        hidden_size=hidden,
+    )
+    rows = batching.rows_that_fit(backbone, 128)
+    assert rows >= fewest and weights + 4 * VOCABULARY * hidden + rows * 3 * 128 * per_token < 0.95 * gib * GIB
+
+
+@pytest.mark.parametrize(("size", "gib", "dtype"), [("8B", 24, "float32"), ("70B", 24, "int8"), ("70B", 80, "auto")])
+def test_weights_that_cannot_fit_are_refused_from_the_configuration_alone(card, tmp_path, size, gib, dtype):
+    card(gib)
+    hidden, layers, head, width, parameters = LLAMAS[size]
+    shapes = {"hidden_size": hidden, "num_hidden_layers": layers, "intermediate_size": width, "vocab_size": VOCABULARY}
+    heads = {"num_attention_heads": hidden // head, "num_key_value_heads": KV_HEADS}
+    AutoConfig.for_model("llama", **shapes, **heads).save_pretrained(tmp_path)
+    needed = int(parameters * choose_dtype(dtype, GPU).itemsize / GIB)
+    with pytest.raises(PplmError, match=rf"its weights take {needed}\.\d GiB, and cuda:0 has {gib}\.0 GiB in all"):
+        load_backbone(str(tmp_path), None, GPU, choose_dtype(dtype, GPU))
+
+
+def test_auto_is_sixteen_bits_on_a_gpu_alone(card):
+    card(24)
+    assert [choose_dtype("auto", torch.device(name)) for name in ("cpu", "cuda")] == [torch.float32, torch.bfloat16]
+    card(16, (7, 5))
+    assert choose_dtype("auto", GPU) == torch.float16
+
+
+def test_a_card_that_is_listed_and_cannot_start_is_not_chosen(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert not available_devices()[0].startswith("cuda")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert available_devices() == ["cuda:0", "cuda:1"]
+
+
+def test_mps_is_sized_by_what_metal_will_lend(monkeypatch):
+    monkeypatch.setattr("torch.mps.recommended_max_memory", lambda: 12 * GIB)
+    assert memory.total_memory(torch.device("mps")) == 12 * GIB
+
+
+def test_the_fake_gpu_catches_a_tensor_on_the_wrong_device():
+    with FakeGpu():
+        there = torch.ones(3, device=GPU)
+        assert (there[torch.tensor([0])] * torch.tensor(2.0) + there.new_zeros(1)).device == GPU
+        for mistake in (lambda: there + torch.ones(3), lambda: there.cpu() * there, lambda: torch.ones(3)[there > 0]):
+            with pytest.raises(pytest.fail.Exception, match="on both devices"):
+                mistake()
+
+
+@pytest.fixture(scope="module")
+def gpu_run():
+    """The operators that steering, constraints, beams and a synthesis run on the GPU. A mix of devices fails."""
+    models = [family_model(each, max_position_embeddings=2048) for each in ("gemma2", "lfm2")]
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    tokenizer.chat_template = chat_model.TEMPLATE
+    with FakeGpu() as gpu:
+        fast, general = (
+            kind(moved(model), tokenizer, "tiny")
+            for kind, model in zip((CausalBackbone, GeneralBackbone), models, strict=True)
+        )
+        assert fast.device == general.device == GPU
+        for backbone, kinds in ((fast, 9), (general, 6)):
+            rows, scored = every_kind_of_sequence(backbone)
+            short = (Decoding(max_new_tokens=2 + at % 2) for at in range(kinds))
+            decode(backbone, [replace(row, decoding=own) for row, own in zip(rows, short, strict=False)], scored)
+            generation = Generation(backbone, GenerateSpec.model_validate(CONSTRAINED), {})
+            plan = generation.plan()
+            samples = [each for chunk in plan.chunks for each in generation.run(chunk, plan.batch_size).samples]
+            assert [each.accepted for each in samples] == [True] * 4
+        BeamSearch(fast, [make_sequence(fast, num_beams=2, greedy=True, max_new_tokens=2)], {}).run()
+        spec = SynthesizeSpec(about="a text", labels=["sea", "war"], per_label=1, constraints={"max_words": 2})
+        synthesizer = Synthesizer(general, spec)
+        synthesizer.replay(synthesizer.draw(4, lambda: None).record)
+    return gpu.operators
+
+
+@pytest.mark.slow
+def test_no_operator_mixes_devices_or_makes_float64_which_mps_lacks(gpu_run):
+    assert torch.ops.aten.bmm.default in gpu_run.on_gpu and torch.float64 not in gpu_run.dtypes
+
+
+@pytest.mark.slow
+def test_every_operator_on_the_gpu_has_a_kernel_for_mps_and_cuda(gpu_run):
+    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    functions = {each["func"].split("(")[0]: each for each in yaml.load(table.read_text(), yaml.CSafeLoader)}
+
+    def runs_on(name, device):
+        entries = functions[name], functions.get(functions[name].get("structured_delegate"), {})
+        keys = {key for entry in entries for listed in entry.get("dispatch", ()) for key in listed.split(", ")}
+        keys |= {"CUDA" for entry in entries if "ufunc_inner_loop" in entry}
+        return not keys or device in keys or any(key.startswith("Composite") for key in keys)
+
+    # The CPU's own attention stands in for the one that torch would choose for the device.
+    names = {each.name().removeprefix("aten::") for each in gpu_run.on_gpu if "for_cpu" not in each.name()}
+    assert not runs_on("take", "MPS")
+    assert [(name, device) for name in names for device in ("MPS", "CUDA") if not runs_on(name, device)] == []

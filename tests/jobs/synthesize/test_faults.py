@@ -1,0 +1,41 @@
+import pytest
+
+from pplm.jobs.synthesize.faults import faults
+from pplm.jobs.synthesize.prompts import TextRequest
+from pplm.spec.constraints.rules import Constraints
+
+REQUEST = TextRequest("a message to a shop", "the parcel is late", ["slow", "lost"])
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("…", "empty"),
+        ("Where is my par\ufffdcel?", "garbled"),
+        ("I’m sorry, but I can’t assist with that request.", "refusal"),
+        ("As an AI, I have no parcels.", "refusal"),
+        ("Sure! Here's a message about a parcel: it is late.", "preamble"),
+        ("Dear shop, my complaint is as follows:", "preamble"),
+        ("This is a message to a shop about my parcel.", "echo"),
+        ("The parcel is late.", "echo"),
+        ("Use the words slow and lost", "echo"),
+        ("It came as late as an overpriced breakfast.", "echo"),
+        ("Where is it? slow, lost", "echo"),
+        ("Dear [Shop Name], where is it?", "placeholder"),
+        ("I can't help thinking that the parcel is late.", None),
+        ("Here is the thing. It never came.", None),
+        ("Your slow, lost courier never came.", None),
+    ],
+)
+def test_a_text_is_dropped_for_its_fault_and_a_sound_one_is_kept(text, fault):
+    assert next(faults(text, "stop", REQUEST, Constraints()), None) == fault
+
+
+def test_a_text_that_ran_out_of_tokens_is_cut_off():
+    assert list(faults("It never came, and", "length", REQUEST, Constraints(max_words=2))) == ["cut_off", "max_words"]
+
+
+def test_a_text_that_holds_a_long_meaning_word_for_word_is_an_echo():
+    request = TextRequest("a message", "they were sent the wrong size of shoe")
+    assert list(faults("Hello, they were sent the wrong size of shoe!", "stop", request, Constraints())) == ["echo"]
+    assert not list(faults("Hello, I was sent the wrong size of shoe!", "stop", request, Constraints()))
