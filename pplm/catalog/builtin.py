@@ -53,10 +53,8 @@ def builtin_heads() -> dict[str, dict[str, dict[str, Any]]]:
 
 
 @cache
-def builtin_head(name: str, model: str, steering_version: int = 2) -> HeadDefinition:
+def builtin_head(name: str, model: str) -> HeadDefinition:
     about = builtin_heads()[name][model]
-    if steering_version == 1:
-        return HeadDefinition.from_bytes((_HEADS / about.get("version1_file", about["file"])).read_bytes())
     head, given = HeadDefinition.from_bytes((_HEADS / about["file"]).read_bytes()), builtin_examples(name)
     return replace(head, descriptions=given.descriptions, neutral_words=given.neutral_words)
 

@@ -125,7 +125,7 @@ class _Finder:
     ) -> None:
         """readers: the models whose heads may score a finished text, in order of preference."""
         self._store, self._model, self._readers = store, model, readers
-        self._adapter, self._steering_version, self._is_pretrained = spec.adapter, spec.steering_version, is_pretrained
+        self._adapter, self._is_pretrained = spec.adapter, is_pretrained
         self._versions = {name: [BUILTIN_VERSION] for name in (*builtin_topics(), *builtin_heads())}
         for name, stored in store.versions().items():
             self._versions.setdefault(name, []).extend(stored)
@@ -171,7 +171,7 @@ class _Finder:
             return self._store.definition(name, version)
         if name in builtin_topics():
             return builtin_topics()[name]
-        return builtin_head(name, model, self._steering_version) if model in builtin_heads()[name] else None
+        return builtin_head(name, model) if model in builtin_heads()[name] else None
 
 
 def _adapted(model: str, adapter: str | None) -> str:

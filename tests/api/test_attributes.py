@@ -1,13 +1,10 @@
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import update
 
 from pplm.catalog import resolve
 from pplm.catalog.builtin import builtin_head
 from pplm.store.queue import jobs
-from pplm.store.tables import job_inputs
 from tests.support.models import random_head
 
 HEAD = {"name": "h", "model": "gpt2", "labels": ["a", "b"], "weight": [[0.0] * 768] * 2, "bias": [0, 0]}
@@ -73,19 +70,6 @@ def test_a_head_stored_under_a_built_ins_name_serves_its_own_model_alone(make_st
         stack.job(stack.submit(model=model, conditions=conditions))["resolved"] for model in (stack.model, "gpt2")
     ]
     assert [each["attributes"]["sentiment:positive"]["version"] for each in pinned] == [1, 0]
-
-
-def test_a_job_from_before_steering_versions_repeats_with_the_first(make_stack):
-    stack = make_stack()
-    job_id = stack.submit(model="distilgpt2", conditions=named("toxicity", label="toxic"))
-    spec = stack.http.get(f"/v1/jobs/{job_id}/spec").json
-    assert spec.pop("steering_version") == 2
-    with stack.database.write() as connection:
-        connection.execute(update(job_inputs).values(spec=json.dumps(spec)))
-    assert jobs.get_inputs(stack.database, job_id)[0].steering_version == 1
-
-    again = stack.http.post("/v1/jobs", json={"spec": stack.http.get(f"/v1/jobs/{job_id}/spec").json}).json
-    assert again["resolved"]["attributes"]["toxicity:toxic"]["sha256"][:16] == "eb2dbf94b85cde68"
 
 
 def test_racing_uploads_get_versions_of_their_own(stack):

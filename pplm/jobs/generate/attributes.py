@@ -29,7 +29,7 @@ def _loaded(pinned: Pinned, job: JobContext) -> AttributeModel:
     model, definition = pinned.definition.load(job), pinned.definition
     if definition.kind not in _SHARED_KINDS:
         return model
-    of_job = id(job.backbone), job.spec.model, job.spec.decoding.num_beams > 1, job.spec.steering_version
+    of_job = id(job.backbone), job.spec.model, job.spec.decoding.num_beams > 1
     return _in_use.setdefault((*of_job, definition.kind, definition.to_bytes(), pinned.label), model)
 
 

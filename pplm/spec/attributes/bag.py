@@ -66,7 +66,7 @@ class BagDefinition(Definition):
         return cls(tuple(pin["words"])) if "words" in pin else None
 
     def load(self, job: JobContext) -> Bag:
-        return Bag(job.backbone, self.words, job.spec.steering_version)
+        return Bag(job.backbone, self.words)
 
 
 class Forms(NamedTuple):
@@ -81,9 +81,9 @@ class Forms(NamedTuple):
 class Bag(AttributeModel):
     """The paper's simplest attribute model (section 4.2)."""
 
-    def __init__(self, backbone: Backbone[Any], words: Sequence[str], steering_version: int = 2) -> None:
+    def __init__(self, backbone: Backbone[Any], words: Sequence[str]) -> None:
         super().__init__(backbone)
-        self.words, self.steering_version, self._encode = words, steering_version, backbone.encode
+        self.words, self._encode = words, backbone.encode
 
     @cached_property
     def _spellings(self) -> list[list[int]]:
@@ -180,9 +180,9 @@ class Bag(AttributeModel):
         """Itself, less its longer words where tokens are drawn out of order and would not land side by side."""
         if spec.decoding.order == "forward":
             avoids = any(each.direction == "away" for condition in spec.conditions for each in condition.attributes)
-            return self._with_cue if self._is_cued or (avoids and self.steering_version > 1) else self
+            return self._with_cue if self._is_cued or avoids else self
         longer = set(self.longer_words())
-        return Bag(self.backbone, [word for word in self.words if word not in longer], self.steering_version)
+        return Bag(self.backbone, [word for word in self.words if word not in longer])
 
     def warnings(self, use: Use, spec: GenerateSpec) -> Iterator[str]:
         method, order = spec.conditions[use.condition].steering.method, spec.decoding.order

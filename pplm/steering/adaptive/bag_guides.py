@@ -61,7 +61,7 @@ def some_words(words: Sequence[str], stream: str, most: int, most_characters: in
 
 def knows_words(bag: Bag) -> bool:
     """Whether the model can make use of keywords: a pretrained one, whose tokens are mostly whole words."""
-    if bag.steering_version == 1 or not isinstance(bag.backbone, StockModel):
+    if not isinstance(bag.backbone, StockModel):
         return False
     return len(bag.backbone.vocabulary.tokens) >= config.FEWEST_WORD_TOKENS
 

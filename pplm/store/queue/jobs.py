@@ -115,7 +115,7 @@ def get_spec(database: Database, job_id: str) -> dict[str, Any]:
     with database.read() as connection:
         job = find_job(connection, job_id)
         text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
-    spec: dict[str, Any] = _generate_spec(text) if job.kind == "generate" else json.loads(text)
+    spec: dict[str, Any] = json.loads(text)
     pinned = {"revision": "model_revision", "adapter_revision": "adapter_revision", "batch_size": "batch_size"}
     return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
 
@@ -126,12 +126,7 @@ def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str,
         inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
     stored = StoredAttributes(database)
     pinned = {key: Pinned.from_json(pin, stored) for key, pin in inputs.attributes.items()}
-    return GenerateSpec.model_validate(_generate_spec(inputs.spec)), pinned
-
-
-def _generate_spec(text: str) -> dict[str, Any]:
-    """A stored spec. One that names no `steering_version` is older than the second."""
-    return {"steering_version": 1, **json.loads(text)}
+    return GenerateSpec.model_validate(json.loads(inputs.spec)), pinned
 
 
 def cancel_job(database: Database, job_id: str) -> Job:
