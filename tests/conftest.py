@@ -1,5 +1,6 @@
 """Service packages are imported by the fixtures that need them, so the engine's tests run without any."""
 
+import inspect
 import os
 import signal
 from functools import partial
@@ -18,14 +19,26 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-programs", action="store_true", help="Fail, not skip, where a program is missing.")
+    parser.addoption("--both-databases", action="store_true", help="As if every test had the mark of that name.")
     parser.addoption("--chaos-faults", type=int, default=14, help="How many the chaos test injects on each stack.")
     parser.addoption("--chaos-seed", type=int, default=0)
     parser.addoption("--schemathesis-examples", type=int, default=8, help="How many it draws for each route.")
 
 
-def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and so would every command that a test starts and interrupts."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_databases: runs on PostgreSQL as well as on SQLite")
+    # A shell's background job ignores Ctrl-C, and so would every command that a test starts and interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_generate_tests(metafunc):
+    """A test runs on SQLite alone, unless it is marked `both_databases` or itself takes `database_url`."""
+    if "database_url" in metafunc.fixturenames and (
+        metafunc.definition.get_closest_marker("both_databases")
+        or "database_url" in inspect.signature(metafunc.function).parameters
+        or metafunc.config.getoption("--both-databases")
+    ):
+        metafunc.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -75,9 +88,9 @@ def tiny_model(tmp_path_factory):
     return str(folder)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture
 def database_url(request):
-    if request.param == "sqlite":
+    if getattr(request, "param", "sqlite") == "sqlite":
         return ""
     postgres = request.getfixturevalue("postgres")
     # At once, before its files reach the disk. Hundreds of databases take a minute to remove at the end.
@@ -102,5 +115,5 @@ def make_stack(tmp_path, tiny_model):
 
 @pytest.fixture
 def stack(make_stack, database_url):
-    """The API and a worker in this process, on each database."""
+    """The API and a worker in this process."""
     return make_stack(database_url=database_url)
