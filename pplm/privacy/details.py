@@ -16,9 +16,6 @@ class Detail(NamedTuple):
     kind: Kind
 
 
-# Scripts that put no space between words, or none before a particle.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-WORD = regex.compile(rf"(?V1)(?=[{UNSPACED}])\X|[\w--[{UNSPACED}]]+")
 DIGITS = regex.compile(r"\d(?:[ ./()\p{Pd}\xa0]{0,2}\d)*")
 TITLES = frozenset("mr mrs ms miss mx dr prof sir madam herr frau mme sr sra".split())  # noqa: SIM905
 

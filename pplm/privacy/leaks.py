@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import regex
 
-from pplm.privacy.details import DIGITS, TITLES, UNSPACED, WORD, Detail, Kind
-from pplm.text.words import folded
+from pplm.privacy.details import DIGITS, TITLES, Detail, Kind
+from pplm.text.words import UNSPACED, WORD_PART, folded
 
 RUN_WORDS = 7
 _SHARED_DIGITS, _LEAST_DIGITS = 7, 4
@@ -48,7 +48,7 @@ class KnownDetails:
         for part in _IN_A_USER_NAME.finditer(text):
             if self._phrases.get(word := folded(part[0]), {}).get((word,)) == "name":
                 yield Detail(*part.span(), "name")
-        matches = list(WORD.finditer(text))
+        matches = list(WORD_PART.finditer(text))
         words = tuple(folded(each[0]) for each in matches)
         for at, first in enumerate(matches):
             for phrase, kind in self._phrases.get(words[at], {}).items():
@@ -107,4 +107,4 @@ def _runs(words: Phrase) -> set[int]:
 
 
 def _words(text: str) -> Phrase:
-    return tuple(map(folded, WORD.findall(text)))
+    return tuple(map(folded, WORD_PART.findall(text)))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from pplm.errors import PplmError
 from pplm.models.pretrained.files import load_token_classifier
-from pplm.privacy.details import UNSPACED, Detail, Kind, merged
+from pplm.privacy.details import Detail, Kind, merged
+from pplm.text.words import UNSPACED
 
 MODEL = "openai/privacy-filter"
 # The model passes over people and places that it takes to be public, so it reads each text again as a private one.

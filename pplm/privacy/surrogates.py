@@ -6,8 +6,9 @@ from functools import partial
 import regex
 from faker import Faker
 
-from pplm.privacy.details import TITLES, UNSPACED, Detail, Kind, redacted
+from pplm.privacy.details import TITLES, Detail, Kind, redacted
 from pplm.privacy.scripts import LATIN_LOCALE, locale_of
+from pplm.text.words import UNSPACED
 
 _TRIES = 20
 _NAME_PART = regex.compile(r"(?:@|\w)[\w-]+")

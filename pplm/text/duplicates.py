@@ -6,7 +6,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 
 SIMILARITY = 0.75  # Jaccard's, of the sets of five characters in a row
 _SHINGLE = 5

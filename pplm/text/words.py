@@ -4,6 +4,10 @@ import unicodedata
 
 import regex
 
+# For a character class: the scripts that put no space between words, or none before a particle.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{LB=SA}"
+# What a name is matched by: a run of letters and digits, so "Ada" in "Ada's", or one character of an unspaced script.
+WORD_PART = regex.compile(rf"(?V1)(?=[{UNSPACED}])\X|[\w--[{UNSPACED}]]+")
 _MARKS = r"[\p{WB=Extend}\p{WB=Format}\p{WB=ZWJ}]*+"
 _LETTER = r"\p{WB=ALetter}\p{WB=Hebrew_Letter}"
 _MIDDLE = r"\p{WB=MidNumLet}\p{WB=Single_Quote}"
@@ -28,9 +32,24 @@ def count_words(text: str) -> int:
     return len(words(text))
 
 
+def distinct(text: str) -> float | None:
+    """The mean of the distinct 1-, 2- and 3-gram shares of lower-cased words, over the sizes that the text has."""
+    own = words(text.lower())
+    ngrams = [[tuple(own[at : at + size]) for at in range(len(own) - size + 1)] for size in (1, 2, 3)]
+    shares = [len(set(found)) / len(found) for found in ngrams if found]
+    return sum(shares) / len(shares) if shares else None
+
+
 def folded(text: str) -> str:
     """The text as it is compared: in one letter case, with plain apostrophes and single spaces."""
     return _SPACES.sub(" ", unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
+
+
+def dedup_key(text: str) -> str:
+    """A key that texts share if they differ only in case, spacing or punctuation."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    # Unlike the standard library's, this \w holds the marks that many scripts write their vowels with.
+    return " ".join(regex.findall(r"\w+", plain) or plain.split())
 
 
 def joins(character: str) -> bool:
