@@ -45,7 +45,7 @@ def titles(bench: Bench) -> Iterator[Figure | str]:
 
     def write(attributes: list[Record], **decoding: Any) -> list[str]:
         fields = {
-            "decoding": {"no_repeat_ngram_size": 2, **decoding},
+            "decoding": {"no_repeat_ngram_size": 2, "no_repeat_unit": "tokens", **decoding},
             "conditions": [{"name": "c", "attributes": attributes}],
         }
         return completions(backbone, [row["source"] for row in test], **fields)

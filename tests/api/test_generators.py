@@ -18,6 +18,8 @@ from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, TEXTS, causal_base, masked_base, small_vaes
 from tests.support.models import word_examples
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"max_new_tokens": 4, "min_new_tokens": 4}
 
 
@@ -31,9 +33,6 @@ def _small(monkeypatch):
 @pytest.fixture
 def stack(make_stack, database_url, tiny_model):
     return make_stack(database_url=database_url, models=(*KNOWN_MODELS, tiny_model, masked_base(), causal_base()))
-
-
-on_sqlite = pytest.mark.parametrize("database_url", [""], ids=["sqlite"])
 
 
 def post(stack, kind, **spec):
@@ -63,6 +62,7 @@ def count(stack, table):
         return connection.scalar(select(func.count()).select_from(table))
 
 
+@pytest.mark.both_databases
 def test_a_cancelled_run_resumes_on_another_worker_to_the_model_of_an_unbroken_one(stack, monkeypatch):
     unbroken = vae(stack, steps=4)
     monkeypatch.setattr(train_generator, "SLICE_SECONDS", 0)
@@ -78,7 +78,6 @@ def test_a_cancelled_run_resumes_on_another_worker_to_the_model_of_an_unbroken_o
     assert count(stack, tables.blobs) == 2, "only the two models are left"
 
 
-@on_sqlite
 def test_a_rewrite_has_room_for_a_whole_text_and_a_copied_training_keeps_its_batch(stack):
     trained = vae(stack, batch_size=5)
     assert stack.http.get(f"/v1/jobs/{trained['id']}/spec?editable=true").json["batch_size"] == 5
@@ -87,13 +86,13 @@ def test_a_rewrite_has_room_for_a_whole_text_and_a_copied_training_keeps_its_bat
         assert stack.http.get(f"/v1/jobs/{job}/spec").json["decoding"]["max_new_tokens"] == most
 
 
-@on_sqlite
 def test_a_decoder_alone_trains_a_vae_that_rewrites_and_embeds(stack):
     assert vae(stack, decoder=causal_base())["resolved"]["decoder"] == causal_base()
     assert len(stack.samples(stack.run(model="reviews", task="rewrite"))) == 6
     assert len(stack.samples(done(stack, "embed", model="reviews", prompts=["The soup", ""])["id"])) == 2
 
 
+@pytest.mark.both_databases
 def test_a_worker_that_lost_its_lease_stores_no_checkpoint_and_leaves_nothing_behind(stack):
     job_id = post(stack, "train_vae", name="reviews", examples=TEXTS, steps=2, from_scratch=True).json["id"]
     stack.work(1)
@@ -108,6 +107,7 @@ def test_a_worker_that_lost_its_lease_stores_no_checkpoint_and_leaves_nothing_be
     assert (stack.job(job_id)["result"]["steps"], count(stack, tables.blobs)) == (2, 1)
 
 
+@pytest.mark.both_databases
 def test_a_model_outlives_its_job_is_pinned_by_version_and_can_be_deleted(stack):
     first = vae(stack)
     assert stack.http.delete(f"/v1/jobs/{first['id']}").status_code == 204
@@ -137,7 +137,6 @@ def test_a_model_outlives_its_job_is_pinned_by_version_and_can_be_deleted(stack)
     assert "has been deleted" in stack.job(late)["error"]["detail"]
 
 
-@on_sqlite
 def test_a_damaged_model_is_not_used(stack):
     vae(stack)
     with stack.database.write() as connection:
@@ -145,6 +144,7 @@ def test_a_damaged_model_is_not_used(stack):
     assert stack.job(stack.run(model="reviews"))["error"]["code"] == "damaged"
 
 
+@pytest.mark.both_databases
 def test_embeddings_come_with_their_nearest_neighbours_in_every_format(stack):
     vae(stack)
     job = done(
@@ -177,7 +177,6 @@ def test_embeddings_come_with_their_nearest_neighbours_in_every_format(stack):
     assert stack.samples(done(stack, "embed", model="reviews", prompts=["alone"])["id"])[0]["neighbours"] == []
 
 
-@on_sqlite
 def test_rewrites_of_a_file_make_a_dataset_of_pairs_with_top_ups(stack):
     reviews = stack.upload("r.csv", "Review,Sentiment\n" + "".join(f"{e['text']},{e['label']}\n" for e in REVIEWS))
     trained = done(stack, "train_vae", name="reviews", file={"id": reviews["id"]}, steps=2, decoder=causal_base())
@@ -203,7 +202,6 @@ def test_rewrites_of_a_file_make_a_dataset_of_pairs_with_top_ups(stack):
     assert ",source,source_label," in header
 
 
-@on_sqlite
 @pytest.mark.parametrize(
     ("content", "spec"),
     [
@@ -231,7 +229,6 @@ def test_pairs_are_read_from_a_file_and_respond_is_their_default(stack, content,
     )
 
 
-@on_sqlite
 @pytest.mark.parametrize("method", ["adaptive", "original"])
 def test_a_head_of_another_model_ranks_and_one_trained_on_this_version_steers(stack, method):
     masked(stack, examples=PAIRS)
@@ -257,7 +254,11 @@ def test_a_head_of_another_model_ranks_and_one_trained_on_this_version_steers(st
     assert "is a head for menu@" in post(stack, "generate", **steered).json["detail"]
 
 
-@on_sqlite
+def test_a_vae_is_refused_where_its_default_decoder_is_not_served(make_stack, tiny_model):
+    (error,) = post(make_stack(models=(tiny_model,)), "train_vae", name="a", examples=TEXTS).json["errors"]
+    assert error["field"] == "spec.decoder" and "set from_scratch" in error["message"]
+
+
 def test_whatever_cannot_be_done_is_refused_by_name_at_submission(stack):
     vae(stack), masked(stack, examples=PAIRS), masked(stack, name="any", examples=TEXTS, objective="permutation")
     plain = {"model": "reviews", "prompts": ["a"], "conditions": [{"name": "c"}]}
@@ -265,6 +266,7 @@ def test_whatever_cannot_be_done_is_refused_by_name_at_submission(stack):
     usual = {"generate": plain, "embed": {"prompts": ["a"]}, "train_vae": training, "train_masked_lm": training}
     for kind, change, field, words in [
         ("generate", {"model": "reveiws"}, "model", 'Did you mean "reviews"'),
+        ("generate", {"steering_version": 2}, "steering_version", "no such field"),
         ("generate", {"revision": "1" * 40}, "revision", "no version"),
         ("generate", {"task": "respond"}, "task", "trained with pairs"),
         ("generate", {"model": "menu", "task": "continue"}, "task", '"respond"'),
@@ -297,7 +299,7 @@ def test_whatever_cannot_be_done_is_refused_by_name_at_submission(stack):
         ("train_vae", {"encoder": "gpt2"}, "decoder", "required"),
         ("train_vae", {"decoder": "gpt2", "from_scratch": True}, "from_scratch", "Remove one"),
         ("train_masked_lm", {"pointers": True}, "pointers", '"source"'),
-        ("train_vae", {"decoder": "gpt2", "flow_steps": 1}, "flow_steps", "name an encoder"),
+        ("train_vae", {"flow_steps": 1}, "flow_steps", "set from_scratch"),
         ("train_vae", {"decoder": "gpt2", "free_bits": 0}, "free_bits", "Raise it"),
         ("train_vae", {"encoder": "gpt2", "decoder": "gpt2"}, "encoder", "not a masked model"),
         ("train_masked_lm", {"base": "bert"}, "base", "PPLM_MODELS"),

@@ -32,7 +32,8 @@ def leave_in_mid_run(stack):
         assert steps is None or leases.claim(stack.database, stack.worker.claimant)
         return job["id"]
 
-    vae = {"name": "reviews", "examples": REVIEWS[::12], "latent_size": 4, "flow_steps": 1, "steps": 3, "seed": 0}
+    vae = {"name": "reviews", "examples": REVIEWS[::12], "latent_size": 4, "steps": 3, "seed": 0}
+    vae |= {"from_scratch": True, "flow_steps": 1}
     source = start("generate", job_body(MODEL)["spec"])
     start("train_vae", vae)
     start("generate", job_body(MODEL)["spec"], 2)

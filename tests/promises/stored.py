@@ -59,13 +59,14 @@ def fill_generators(stack):
         stack.work(steps)
         stack.http.post(f"/v1/jobs/{job_id}/cancel")
 
-    vae = {"name": "reviews", "examples": REVIEWS[::6], "latent_size": 4, "flow_steps": 1, "steps": 20, "seed": 0}
+    vae = {"name": "reviews", "examples": REVIEWS[::6], "latent_size": 4, "steps": 20, "seed": 0}
+    small = vae | {"from_scratch": True, "flow_steps": 1}
     masked = {"name": "menu", "base": _BASE, "examples": PAIRS[::3], "keep_tokens": True, "steps": 20, "seed": 0}
     with patch.multiple(initialisation, WIDTH=8, ENCODER_LAYERS=1, DECODER_LAYERS=1):
-        submit("train_vae", vae), submit("train_masked_lm", masked)
+        submit("train_vae", small), submit("train_masked_lm", masked)
         with patch.object(train_generator, "SLICE_SECONDS", 0):
-            submit("train_vae", vae | {"steps": 3}, 2)
-    submit("train_vae", vae | {"name": "tuned", "decoder": _DECODER, "flow_steps": 0})
+            submit("train_vae", small | {"steps": 3}, 2)
+    submit("train_vae", vae | {"name": "tuned", "decoder": _DECODER})
     for model in ("reviews", "tuned"):
         submit("embed", {"model": model, "prompts": ["The soup", "The wine", ""]})
     for model, task in (("reviews", "rewrite"), ("tuned", "rewrite"), ("menu", "respond")):

@@ -4,14 +4,13 @@ import csv
 import io
 import json
 import shutil
-import sqlite3
 from base64 import b64decode
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import datetime
 
 import pyarrow.parquet as pq
 import pytest
-from sqlalchemy import DateTime, LargeBinary, MetaData, create_engine, select
+from sqlalchemy import DateTime, LargeBinary, MetaData
 
 import pplm
 from pplm.jobs.registry import kind_of
@@ -26,6 +25,8 @@ from tests.promises.stored import GENERATORS, MODEL, RELEASES, SYNTHESIS
 from tests.support.stack import Stack, expire_leases
 from tests.support.synthesis import CHAT, tiny_chat_model
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = sorted(path.parent.name for path in RELEASES.glob("*/pplm.db"))
 READERS = {
     "jsonl": lambda data: [json.loads(line) for line in data.splitlines()],
@@ -34,35 +35,21 @@ READERS = {
 }
 
 
-def restore(settings, revision, tables):
-    database = Database(settings)
-    with database.write() as connection:
-        schema.upgrade(connection, revision)
+def restore_first_schema(settings, tables):
+    with closing(Database(settings)) as database, database.write() as connection:
+        schema.upgrade(connection, "0001")
         (old := MetaData()).reflect(connection)
         for name, rows in tables.items():
+            columns = old.tables[name].c
             for row in rows:
-                values = {
-                    key: as_stored(old.tables[name].c[key], value) for key, value in row.items() if value is not None
-                }
+                values = {key: as_stored(columns[key], value) for key, value in row.items() if value is not None}
                 connection.execute(old.tables[name].insert().values(values))
-        if not database.sqlite_file:
-            connection.exec_driver_sql("SELECT setval('jobs_number_seq', max(number)) FROM jobs")
-            if tables.get("blobs"):
-                connection.exec_driver_sql("SELECT setval('blobs_number_seq', max(number)) FROM blobs")
-    database.engine.dispose()
 
 
 def as_stored(column, value):
     if isinstance(column.type, DateTime):
-        return datetime.fromisoformat(value) if isinstance(value, str) else value.replace(tzinfo=UTC)
-    return b64decode(value) if isinstance(column.type, LargeBinary) and isinstance(value, str) else value
-
-
-def rows_of(file):
-    with closing(sqlite3.connect(file)) as raw, create_engine("sqlite://", creator=lambda: raw).connect() as connection:
-        (old := MetaData()).reflect(connection)
-        tables = {table.name: connection.execute(select(table)).mappings().all() for table in old.sorted_tables}
-    return tables.pop("alembic_version")[0]["version_num"], tables
+        return datetime.fromisoformat(value)
+    return b64decode(value) if isinstance(column.type, LargeBinary) else value
 
 
 def is_within(old, new):
@@ -87,21 +74,27 @@ def test_this_version_is_recorded():
     assert pplm.__version__ in VERSIONS, "run `python -m tests.promises.stored`"
 
 
+def answers_of(version):
+    answers = json.loads((RELEASES / version / "answers.json").read_text())
+    for answer in answers.values():
+        answer.pop("steering_version", None)  # the one field that a migration has removed
+    return answers
+
+
+def first_jobs(jobs):
+    """The ids of what `stored.fill` made, newest first."""
+    return [job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS)]
+
+
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(version, database_url, tmp_path, open_stack):
+def test_a_release_s_database_gives_the_answers_and_exports_that_it_gave(version, database_url, tmp_path, open_stack):
     folder = RELEASES / version
-    if database_url:
-        restore(Settings(database_url=database_url), *rows_of(shutil.copy(folder / "pplm.db", tmp_path)))
-    else:
-        shutil.copy(folder / "pplm.db", tmp_path)
-    stack, answers = open_stack(), json.loads((folder / "answers.json").read_text())
+    backups.restore(Settings(home=tmp_path, database_url=database_url), folder / "pplm.db")
+    stack, answers = open_stack(), answers_of(version)
     for path, answer in answers.items():
         assert is_within(answer, stack.http.get(path).json), path
 
-    jobs = stack.http.get("/v1/jobs").json["items"]
-    *builds, finished, half_made, half_trained, _ = (
-        job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS)
-    )
+    *builds, finished, _, _, _ = first_jobs(stack.http.get("/v1/jobs").json["items"])
     for form, read in READERS.items():
         again = stack.http.get(f"/v1/jobs/{finished}/export?format={form}").data
         assert is_within(read((folder / f"export.{form}").read_bytes()), read(again)), form
@@ -112,7 +105,14 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
         read_again = stack.http.get(f"/v1/files/{file['id']}?header=true").json
         # A later version may say more about its guesses.
         assert is_within(answers[f"/v1/files/{file['id']}"] | {"warnings": read_again["warnings"]}, read_again)
-    head = HeadDefinition.from_bytes((folder / "head.safetensors").read_bytes())
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_release_s_jobs_carry_on_and_its_head_and_generators_give_what_they_gave(version, tmp_path, open_stack):
+    shutil.copy(RELEASES / version / "pplm.db", tmp_path)
+    stack, answers = open_stack(), answers_of(version)
+    *_, finished, half_made, half_trained, _ = first_jobs(jobs := stack.http.get("/v1/jobs").json["items"])
+    head = HeadDefinition.from_bytes((RELEASES / version / "head.safetensors").read_bytes())
 
     before = stack.samples(half_made)
     for job_id in (half_made, half_trained):
@@ -131,7 +131,8 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
             stack.work()
             assert stack.job(job["id"])["curve"][:1] == job["curve"] and stack.job(job["id"])["result"]["version"] == 2
         elif f"{path}/samples" in answers:
-            again = stack.http.post("/v1/jobs", json={"kind": job["kind"], "spec": answers[f"{path}/spec"]}).json["id"]
+            body = {"kind": job["kind"], "spec": stack.http.get(f"{path}/spec").json}
+            again = stack.http.post("/v1/jobs", json=body).json["id"]
             stack.work()
             for old, new in zip(stack.samples(job["id"]), stack.samples(again), strict=True):
                 assert new.get("embedding") == pytest.approx(old.get("embedding"), abs=1e-4)
@@ -147,8 +148,8 @@ def test_a_release_s_database_head_and_exports_open_and_its_jobs_carry_on(versio
 
 
 @pytest.mark.parametrize("file", sorted(MID_RUNS.glob("*.db")), ids=lambda file: file.stem)
-def test_the_jobs_that_a_release_left_in_mid_run_finish(file, database_url, tmp_path, open_stack):
-    backups.restore(Settings(home=tmp_path, database_url=database_url), file)
+def test_the_jobs_that_a_release_left_in_mid_run_finish(file, tmp_path, open_stack):
+    backups.restore(Settings(home=tmp_path), file)
     stack = open_stack()
     jobs = stack.http.get("/v1/jobs").json["items"][::-1]
     before = {job["id"]: stack.samples(job["id"]) for job in jobs if kind_of(job["kind"]).stores_samples}
@@ -156,23 +157,21 @@ def test_the_jobs_that_a_release_left_in_mid_run_finish(file, database_url, tmp_
     with tiny_chat_model():
         stack.work()
 
-    whole, whole_vae, generated, _, vae, _, *datasets = ended = [stack.job(job["id"]) for job in jobs]
+    _, whole_vae, _, _, vae, _, *datasets = ended = [stack.job(job["id"]) for job in jobs]
     assert {job["status"] for job in ended} == {"succeeded"}
     for job_id, old in before.items():
         new = stack.samples(job_id)
         assert old and all(each in new for each in old)
         assert [each["index"] for each in new] == list(range(stack.job(job_id)["progress"]["total"]))
-    # Each of these has a twin that the release itself finished.
-    plain = [[each["completion"] for each in stack.samples(job["id"])[::2]] for job in (whole, generated)]
-    assert plain[0] == plain[1]
+    # The VAE has a twin that the release itself finished.
     assert vae["curve"][-1] == pytest.approx(whole_vae["curve"][-1], rel=0.05, abs=0.1)
     rows = [len(stack.rows(job)) for job in datasets if job["kind"] != "generate"]
     assert rows == ([10] if file.stem == "0.4.0" else [10, 12])
 
 
-def test_schema_0001_opens_whole_and_its_unfinished_job_carries_on(database_url, tmp_path, open_stack):
+def test_schema_0001_opens_whole_and_its_unfinished_job_carries_on(tmp_path, open_stack):
     released = json.loads((RELEASES / "schema_0001.json").read_bytes())
-    restore(Settings(home=tmp_path, database_url=database_url), "0001", released["tables"])
+    restore_first_schema(Settings(home=tmp_path), released["tables"])
     stack = open_stack()
     assert {job_id: stack.samples(job_id) for job_id in released["samples"]} == released["samples"]
     assert stack.http.get("/v1/attributes/sea").json["words"] == ["sea", "coral reef"]

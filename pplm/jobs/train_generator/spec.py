@@ -24,10 +24,6 @@ DEFAULT_DECODER = "distilbert/distilgpt2"
 Objective = Literal["seq2seq", "causal", "permutation"]
 _Text = Annotated[str, Field(max_length=limits.PROMPT_CHARACTERS), AfterValidator(refuse_blank)]
 _SHAPES = (["text"], ["text", "label"], ["source", "target"])
-# A stored spec has every field that its release had, and all releases had these.
-_STORED_FIELDS = frozenset(
-    ("name", "examples", "steps", "batch_size", "learning_rate", "held_out", "max_source_tokens", "max_text_tokens")
-) | {"seed"}
 # The guards against collapse that only an encoder which learns can use, each with its value when off and by default.
 _ENCODER_GUARDS = {
     "kl_annealing": ("none", "linear"),
@@ -35,8 +31,6 @@ _ENCODER_GUARDS = {
     "bow_weight": (0, 0.3),
     "flow_steps": (0, 0),
 }
-# The fields whose defaults depend on a VAE's design.
-_BY_DESIGN = {*_ENCODER_GUARDS, "steps", "batch_size", "learning_rate", "free_bits", "word_dropout", "mean_share"}
 
 
 class TrainingExample(Request):
@@ -61,10 +55,6 @@ def _text_as_example(value: Any) -> Any:
 
 
 _Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_schema_input_type=str | TrainingExample)]
-
-
-def _is_stored(spec: Any, *own_fields: str) -> bool:
-    return isinstance(spec, dict) and spec.keys() >= {*_STORED_FIELDS, *own_fields}
 
 
 class TrainingSpec(Request):
@@ -135,12 +125,6 @@ class MaskedLmSpec(TrainingSpec):
     keep_tokens: bool = Field(default=False, description="Cut the vocabulary to what the examples need.")
     pointers: bool | None = Field(default=None, description="Copy names from the source. By default on for pairs.")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_earlier_meaning(cls, data: Any) -> Any:
-        """A spec that was stored before pointers existed trains the model that it trained then."""
-        return {"pointers": False} | data if _is_stored(data, "base", "revision", "objective", "keep_tokens") else data
-
     @model_validator(mode="after")
     def _complete_objective(self) -> Self:
         self.objective = self.objective or ("seq2seq" if self.has_pairs else "causal")
@@ -160,7 +144,7 @@ class VaeSpec(TrainingSpec):
     decoder: Name | None = Field(
         default=None, description=f"A causal model to start from, by default {DEFAULT_DECODER}."
     )
-    from_scratch: bool | None = Field(default=None, description="Train a small model from random weights.")
+    from_scratch: bool = Field(default=False, description="Train a small model from random weights.")
     latent_size: int = Field(default_factory=int, ge=2, le=1024, description="By default 256, or 32 for pairs.")
     kl_annealing: Literal["linear", "cyclical", "none"] = "linear"
     free_bits: float | None = Field(
@@ -182,50 +166,19 @@ class VaeSpec(TrainingSpec):
         default=0, ge=0, le=1, description="The share of the decoder's inputs that are its own guesses by the end."
     )
 
-    _given: frozenset[str] = PrivateAttr(frozenset())
+    _ignored: list[str] = PrivateAttr([])
 
     @property
     def has_fixed_encoder(self) -> bool:
         return self.decoder is not None and self.encoder is None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_earlier_meaning(cls, data: Any) -> Any:
-        """A spec that was stored with no decoder, before there was a default one, starts from scratch."""
-        is_stored = _is_stored(data, "encoder", "decoder", "latent_size", "free_bits", "mean_share", *_ENCODER_GUARDS)
-        return {"from_scratch": not data["decoder"]} | data if is_stored else data
-
     @model_validator(mode="after")
-    def _choose_design(self) -> Self:
-        self._given = frozenset(name for name in self.model_fields_set if getattr(self, name) is not None)
+    def _complete_design(self) -> Self:
         if self.encoder and not self.decoder:
             raise refuse("decoder", "is required with an encoder. Name a causal model, or remove the encoder.")
         if self.from_scratch and self.decoder:
             raise refuse("from_scratch", "does not go with a decoder. Remove one of them.")
-        if self.from_scratch is None:
-            self.from_scratch = not self.decoder and bool(self._guards_asked_for())
         self.decoder = None if self.from_scratch else self.decoder or DEFAULT_DECODER
-        return self._complete_design()
-
-    def _guards_asked_for(self) -> list[str]:
-        return [name for name, usual in _ENCODER_GUARDS.items() if getattr(self, name) not in usual]
-
-    def warnings(self) -> Iterator[str]:
-        if self.from_scratch and "from_scratch" not in self._given:
-            cause, fix = f"PPLM_MODELS lacks {DEFAULT_DECODER}", "Add that or name a decoder"
-            if guards := self._guards_asked_for():
-                cause, fix = f"{guards[0]} needs an encoder that learns", "Remove that or name an encoder and a decoder"
-            yield f"The VAE starts from random weights, since {cause}. {fix}, or else set from_scratch."
-
-    def do_without_default_decoder(self) -> None:
-        """Start from scratch, unless the request asked for a pretrained start."""
-        if self.decoder and self._given.isdisjoint(("decoder", "from_scratch")):
-            for name in _BY_DESIGN - self._given:
-                setattr(self, name, VaeSpec.model_fields[name].get_default(call_default_factory=True))
-            self.decoder, self.from_scratch = None, True
-            self._complete_design()
-
-    def _complete_design(self) -> Self:
         self.latent_size = self.latent_size or (32 if self.has_pairs else 256)
         if self.free_bits is None:
             self.free_bits = min((6 if self.has_pairs else 16 if self.has_fixed_encoder else 32) / self.latent_size, 1)
@@ -237,14 +190,23 @@ class VaeSpec(TrainingSpec):
             return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
         if self.encoder:
             return self._complete(32, 1e-4, 5, (100, 5000))
-        if guards := self._guards_asked_for():
-            raise refuse(guards[0], "needs an encoder that learns. Remove it, or name an encoder.")
-        for name, (off, _) in _ENCODER_GUARDS.items():
+        for name, (off, default) in _ENCODER_GUARDS.items():
+            if getattr(self, name) not in (off, default):
+                raise refuse(name, "needs an encoder that learns. Remove it, set from_scratch, or name an encoder.")
+            if name in self.model_fields_set and getattr(self, name) != off:
+                self._ignored.append(name)
             setattr(self, name, off)
         if self.free_bits < 0.001:
             raise refuse("free_bits", "is all that z holds under a fixed encoder. Raise it to at least 0.001.")
         batch_size = 16 if self.has_pairs or len(self.examples) < 2000 else 64
         return self._complete(batch_size, 6e-4, 1 if self.has_pairs else 2, (60, 600))
+
+    def warnings(self) -> Iterator[str]:
+        if self._ignored:
+            yield (
+                f"This tunes {self.decoder} under a fixed encoder, which has no use for {', '.join(self._ignored)}. "
+                "Remove that, or set from_scratch if the settings are meant for a model from random weights."
+            )
 
 
 class NewMaskedLmJob(Submitted):
@@ -280,15 +242,19 @@ class TrainVae(Kind[VaeSpec]):
 
     def admit(self, spec: VaeSpec, deployment: Deployment) -> Needs:
         _refuse_taken_name(spec, deployment)
-        if DEFAULT_DECODER not in deployment.models:
-            spec.do_without_default_decoder()
         resolved: Resolved = {"seed": spec.seed}
         if not spec.decoder:
-            return Needs(resolved=resolved, warnings=list(spec.warnings()))
+            return Needs(resolved=resolved)
+        if spec.decoder == DEFAULT_DECODER and DEFAULT_DECODER not in deployment.models:
+            raise invalid(
+                "spec.decoder",
+                f"is {DEFAULT_DECODER} by default, which PPLM_MODELS lacks. Add it there, name another decoder, "
+                "or set from_scratch.",
+            )
         if spec.encoder:
             resolved["encoder"] = spec.encoder = checked_base(spec.encoder, deployment.models, "spec.encoder")
         spec.decoder = checked_model(spec.decoder, deployment.models, "spec.decoder")
-        return Needs(spec.decoder, resolved=resolved | {"decoder": spec.decoder})
+        return Needs(spec.decoder, resolved=resolved | {"decoder": spec.decoder}, warnings=list(spec.warnings()))
 
     def summary(self, job: Job) -> Iterator[str | Table]:
         result = job.result or {}

@@ -7,11 +7,6 @@ from pydantic import Field, SerializerFunctionWrapHandler, field_validator, mode
 from pplm.spec import limits
 from pplm.spec.fields import Request, refuse
 
-# A stored spec has every field that its release had, and all releases had these.
-_FIRST_FIELDS = frozenset(
-    ("max_new_tokens", "min_new_tokens", "temperature", "top_k", "top_p", "greedy", "stop", "stop_at_eos")
-) | {"repetition_penalty", "no_repeat_ngram_size"}
-
 
 class Decoding(Request):
     """The two repetition settings default to on only to `continue` without `original`."""
@@ -30,24 +25,13 @@ class Decoding(Request):
         default=1.3, ge=1, le=10, description="Multiplies the log-probability of tokens already in the text."
     )
     no_repeat_ngram_size: int = Field(default=3, ge=0, le=32, description="No run of this length repeats; 0 is off.")
-    no_repeat_unit: Literal["words", "tokens"] = Field(
-        default="words", description="What that length counts. It is `tokens` by default if the length is given."
-    )
+    no_repeat_unit: Literal["words", "tokens"] = Field(default="words", description="What that length counts.")
     token_healing: bool = Field(default=True, description="Let the first new token hold a prompt's last space.")
     num_beams: int = Field(default=1, ge=1, le=limits.BEAMS, description="Above 1, beam search in place of sampling.")
     length_penalty: float = Field(
         default=1.0, ge=0, le=10, description="A beam's log-probability is divided by its length to this power."
     )
     order: Literal["forward", "backward", "random"] = Field(default="forward", description="For a `permutation` model.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_earlier_meanings(cls, data: Any) -> Any:
-        """A spec that was written or stored before these two fields existed gives the text that it gave then."""
-        if isinstance(data, dict) and data.get("no_repeat_ngram_size") is not None and not data.get("no_repeat_unit"):
-            stored = {"token_healing": False} if data.keys() >= _FIRST_FIELDS else {}
-            return stored | data | {"no_repeat_unit": "tokens"}
-        return data
 
     @field_validator("temperature", mode="before")
     @classmethod

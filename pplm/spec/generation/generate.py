@@ -90,7 +90,6 @@ class GenerateSpec(ModelOptions, PromptsSpec):
     decoding: Decoding = Field(default_factory=Decoding)
     constraints: Constraints | None = Field(default=None, exclude_if=is_none)
     steering: Steering = Field(default_factory=Steering)
-    steering_version: int = Field(default=2, ge=1, le=2, description="1 steers as pplm 0.5 did, to repeat its jobs.")
     selection: Selection = Field(default_factory=Selection)
     logprobs: int | None = Field(
         default=None,

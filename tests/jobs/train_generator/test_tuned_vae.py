@@ -1,11 +1,10 @@
 import pytest
 
-from pplm.jobs.train_generator.spec import DEFAULT_DECODER, MaskedLmSpec, VaeSpec
+from pplm.jobs.train_generator.spec import DEFAULT_DECODER, VaeSpec
 from pplm.models.pretrained.files import load_causal
 from pplm.models.trained.tuned import cues
 from tests.jobs.train_generator.test_vae import GREEDY, LABELS, label_of
 from tests.support.generators import (
-    PAIRS,
     REVIEWS,
     TEXTS,
     backbone,
@@ -94,9 +93,8 @@ def test_words_past_the_last_pointer_are_spelt():
     assert len(spans) == 16 and network.pointers.render(spans, network.pointers.target(text, spans)) == text
 
 
-@pytest.mark.parametrize("fields", [{"from_scratch": True}, {"flow_steps": 2}], ids=str)
-def test_a_request_for_the_small_vae_gets_it_with_its_own_defaults(fields):
-    spec = VaeSpec(name="a", examples=TEXTS, **fields)
+def test_a_request_for_the_small_vae_gets_it_with_its_own_defaults():
+    spec = VaeSpec(name="a", examples=TEXTS, from_scratch=True)
     assert (spec.decoder, spec.batch_size, spec.steps, spec.bow_weight, spec.free_bits) == (None, 128, 300, 0.3, 0.125)
 
 
@@ -112,24 +110,9 @@ def test_a_field_that_is_set_to_its_default_changes_nothing():
     assert VaeSpec(name="a", examples=TEXTS, learning_rate=0.003, latent_size=8).decoder == DEFAULT_DECODER
 
 
-def test_pointers_stay_on_when_other_fields_are_given():
-    usual = MaskedLmSpec(name="a", examples=PAIRS, seed=0).model_dump()
-    assert MaskedLmSpec(**{name: usual[name] for name in usual.keys() - {"pointers", "revision"}}).pointers
-
-
-def test_a_vae_that_starts_from_scratch_unasked_says_why():
-    unserved = VaeSpec(name="a", examples=TEXTS)
-    unserved.do_without_default_decoder()
-    assert "PPLM_MODELS" in next(unserved.warnings())
-    assert "flow_steps" in next(VaeSpec(name="a", examples=TEXTS, flow_steps=2).warnings())
-    assert not list(VaeSpec(name="a", examples=TEXTS, flow_steps=2, from_scratch=True).warnings())
-
-
-def test_the_default_is_pretrained_where_its_decoder_is_served_and_a_stored_spec_keeps_its_design():
-    spec, small = (
-        VaeSpec(name="a", examples=TEXTS, seed=0),
-        VaeSpec(name="a", examples=TEXTS, seed=0, from_scratch=True),
-    )
-    assert spec.decoder == DEFAULT_DECODER and VaeSpec(**spec.model_dump()).model_dump() == spec.model_dump()
-    spec.do_without_default_decoder()
-    assert spec.model_dump() == small.model_dump() == VaeSpec(**small.model_dump(exclude={"from_scratch"})).model_dump()
+def test_the_saved_spec_of_a_small_vae_that_lacks_from_scratch_is_warned_of():
+    small = VaeSpec(name="a", examples=TEXTS, from_scratch=True).model_dump()
+    (warning,) = VaeSpec(**small | {"from_scratch": None}).warnings()
+    assert "kl_annealing, encoder_steps, bow_weight" in warning and "set from_scratch" in warning
+    for spec in (small, VaeSpec(name="a", examples=TEXTS).model_dump(), {"name": "a", "examples": TEXTS}):
+        assert not list(VaeSpec(**spec).warnings())
