@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -10,7 +11,9 @@ import httpx
 
 from pplm.client import Client
 from pplm.client.calls import Calls
+from pplm.errors import PplmError
 from pplm.settings import Settings
+from pplm.spec.job import Job
 
 
 class Connection(Client):
@@ -31,6 +34,20 @@ class Connection(Client):
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._calls.json("GET", "/v1/models")["items"])
+
+    def with_uploads(self, job: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """The job with its files uploaded. A path is looked for in the job's folder, and then in the current one."""
+        return self._with_uploads(job, folder)
+
+    def job_or_dataset(self, id: str) -> Job | str:
+        """The job with this id, or else the id itself, which is a dataset's."""
+        for find in (self.get, self.dataset):
+            try:
+                return found if isinstance(found := find(id), Job) else id
+            except PplmError as error:
+                if error.code != "not_found":
+                    raise
+        raise PplmError(f"There is no job or dataset {id}. `pplm list` shows them.", "not_found")
 
     def has_workers(self) -> bool:
         return bool(self._calls.json("GET", "/v1/workers")["items"])

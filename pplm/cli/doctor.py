@@ -1,13 +1,13 @@
 """`pplm doctor`: a line for each part that a job needs, with the fix for any that is broken."""
 
+import logging
 import os
 import shutil
 import sysconfig
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ import torch
 from pplm.broker import Broker
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.cli.connection import Connection
+from pplm.cli.options import start
 from pplm.errors import PplmError, quoted
 from pplm.library import run_spec
 from pplm.models.devices import choose_device, choose_dtype, device_name, is_usable
@@ -51,31 +52,36 @@ class Note(NamedTuple):
 Findings = Iterator[str | Note]  # A check raises at its first fault.
 
 
-def examine(settings: Settings, models: Sequence[str]) -> bool:
-    """Print what each check finds, and return whether all passed. One that fails does not stop the others."""
+@click.command()
+@click.option("-m", "--model", "models", multiple=True, help="May be repeated.  [default: the first allowed one]")
+def doctor(models: Sequence[str]) -> None:
+    """Check this installation with a tiny steered job, and say what to fix."""
+    settings = start(logging.ERROR)
     tune_process()
     if settings.threads:
         torch.set_num_threads(settings.threads)
-    passed = [has_device := _report("device", partial(_device, settings))]
+    passed = [has_device := _report("device", _device(settings))]
     services = {"server": _server} if settings.url else {"database": _database, "broker": _broker}
-    passed += [_report(part, partial(check, settings)) for part, check in services.items()]
-    passed.append(_report("models", partial(_folders, settings)))
+    passed += [_report(part, check(settings)) for part, check in services.items()]
+    passed.append(_report("models", _folders(settings)))
     if has_device:
         backbones = LoadedBackbones(settings.device, settings.dtype)
         usual = [each for each in settings.models if can_generate(each) and not (Path(each) / CONFIG_FILE).exists()]
         for model in map(full_name, models or usual[:1]):
-            passed.append(_report("job", partial(_job, settings, backbones, model)))
+            passed.append(_report("job", _job(settings, backbones, model)))
     failed = passed.count(False)
     click.echo(f"\n{failed} of {len(passed)} checks failed." if failed else "\nAll checks passed.")
-    return not failed
+    raise SystemExit(1 if failed else 0)
 
 
-def _report(part: str, check: Callable[[], Findings]) -> bool:
+def _report(part: str, findings: Findings) -> bool:
+    """Print what a check finds, and return whether it passed. One that fails does not stop the others."""
+
     def show(verdict: str, colour: str, text: str) -> None:
         click.echo(f"{click.style(verdict.ljust(4), colour)}  {part:<8}  {' '.join(text.split())}")
 
     try:
-        for finding in check():
+        for finding in findings:
             show("note", "yellow", finding.text) if isinstance(finding, Note) else show("ok", "green", finding)
     except Exception as error:
         show("FAIL", "red", str(error) if isinstance(error, PplmError) else f"{type(error).__name__}: {error}")
@@ -117,19 +123,15 @@ def _database(settings: Settings) -> Findings:
             yield f"SQLite in {settings.home}, to be made on first use"
             return
     with closing(Database(settings)) as database:
-        yield from _opened_database(settings, database)
-
-
-def _opened_database(settings: Settings, database: Database) -> Findings:
-    try:
-        check_schema(database)
-    except PplmError as error:
-        if not (database.sqlite_file and error.code == "not_migrated"):
-            raise
-        yield f"SQLite in {database.sqlite_file}, to be migrated on first use"
-        return
-    check_room(database)
-    workers = len(list_workers(database))
+        try:
+            check_schema(database)
+        except PplmError as error:
+            if not (database.sqlite_file and error.code == "not_migrated"):
+                raise
+            yield f"SQLite in {database.sqlite_file}, to be migrated on first use"
+            return
+        check_room(database)
+        workers = len(list_workers(database))
     yield f"{f'SQLite in {database.sqlite_file}' if database.sqlite_file else 'PostgreSQL'}, live workers: {workers}"
     if settings.database_url and not workers:
         yield Note("Submitted jobs wait for a worker. Start one with `pplm worker`.")
@@ -159,14 +161,14 @@ def _folders(settings: Settings) -> Findings:
 def _job(settings: Settings, backbones: LoadedBackbones, model: str) -> Findings:
     spec = parse(NewJob, {"spec": {**_JOB, "model": model}}).spec
     pinned = resolve(spec, GivenAttributes(()), None)
-    backbone, start = backbones.for_spec(spec), time.perf_counter()
+    backbone, began = backbones.for_spec(spec), time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as noted:
         first, again = (run_spec(spec, pinned, backbones, settings.cuda_graphs) for _ in range(2))
     if [each.token_ids for each in first] != [each.token_ids for each in again]:
         raise PplmError(f"{model} gave other text for the same seed. Try PPLM_DTYPE=float32, and no PPLM_CUDA_GRAPHS.")
     kind = "general" if backbone.provenance.general_backbone else "fast"
     text = quoted(first[0].prompt + first[0].completion)
-    yield f"{model}, {kind} backbone, steered toward space twice alike in {time.perf_counter() - start:.1f} s: {text}"
+    yield f"{model}, {kind} backbone, steered toward space twice alike in {time.perf_counter() - began:.1f} s: {text}"
     yield from map(Note, dict.fromkeys(str(each.message) for each in noted if each.category is UserWarning))
     if model not in settings.models:
         yield Note(f"Jobs cannot name it until you set PPLM_EXTRA_MODELS={model}.")

@@ -6,20 +6,34 @@ from contextlib import closing
 from functools import partial
 from signal import SIGTERM
 
+import click
+
+from pplm.cli.options import start
 from pplm.cli.supervisor import Supervisor
-from pplm.settings import Settings
 from pplm.store.database import Database, when_available
 from pplm.store.schema import migrate
 from pplm_api.server import Server
 
 log = logging.getLogger(__name__)
+_host = click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs PPLM_API_TOKEN.")
+_port = click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
 
 
-def serve_api(settings: Settings, host: str, port: int) -> None:
-    _listen(when_available(partial(Server, settings, host, port)))
+@click.command()
+@_host
+@_port
+def api(host: str, port: int) -> None:
+    """Run the API alone."""
+    _listen(when_available(partial(Server, start(), host, port)))
 
 
-def serve_all(settings: Settings, host: str, port: int, devices: str | None) -> None:
+@click.command()
+@_host
+@_port
+@click.option("--devices", metavar="cuda:0,cuda:1", help="One worker for each.  [default: every GPU, else the CPU]")
+def serve(host: str, port: int, devices: str | None) -> None:
+    """Migrate, then run the API and its workers."""
+    settings = start()
     with closing(Database(settings)) as database:
         when_available(partial(migrate, database))
     server = when_available(partial(Server, settings, host, port))

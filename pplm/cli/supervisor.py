@@ -1,4 +1,4 @@
-"""Worker processes that are restarted when they die, and never outlive their parent."""
+"""`pplm worker`, and the parent that restarts such a process when it dies and is never outlived by it."""
 
 import logging
 import os
@@ -13,6 +13,9 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from typing import Self
 
+import click
+
+from pplm.cli.options import start
 from pplm.errors import PplmError
 
 _GRACE_SECONDS = 10
@@ -20,16 +23,29 @@ _FAILED_STARTS = 5
 log = logging.getLogger(__name__)
 
 
-def stop_with_parent() -> None:
+@click.command()
+@click.option("--heartbeat-file", type=click.Path(path_type=Path), help="Touched every second while it is healthy.")
+@click.option("--supervised", type=int, hidden=True, help="Log at this level, and stop when standard input closes.")
+def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
+    """Run one worker."""
+    from pplm_workers.runtime.machine import WorkerSlot
+
+    if supervised:
+        Thread(target=_stop_with_parent, name="parent", daemon=True).start()
+    settings = start(supervised or logging.INFO)
+    slot = WorkerSlot(settings)  # before torch is imported
+
+    from pplm_workers.runtime.process import run_worker
+
+    raise SystemExit(run_worker(settings, slot, heartbeat_file))
+
+
+def _stop_with_parent() -> None:
     """Stop this worker when its standard input closes, as it does however its parent ends, even by SIGKILL."""
-
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(_GRACE_SECONDS)
-        os._exit(1)
-
-    Thread(target=watch, name="parent", daemon=True).start()
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)
 
 
 class Supervisor:

@@ -238,8 +238,8 @@ class Client(AttributeCalls):
     def _submit(self, job: Mapping[str, Any], key: str | None, preview: int | None) -> Job:
         return Job.model_validate(self._post("/v1/jobs", self._with_uploads(job), key, preview=preview))
 
-    def _with_uploads(self, job: Mapping[str, Any]) -> dict[str, Any]:
-        check_plain(body := paths.with_uploads(job, lambda path, how: self.upload(path, **how).id, Path()))
+    def _with_uploads(self, job: Mapping[str, Any], folder: Path = Path()) -> dict[str, Any]:
+        check_plain(body := paths.with_uploads(job, lambda path, how: self.upload(path, **how).id, folder))
         return body
 
     def _post(self, path: str, body: Any, key: str | None = None, **params: Any) -> Any:

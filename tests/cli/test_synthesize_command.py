@@ -1,51 +1,25 @@
 """`pplm synthesize`, and how a task file is read."""
 
 import json
-import signal
-import time
-from types import SimpleNamespace
 
-import httpx
 import pytest
-from click.testing import CliRunner
 
-from pplm.cli import main
-from pplm.cli.connection import Connection
-from pplm.cli.jobs import commands
 from pplm.cli.jobs.files import read_job
-from pplm.client.calls import Calls
 from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
+from tests.support.made_up import client_of
 
 
-@pytest.fixture
-def client(make_stack, monkeypatch):
-    """Of an API in this process, whose worker takes a step whenever the client waits."""
+@pytest.fixture(autouse=True)
+def _fake_synthesizer(monkeypatch):
     use_fake_synthesizer(monkeypatch)
-    stack = make_stack()
-    connection = Connection(stack.settings.model_copy(update={"url": "http://localhost"}))
-    connection._calls = Calls("http://localhost", None, httpx.WSGITransport(stack.app))
-    monkeypatch.setattr("pplm.client.time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: stack.work(1)))
-    return connection
-
-
-@pytest.fixture
-def pplm(client, monkeypatch, tmp_path):
-    monkeypatch.setattr(commands, "connect", lambda: client)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.output
-
-    return run
 
 
 def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm, tmp_path, tiny_model):
     (tmp_path / "task.json").write_text(json.dumps(TASK | {"test": TEST[:1]}))
     (tmp_path / "real.jsonl").write_text("\n".join(map(json.dumps, TEST)))
-    printed = pplm("synthesize", "task.json", "-o", "out", "-m", tiny_model, "--per-label", 5, "--test", "real.jsonl")
+    printed = pplm(
+        "synthesize", "task.json", "-o", "out", "-m", tiny_model, "--per-label", 5, "--test", "real.jsonl", whole=True
+    )
     marks = [
         "  land: landward",
         "12/15 writing",
@@ -57,11 +31,12 @@ def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm,
     assert json.loads((tmp_path / "out/dataset.json").read_text())["name"] == "out"
 
 
-def test_a_task_can_be_previewed_and_its_job_exported_before_and_after_it_ends(pplm, client, tmp_path, tiny_model):
+def test_a_task_can_be_previewed_and_its_job_exported_before_and_after_it_ends(pplm, stack, tmp_path, tiny_model):
     (tmp_path / "task.json").write_text(json.dumps(TASK | {"model": tiny_model}))
     printed = pplm("preview", "task.json", "-n", 3)
     assert printed.count("ward ") == 3 and "whole job, 18 rows" in printed
 
+    client = client_of(stack)
     next(client.samples(job := client.synthesize(**TASK, model=tiny_model)))
     pplm("export", job.id, "-o", "so_far.jsonl", "--partial")
     client.wait(job)

@@ -1,27 +1,34 @@
-"""The Python client against a real server."""
+"""The Python client against a server on this machine, whose worker takes a step whenever the client waits."""
 
 import json
 import subprocess
 import sys
+import time
+from threading import Thread
+from types import SimpleNamespace
 
 import httpx
 import pytest
+from werkzeug.serving import make_server
 
 import pplm
 from pplm.client import calls
-from tests.support.forks import TOKEN, Deployment
 from tests.support.models import word_examples
 from tests.support.saving import as_jsonl
 from tests.support.servers import free_port
 from tests.support.stack import job_body
 
+TOKEN = "s3cret-t0ken"
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory, tiny_model):
-    with Deployment(tmp_path_factory.mktemp("client"), PPLM_MODELS=tiny_model, PPLM_LEASE_SECONDS="10") as deployment:
-        deployment.start_api()
-        deployment.start("worker")
-        yield str(deployment.http.base_url)
+
+@pytest.fixture
+def url(make_stack, monkeypatch):
+    stack = make_stack(api_token=TOKEN)
+    monkeypatch.setattr("pplm.client.time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: stack.work(1)))
+    server = make_server("127.0.0.1", 0, stack.app, threaded=True)
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
 
 
 @pytest.fixture
@@ -30,16 +37,17 @@ def client(url):
         yield client
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_dataset_with_samples_read_while_the_job_runs(client, tiny_model, tmp_path):
     (tmp_path / "prompts.txt").write_text("The lake\nThe city\n")
     job = client.submit(
-        job_body(tiny_model, prompts=None, prompts_file=tmp_path / "prompts.txt", samples_per_prompt=60)
+        job_body(tiny_model, prompts=None, prompts_file=tmp_path / "prompts.txt", samples_per_prompt=15)
     )
     build = client.build(name="set", jobs=[job.id], per_label=10, splits={"train": 0.5, "test": 0.5})
     samples = client.samples(job)
     first = next(samples)
     assert client.get(job).status == "running"
-    assert sorted(sample.index for sample in (first, *samples)) == list(range(240))
+    assert sorted(sample.index for sample in (first, *samples)) == list(range(60))
 
     dataset = client.dataset(client.wait(build))
     assert dataset.labels == {"plain": 10, "sky": 10} and [each.id for each in client.datasets()] == [dataset.id]
@@ -51,6 +59,7 @@ def test_from_a_file_to_a_dataset_with_samples_read_while_the_job_runs(client, t
     assert json.loads((tmp_path / "samples.jsonl").read_bytes().splitlines()[first.index]) == first.model_dump()
 
 
+@pytest.mark.slow
 def test_training_and_a_preview(client, tiny_model, tmp_path):
     (tmp_path / "examples.jsonl").write_bytes(as_jsonl(word_examples()))
     assert (
@@ -69,12 +78,12 @@ def test_what_goes_wrong_is_raised(client, url, tiny_model, tmp_path):
     assert refusal.value.errors[0].field == "spec.sead"
     with pytest.raises(pplm.PplmError, match=r"failed.*spec.prompts\[0\]"):
         list(client.samples(client.submit(job_body(tiny_model, prompts=["1" * 200]))))
-    job = client.submit(job_body(tiny_model, samples_per_prompt=5000))
+    job = client.submit(job_body(tiny_model, samples_per_prompt=50))
     with pytest.raises(TimeoutError):
         client.wait(job, timeout=0)
     with pytest.raises(pplm.PplmError, match="partial"):
         client.export(client.cancel(job), tmp_path / "out.csv")
-    assert not any(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
     with pytest.raises(pplm.PplmError, match="cancelled"):
         client.wait(job)
     for other, code in (
@@ -102,9 +111,15 @@ def test_a_submission_whose_answer_is_lost_makes_one_job(client, tiny_model, mon
     assert [each.id for each in client.jobs() if each.name == "once"] == [job.id]
 
 
+@pytest.mark.slow
 def test_the_client_and_the_help_import_nothing_heavy():
     heavy = "{'torch', 'numpy', 'flask', 'sqlalchemy', 'celery', 'pyarrow'}"
-    program = (
-        f"import sys, pplm.cli; print('pydantic' in sys.modules); pplm.Client(); print({heavy} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\nset()\n"
+    program = f"""
+import sys, pplm.cli
+pplm.cli.main(["--help"], standalone_mode=False)
+print("pydantic" in sys.modules)
+pplm.Client(), pplm.cli.main(["synthesize", "--help"], standalone_mode=False)
+print({heavy} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "\nFalse\n" in printed and printed.endswith("\nset()\n")

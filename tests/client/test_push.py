@@ -3,7 +3,9 @@
 import io
 import json
 from base64 import b64decode
+from contextlib import redirect_stdout
 from threading import Thread
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +13,7 @@ from flask import Flask, request
 from huggingface_hub import constants
 from werkzeug.serving import make_server
 
-from pplm.cli.jobs.stored import push
+from pplm.cli.jobs.push import push as command
 from pplm.errors import PplmError
 from tests.support.made_up import client_of, made_up_job
 
@@ -74,6 +76,12 @@ def hub_app(repos):
         return {"commitUrl": f"{request.host_url}datasets/{owner}/{name}/commit/{'0' * 40}", "commitOid": "0" * 40}
 
     return app
+
+
+def push(client, dataset, repo, is_public):
+    with patch("pplm.cli.jobs.push.connect", lambda: client), redirect_stdout(printed := io.StringIO()):
+        command.callback(dataset, repo, is_public, as_json=False)
+    return printed.getvalue().strip()
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@ from typing import Any
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
-from pplm.client import Client
-from pplm.client.paths import read_bounded, with_uploads
+from pplm.client.paths import read_bounded
 from pplm.errors import invalid
 from pplm.ingest.formats.decoding import decode
 from pplm.ingest.formats.markdown import unfenced
@@ -111,11 +110,6 @@ def _read_numbers(fields: Any) -> None:
         given = fields[name]
         is_object = isinstance(given, dict)
         fields[name] = {key: text_as_number(given[key]) for key in given} if is_object else text_as_number(given)
-
-
-def uploaded(client: Client, job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The job with its files uploaded. A path is looked for in the job's folder, and then in the current one."""
-    return with_uploads(job, lambda path, how: client.upload(path, **how).id, folder)
 
 
 def _read_yaml(table: Table, text: str) -> Any:
