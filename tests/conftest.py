@@ -1,8 +1,10 @@
 """Service packages are imported by the fixtures that need them, so the engine's tests run without any."""
 
+import gc
 import inspect
 import os
 import signal
+import sqlite3
 from functools import partial
 
 import pytest
@@ -39,6 +41,17 @@ def pytest_generate_tests(metafunc):
         or metafunc.config.getoption("--both-databases")
     ):
         metafunc.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collection imports lives to the end. Walking it would take a quarter of a second in each `gc.collect`."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
@@ -98,8 +111,19 @@ def database_url(request):
     return url
 
 
+@pytest.fixture(scope="session")
+def _sqlite_without_fsync():
+    """No test cuts the power, so this process need not wait for the disk at each commit."""
+    from sqlalchemy import Engine, event
+
+    @event.listens_for(Engine, "connect")
+    def _(connection, _record):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous=OFF")
+
+
 @pytest.fixture
-def make_stack(tmp_path, tiny_model):
+def make_stack(tmp_path, tiny_model, _sqlite_without_fsync):
     from tests.support.stack import Stack
 
     made = []

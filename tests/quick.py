@@ -13,9 +13,7 @@ SLOW_FIXTURES = {"postgres", "redis", "program"}
 SLOW_TESTS = (
     "api/test_datasets.py::*",
     "api/test_generators.py::*",
-    "api/test_races.py::*",
     "api/test_training.py::*",
-    "api/test_webhooks.py::*",
     "decode/test_devices.py::*",
     "jobs/train_generator/test_masked_lm.py::*",
     "jobs/train_generator/test_vae.py::*",
@@ -30,7 +28,6 @@ SLOW_TESTS = (
     "*::test_each_row_of_a_mixed_batch_equals*qwen*",
     "*::test_no_character_is_split*",
     "*::test_recorded_steps_never_wait*",
-    "*::test_the_api_serves_without_torch",
     "*::test_toward_raises_an_attribute_score*",
     "*::test_what_cannot_be_read_is_refused*",
 )

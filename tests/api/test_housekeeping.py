@@ -35,6 +35,7 @@ def scored_job(stack):
     return made_up_job(stack, samples, prompts=["A"], conditions=CONDITIONS, samples_per_prompt=2)
 
 
+@pytest.mark.both_databases
 def test_samples_are_filtered_by_their_own_condition_s_score_and_exported_alike(stack, tmp_path, monkeypatch):
     client, job = client_of(stack), scored_job(stack)
     monkeypatch.setattr(limits, "PAGE", 3)

@@ -7,10 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pyarrow.parquet as pq
+import pytest
 
 import pplm
 from pplm_api.services import EXPORTS
 from tests.support.stack import job_body
+
+pytestmark = pytest.mark.both_databases
 
 
 def test_a_job_shows_progress_and_samples_as_it_runs(stack):

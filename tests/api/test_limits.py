@@ -11,6 +11,8 @@ from pplm.spec import limits
 from tests.support.forks import Deployment
 from tests.support.saving import repeated_text, zip_bomb
 
+pytestmark = pytest.mark.slow
+
 FULL, MANY, VAST = limits.BODY_BYTES - 1000, 2_900_000, 10**30
 
 

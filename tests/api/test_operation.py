@@ -1,8 +1,11 @@
 """The list of workers, why a job waits, and the metrics."""
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pplm.store.queue import leases, workers
+
+pytestmark = pytest.mark.both_databases
 
 
 def announce(stack, seconds=60, **changes):

@@ -11,6 +11,8 @@ from pplm.store.queue import jobs
 from pplm.store.results import samples
 from tests.support.stack import job_body
 
+pytestmark = pytest.mark.both_databases
+
 
 def at_once(actions):
     start = Barrier(len(actions))
@@ -22,6 +24,7 @@ def request(stack, method, path, **options):
     return lambda: stack.app.test_client().open(path, method=method, **options)
 
 
+@pytest.mark.slow
 def test_one_key_makes_one_job_and_refuses_every_other_body(stack):
     for key in "abcde":
         bodies, headers = [job_body(stack.model, seed=at % 2) for at in range(8)], {"Idempotency-Key": key}
@@ -31,6 +34,7 @@ def test_one_key_makes_one_job_and_refuses_every_other_body(stack):
     assert len(stack.http.get("/v1/jobs").json["items"]) == 5
 
 
+@pytest.mark.slow
 def test_cancels_and_resumes_under_a_running_worker_change_no_sample(stack):
     expected, job_id = stack.samples(stack.run(samples_per_prompt=6)), stack.submit(samples_per_prompt=6)
     calm = Event()
@@ -60,6 +64,7 @@ def test_cancels_and_resumes_under_a_running_worker_change_no_sample(stack):
     assert (stack.job(job_id)["status"], stack.samples(job_id)) == ("succeeded", expected)
 
 
+@pytest.mark.slow
 def test_of_a_delete_and_a_resume_exactly_one_wins(stack):
     for _ in range(15):
         path = f"/v1/jobs/{stack.submit()}"

@@ -39,6 +39,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.both_databases
 def test_bad_requests_get_a_problem_and_create_nothing(stack):
     for line, options, status, code in REFUSED:
         method, path = line.split()
@@ -49,6 +50,7 @@ def test_bad_requests_get_a_problem_and_create_nothing(stack):
     assert stack.http.get("/v1/jobs").json["items"] == []
 
 
+@pytest.mark.slow
 def test_the_token_guards_all_but_health_and_static_pages(make_stack):
     stack = make_stack(api_token="secret")
     open_routes = set()
@@ -118,6 +120,7 @@ def test_models_are_those_of_the_setting(make_stack):
     assert (mine["name"], mine["context_length"]) == ("me/mine", None)
 
 
+@pytest.mark.slow
 def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
     stack = make_stack()
     job_id, document = stack.run(), stack.http.get("/v1/openapi.json").json
@@ -146,6 +149,7 @@ def test_the_openapi_document_is_valid_and_describes_real_bodies(make_stack):
         check(body, document["paths"][path]["get"]["responses"]["200"]["content"])
 
 
+@pytest.mark.slow
 def test_the_api_serves_without_torch():
     program = """
 import sys

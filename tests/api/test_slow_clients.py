@@ -12,6 +12,8 @@ from tests.support.forks import TOKEN, Deployment
 from tests.support.servers import wait_for
 from tests.support.stack import fake_sample
 
+pytestmark = pytest.mark.slow
+
 # Answers of some 60 MB in all, which need no token.
 LARGE_ANSWERS = b"GET /docs/static/js/swagger-ui-bundle.js HTTP/1.1\r\n\r\n" * 40
 UNFINISHED = [b"", b"GET /v1/jo", b"POST /v1/jobs HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"]

@@ -63,6 +63,7 @@ def send_all(stack, settings=None):
         pass
 
 
+@pytest.mark.both_databases
 def test_each_end_of_a_job_gets_one_signed_call(stack, receiver):
     job_id = cancelled(stack, receiver.host)
     stack.http.post(f"/v1/jobs/{job_id}/cancel")
@@ -81,6 +82,7 @@ def test_each_end_of_a_job_gets_one_signed_call(stack, receiver):
     assert job["webhook_call"] == {"status": "delivered", "attempts": 1, "error": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statuses", "outcome"),
     [
@@ -98,6 +100,7 @@ def test_a_call_is_retried_unchanged_and_never_redirected(stack, receiver, monke
     assert receiver.calls == [("/hook?a=1", *receiver.calls[0][1:])] * outcome[1]
 
 
+@pytest.mark.both_databases
 def test_a_retry_waits_and_a_claim_whose_sender_died_comes_due_again(stack, receiver, monkeypatch):
     receiver.statuses.append(503)
     job_id = cancelled(stack, receiver.host)
@@ -157,6 +160,7 @@ def test_bad_settings_are_named_without_showing_the_secret(monkeypatch, hosts, s
     assert not secret or secret not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_job_that_ends_while_the_api_is_down_is_called_when_it_returns(tmp_path, tiny_model, receiver):
     hooks = {"PPLM_WEBHOOK_HOSTS": receiver.host, "PPLM_WEBHOOK_SECRET": SECRET}
     with Deployment(tmp_path, PPLM_MODELS=tiny_model, **hooks) as deployment:
@@ -170,6 +174,7 @@ def test_a_job_that_ends_while_the_api_is_down_is_called_when_it_returns(tmp_pat
     assert (event["type"], event["data"]["id"]) == ("job.succeeded", job_id)
 
 
+@pytest.mark.slow
 def test_pplm_run_calls_the_webhook_with_no_server(tmp_path, tiny_model, receiver):
     (tmp_path / "job.json").write_text(json.dumps(hooked(tiny_model, receiver.host)))
     hooks = {"PPLM_WEBHOOK_HOSTS": receiver.host, "PPLM_WEBHOOK_SECRET": SECRET}

@@ -1,26 +1,23 @@
-"""That the scale benchmarks run. What they measure here means nothing."""
+"""The parts of the scale benchmarks that stand in for pplm's own, and so break when those change."""
 
 import re
+import runpy
+import sys
 
-from benchmarks.scale import __main__ as command
-from benchmarks.scale import datasets, measures, review
-from tests.support.shared import ROOT
+import pytest
 
-
-def test_it_judges_every_target(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(command, "SMALL", 100)
-    monkeypatch.setattr(measures, "FORMATS", ["parquet"])
-    status = command.main(["--embedded", "--samples", "2000", "--workers", "1"])
-    verdicts = re.findall(r"^(Met|MISSED): ", capsys.readouterr().out, re.MULTILINE)
-    assert (len(verdicts), status) == (5, int("MISSED" in verdicts))
+from benchmarks.scale import datasets, review
 
 
-def test_the_dataset_benchmark_judges_every_target(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    status = datasets.main(["--samples", "1000"])
-    verdicts = re.findall(r"^(Met|MISSED): ", capsys.readouterr().out, re.MULTILINE)
-    assert (len(verdicts), status) == (3, int("MISSED" in verdicts))
+@pytest.mark.parametrize("flags", [[], ["--prose"]], ids=["tokens", "prose"])
+def test_the_fake_backbone_fills_a_job_that_can_be_built(flags, stack, monkeypatch):
+    job_id = stack.submit(model="gpt2", conditions=[{"name": "a"}, {"name": "b"}], samples_per_prompt=5, batch_size=30)
+    monkeypatch.setattr("pplm.cli.main", lambda _: stack.work())
+    monkeypatch.setattr(sys, "argv", ["fake", *flags, "worker"])
+    runpy.run_module("benchmarks.scale.fake", run_name="__main__")
+    assert [len(sample["token_ids"]) for sample in stack.samples(job_id)] == [40] * 30
+    if flags:
+        assert stack.build([job_id], **datasets.STEPS)["result"]["report"]["rows"] > 10
 
 
 def test_the_review_benchmark_finds_rows_for_every_request(capsys):

@@ -1,4 +1,4 @@
-"""That each part of the speed benchmark runs. What it measures here means nothing."""
+"""That the speed benchmark's parts which need no server run. What they measure here means nothing."""
 
 import re
 
@@ -12,14 +12,12 @@ from tests.support.shared import ROOT
 TINY = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 2, "vocab_size": 1000}
 
 
-@pytest.mark.parametrize(("part", "targets"), [("methods", 4), ("mixed", 2), ("service", 1), ("memory", 1)])
-def test_a_part_judges_its_targets_on_a_random_model(part, targets, monkeypatch, capsys, request):
-    if part == "service":
-        request.getfixturevalue("redis"), request.getfixturevalue("postgres")  # skips where they are not installed
+@pytest.mark.parametrize(("part", "targets"), [("methods", 4), ("mixed", 2), ("memory", 1)])
+def test_a_part_runs_on_a_random_model_and_its_status_follows_its_verdicts(part, targets, monkeypatch, capsys):
     monkeypatch.setitem(random_models.CONFIGURATIONS, "random-tiny", TINY)
     monkeypatch.setattr(mixed, "LONGEST", 20)
     monkeypatch.setattr(memory, "JOBS", memory.JOBS[:2])
-    sizes = ["--rows", "4", "--tokens", "3", "--rounds", "1", "--samples", "8", "--device", "cpu"]
+    sizes = ["--rows", "4", "--tokens", "3", "--rounds", "1", "--device", "cpu"]
     status = command.main([part, "--model", "random-tiny", "--prompts", str(ROOT / "examples/prompts.txt"), *sizes])
 
     verdicts = re.findall(r"^(Met|MISSED): .*, \d+\.\d\d× ", capsys.readouterr().out, re.MULTILINE)

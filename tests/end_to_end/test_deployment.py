@@ -10,12 +10,15 @@ import pytest
 import yaml
 
 import pplm
+from tests.chaos.changes import slow_tokens
+from tests.support.forks import TOKEN, Deployment
 from tests.support.processes import Processes, follow
 from tests.support.servers import wait_for
 from tests.support.shared import ROOT
 from tests.support.stack import job_body
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+TOPICS = ("space", "military")
 
 
 @pytest.fixture
@@ -23,14 +26,18 @@ def deployment(tmp_path, postgres, redis, tiny_model):
     environment = {
         "PPLM_DATABASE_URL": postgres.new_database(),
         "PPLM_BROKER_URL": redis.url,
-        "PPLM_API_TOKEN": "secret",
+        "PPLM_API_TOKEN": TOKEN,
         "PPLM_MODELS": f"distilgpt2,{tiny_model}",
         "PPLM_LEASE_SECONDS": "5",
         "PPLM_THREADS": "1",
     }
     assert environment.keys() <= COMPOSE["api"]["environment"].keys()
-    with Processes(tmp_path, **environment) as processes:
-        yield processes
+    deployment = Deployment(tmp_path, **environment)
+    status, printed = deployment.run("api")
+    assert status == 1 and "pplm migrate" in printed
+    assert deployment.run(*COMPOSE["migrate"]["command"])[0] == 0
+    with deployment:
+        yield deployment
 
 
 def by_index(samples):
@@ -38,59 +45,52 @@ def by_index(samples):
 
 
 def test_a_batch_runs_on_distilgpt2_and_is_there_after_a_restart(deployment, tmp_path):
-    status, printed = deployment.run("api")
-    assert status == 1 and "pplm migrate" in printed
-    assert deployment.run(*COMPOSE["migrate"]["command"])[0] == 0
-    api, http = deployment.start_server("api")
-    heartbeats = [tmp_path / "first", tmp_path / "second"]
-    workers = [deployment.start(*COMPOSE["worker"]["command"][:-1], file) for file in heartbeats]
-    wait_for(lambda: all(file.exists() for file in heartbeats))
-    health_check = COMPOSE["worker"]["healthcheck"]["test"][1].replace(
-        COMPOSE["worker"]["command"][-1], str(heartbeats[0])
-    )
-    subprocess.run(health_check, shell=True, check=True)
-    assert http.get("/readyz").status_code == 200
+    http, (*command, heartbeat) = deployment.http, COMPOSE["worker"]["command"]
+    # One worker is no fork, so that it starts and ends as it does in a container.
+    with Processes(tmp_path, **deployment.environment) as processes:
+        unforked = processes.start(*command, tmp_path / "first")
+        api, forked = deployment.start_api(), deployment.start(*command, tmp_path / "second")
+        wait_for(lambda: (tmp_path / "first").exists() and (tmp_path / "second").exists())
+        health_check = COMPOSE["worker"]["healthcheck"]["test"][1].replace(heartbeat, str(tmp_path / "first"))
+        subprocess.run(health_check, shell=True, check=True)
+        assert http.get("/readyz").status_code == 200
 
-    conditions = [
-        {"name": "plain"},
-        *({"name": name, "attributes": [{"name": name}]} for name in ("space", "military")),
-    ]
-    spec = {"conditions": conditions, "prompts": ["In the end,", "My friend said", "The story of"], "batch_size": 6}
-    body = job_body("distilgpt2", **spec, samples_per_prompt=4, decoding={"max_new_tokens": 24, "min_new_tokens": 24})
-    job_id = http.post("/v1/jobs", json=body).json()["id"]
-    live = [(sample, http.get(f"/v1/jobs/{job_id}").json()["progress"]["done"]) for sample in follow(http, job_id)]
-    samples, job = by_index(sample for sample, _ in live), http.get(f"/v1/jobs/{job_id}").json()
+        conditions = [{"name": "plain"}, *({"name": name, "attributes": [{"name": name}]} for name in TOPICS)]
+        spec = {"conditions": conditions, "prompts": ["In the end,", "My friend said"], "batch_size": 6}
+        decoding = {"max_new_tokens": 20, "min_new_tokens": 20}
+        job_id = deployment.submit(job_body("distilgpt2", **spec, samples_per_prompt=4, decoding=decoding))
+        live = [(sample, deployment.job(job_id)["progress"]["done"]) for sample in follow(http, job_id)]
+        samples, job = by_index(sample for sample, _ in live), deployment.job(job_id)
 
-    assert (job["status"], [sample["index"] for sample in samples]) == ("succeeded", list(range(36)))
-    assert live[0][1] < 36, "samples can be read while the job runs"
-    assert re.fullmatch("[0-9a-f]{40}", job["resolved"]["model_revision"])
-    assert all("work step" in worker.output() for worker in workers)
-    for topic in ("space", "military"):
-        on_topic = [sample["condition"] for sample in samples if sample["scores"]["attributes"][topic] > 0]
-        assert on_topic.count(topic) >= 10 and on_topic.count("plain") <= 3
+        assert (job["status"], [sample["index"] for sample in samples]) == ("succeeded", list(range(24)))
+        assert live[0][1] < 24, "samples can be read while the job runs"
+        assert re.fullmatch("[0-9a-f]{40}", job["resolved"]["model_revision"])
+        assert "work step" in unforked.output() and "work step" in deployment.output()
+        for topic in TOPICS:
+            on_topic = [sample["condition"] for sample in samples if sample["scores"]["attributes"][topic] > 0]
+            assert on_topic.count(topic) >= 6 and on_topic.count("plain") <= 2
 
-    for process in (api, *workers):
-        process.terminate()
-    assert [process.wait(60) for process in (api, *workers)] == [0, 0, 0]
-    _, http = deployment.start_server("api")
+        for process in (api, forked, unforked):
+            process.terminate()
+        api.join(60), forked.join(60)
+        assert [api.exitcode, forked.exitcode, unforked.wait(60)] == [0, 0, 0]
+    deployment.start_api()
     assert [json.loads(line) for line in http.get(f"/v1/jobs/{job_id}/export").text.splitlines()] == samples
 
 
 def test_no_sample_is_lost_or_changed_when_a_worker_redis_and_postgresql_die(deployment, redis, postgres, tiny_model):
-    deployment.run("migrate")
-    _, http = deployment.start_server("api")
-    doomed = deployment.start_worker()
-    body = job_body(tiny_model, samples_per_prompt=30, decoding={"max_new_tokens": 40, "min_new_tokens": 40})
-    job_id = http.post("/v1/jobs", json=body).json()["id"]
-    reader = follow(http, job_id)
+    deployment.start_api()
+    doomed = deployment.start("worker", changes=[slow_tokens])
+    job_id = deployment.submit(body := job_body(tiny_model, samples_per_prompt=5))
+    reader = follow(deployment.http, job_id)
 
     seen = [next(reader)]
     doomed.kill()
     redis.stop()
     redis.start()
-    deployment.start_worker()
-    seen += [next(reader) for _ in range(30)]
-    assert http.get(f"/v1/jobs/{job_id}").json()["status"] == "running"
+    deployment.start("worker", changes=[slow_tokens])
+    seen += [next(reader) for _ in range(8)]
+    assert deployment.job(job_id)["status"] == "running"
     redis.stop()
     postgres.stop()
     postgres.start()

@@ -45,11 +45,18 @@ class Deployment:
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", headers=headers, timeout=60)
         self._log.touch()
 
-    def start(self, *arguments, changes=()):
-        process = _FORKS.Process(target=_main, args=(list(map(str, arguments)), self.environment, self._log, changes))
+    def start(self, *arguments, changes=(), log=None):
+        command = list(map(str, arguments))
+        process = _FORKS.Process(target=_main, args=(command, self.environment, log or self._log, changes))
         process.start()
         self._started.append(process)
         return process
+
+    def run(self, *arguments, changes=()):
+        """A command's exit status, and all that it printed."""
+        (log := self._log.with_name(f"log-{len(self._started)}")).touch()
+        (process := self.start(*arguments, changes=changes, log=log)).join(300)
+        return process.exitcode, log.read_text()
 
     def start_api(self, changes=()):
         process = self.start("api", "--port", self.port, changes=changes)
