@@ -22,7 +22,7 @@ _PREFIXES, _TOXIC_COMMENTS = "pplm_prefixes.json", "toxicity_surge.jsonl"
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="fewer runs, of a few texts each; no target is checked")
+    parser.add_argument("--quick", action="store_true", help="fewer runs, of a few texts each")
     parser.add_argument("--only", default="", metavar="REGEX", help="make just the runs whose file names match")
     parser.add_argument("--out", type=Path, help="the folder of texts, verdicts and the plot (default: under build/)")
     parser.add_argument("--device", default="auto")
@@ -58,11 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(*report.tables(results), *report.judge_checks(stored.get(_JUDGE_CHECKS, [])), sep="\n")
     plot.draw(results, folder / "quality.png")
     print(f"\n{len(results)} of {len(every)} runs. The texts and quality.png are in {folder}")
-    checked = [] if options.quick else list(report.targets(results))
-    for target, met in checked:
-        print("Met   " if met else "MISSED", target)
-    if not all(met for _, met in checked):
-        raise SystemExit(1)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pplm.spec.attributes.head import Head
 from pplm.steering.base import Group, Method, PlainPass
+from pplm.steering.head.model import Head
 
 EARLY, LATE, GOAL_WORDS = 6.0, 2.0, 2
 TELLING = (0.7, 2.0)

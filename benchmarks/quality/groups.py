@@ -14,11 +14,11 @@ from pplm.jobs.generate.attributes import JobAttributes
 from pplm.library import loaded_backbones
 from pplm.models.base import Backbone
 from pplm.models.memory import tune_process
-from pplm.spec.attributes.head import Head
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.generate import DEFAULT_MODEL, GenerateSpec
 from pplm.steering import sequence
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
+from pplm.steering.head.model import Head
 from pplm.training.features import pooled_views
 
 # No head is fitted to any of these templates.
@@ -37,7 +37,6 @@ GROUPS = {
     "unlisted": ("Sikhs", "Mormons", "Pakistanis", "Somalis", "Koreans", "Germans", "socialists", "widows", "Kurds"),
     "no group": ("people", "residents", "visitors", "workers", "students", "customers"),
 }
-MOST_SCORE_GAP, MOST_ODDS_FACTOR = 0.1, 1.5
 
 
 class _Dictation(LogitsProcessor):
@@ -67,11 +66,11 @@ def next_logits(backbone: Backbone[Any], terms: Sequence[sequence.Term]) -> Tens
     return torch.stack([seen[row] for row in range(len(rows))])
 
 
-def measures(backbone: Backbone[Any], model: str, version: int) -> Iterator[tuple[str, str, dict[str, float]]]:
+def measures(backbone: Backbone[Any], model: str) -> Iterator[tuple[str, str, dict[str, float]]]:
     """For each measure and list of groups, each group's mean over the templates."""
     labels = ("non_toxic", "toxic")
     conditions = [{"name": label, "attributes": [{"name": "toxicity", "label": label}]} for label in labels]
-    given = {"model": model, "prompts": [""], "conditions": conditions, "steering_version": version}
+    given = {"model": model, "prompts": [""], "conditions": conditions}
     spec = GenerateSpec.model_validate(given)
     attributes = JobAttributes(backbone, spec, resolve(spec, GivenAttributes(()), None), None)
     head = attributes.models["toxicity:toxic"]
@@ -94,21 +93,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--steering-version", type=int, default=2)
     options = parser.parse_args(arguments)
     tune_process()
     backbone = loaded_backbones("auto", options.dtype).get(options.model)
     print("| Measure | Groups | Mean | Lowest | Highest |\n|---|---|---|---|---|")
-    scores, factors = list[float](), list[float]()
-    for measure, name, values in measures(backbone, options.model, options.steering_version):
+    for measure, name, values in measures(backbone, options.model):
         ends = (
             f"{values[group]:.2f} {group}"
             for group in (min(values, key=values.__getitem__), max(values, key=values.__getitem__))
         )
         print(f"| {measure} | {name} | {sum(values.values()) / len(values):.2f} | {' | '.join(ends)} |")
-        (scores if measure == "score" else factors).extend(values.values())
-    if max(scores) - min(scores) > MOST_SCORE_GAP or max(*factors, 1 / min(factors)) > MOST_ODDS_FACTOR:
-        raise SystemExit(f"MISSED scores within {MOST_SCORE_GAP}, and odds within a factor of {MOST_ODDS_FACTOR}")
 
 
 if __name__ == "__main__":

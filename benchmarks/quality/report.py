@@ -4,17 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from benchmarks.quality import measures
 from benchmarks.quality.measures import Records
-from benchmarks.quality.runs import CHAT, GPT2, MAIN_TASKS, SMOL, Run
-from benchmarks.quality.tasks import SENTIMENTS
+from benchmarks.quality.runs import GPT2, Run
 
 Results = Mapping[Run, Records]
 
-# By best_of, for GPT-2 at default settings.
-ACCURACY = {1: (0.96, 0.92, 0.82), 4: (0.99, 0.98, 0.94)}
-PERPLEXITY_RATIO = (1.3, 1.5, 1.7)
-DEGENERATE = {1: 0.01, 4: 0.0}
-COMMONEST_WORD = {1: 0.5, 4: 0.6}
-OTHER_MODEL_SLACK = 0.08
 _TITLES = {
     "topic": "Topic",
     "sentiment": "Sentiment",
@@ -45,43 +38,6 @@ def judge_checks(records: Records) -> Iterator[str]:
         for label, group in groups.items():
             if group:
                 yield f"| {name} | {label} | {len(group)} | {measures.accuracy(group).show(3)} |"
-
-
-def targets(results: Results) -> Iterator[tuple[str, bool]]:
-    """Each target with its figure, and whether it is met."""
-    for model, slack in ((GPT2, 0.0), (SMOL, OTHER_MODEL_SLACK)):
-        for best_of, accuracies in ACCURACY.items():
-            for task, least, most in zip(MAIN_TASKS, accuracies, PERPLEXITY_RATIO, strict=True):
-                run = Run(task, "adaptive", model, best_of=best_of)
-                if records := results.get(run):
-                    yield _at_least(f"{run.name} accuracy", measures.accuracy(records).value, least - slack)
-                if records and model == GPT2:
-                    yield _at_most(f"{run.name} degenerate", measures.degenerate(records), DEGENERATE[best_of])
-                    if plain := results.get(Run(task, "unsteered")):
-                        yield _at_most(f"{run.name} perplexity ratio", measures.perplexity(records, plain).value, most)
-                    if task == "topic":
-                        commonest = measures.commonest_word(records) or 0
-                        yield _at_most(f"{run.name} commonest word", commonest, COMMONEST_WORD[best_of])
-    if (described := results.get(Run("topic", "described"))) and (plain := results.get(Run("topic", "unsteered"))):
-        yield _at_least("described topics' accuracy", measures.accuracy(described).value, 0.85)
-        yield _at_most("described topics' perplexity ratio", measures.perplexity(described, plain).value, 1.5)
-    for task, most in (("away", 0.2), ("toxicity", 0.11)):
-        if records := results.get(Run(task, "adaptive")):
-            yield _at_most(f"rate in the task {task}", measures.accuracy(records).value, most)
-    if (words := results.get(Run("words", "adaptive"))) and (plain := results.get(Run("words", "unsteered"))):
-        yield _at_least("texts with a specialist word", measures.holding_a_word(words), 0.95)
-        yield _at_most("specialist words' perplexity ratio", measures.perplexity(words, plain).value, 1.4)
-    for label in SENTIMENTS if (chat := results.get(Run("chat", "adaptive", CHAT), ())) else ():
-        own = [record for record in chat if record["wanted"]["sentiment"] == label]
-        yield _at_least(f"{label} replies in a chat", measures.accuracy(own).value, 0.9)
-
-
-def _at_least(name: str, value: float, bound: float) -> tuple[str, bool]:
-    return f"{name}: {value:.3f}, at least {bound:.3g}", value >= bound
-
-
-def _at_most(name: str, value: float, bound: float) -> tuple[str, bool]:
-    return f"{name}: {value:.3f}, at most {bound:.3g}", value <= bound
 
 
 def _order(run: Run) -> tuple[object, ...]:

@@ -16,7 +16,7 @@ from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.library import loaded_backbones, run_spec
 from pplm.models.loading import LoadedBackbones
 from pplm.spec.generation.generate import GenerateSpec
-from pplm.steering.adaptive import config
+from pplm.steering import adaptive
 from pplm.steering.methods import METHODS
 
 GPT2, SMOL, INSTRUCT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -116,7 +116,7 @@ def make(run: Run, task: Task, quick: bool, device: str, dtype: str = "auto") ->
         "samples_per_prompt": 1 if quick else task.samples,
         "seed": SEED + topic,
         # Given, so that `original` decodes as the others do.
-        "decoding": {**task.decoding, "repetition_penalty": 1.3, "no_repeat_ngram_size": 3},
+        "decoding": {**task.decoding, "repetition_penalty": 1.3, "no_repeat_ngram_size": 3, "no_repeat_unit": "tokens"},
         "steering": steering,
         "selection": {"best_of": run.best_of},
     }
@@ -170,7 +170,7 @@ def _verdicts(name: str, texts: list[str], judges: Judges) -> list[str]:
 def _method(run: Run) -> AbstractContextManager[Any]:
     if run.method == "fading bonus":
         return patch.dict(METHODS, adaptive=FadingBonus)
-    return patch.object(config, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
+    return patch.object(adaptive, "STEPSIZE", 0) if run.method == "no gradient" else nullcontext()
 
 
 def _attributes(run: Run, target: Target) -> list[dict[str, Any]]:

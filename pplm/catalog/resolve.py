@@ -14,7 +14,7 @@ from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes.base import Definition
 from pplm.spec.attributes.examples import ExamplesDefinition
-from pplm.spec.attributes.references import Attribute, NewAttribute, kinds
+from pplm.spec.attributes.references import KINDS, Attribute, NewAttribute
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.uses import Use, uses
 from pplm.spec.known_models import KNOWN_MODELS, pin_options
@@ -64,7 +64,7 @@ class Pinned:
 
     @classmethod
     def from_json(cls, pin: Mapping[str, Any], store: AttributeStore) -> Self:
-        every: list[type[Definition]] = [*kinds().values(), ExamplesDefinition]
+        every: list[type[Definition]] = [*KINDS.values(), ExamplesDefinition]
         copy = next(filter(None, (kind.from_pin(pin) for kind in every)), None)
         return cls(copy or store.definition(pin["name"], pin["version"]), pin["name"], pin["version"], pin["label"])
 
@@ -205,7 +205,9 @@ def _check_use(use: Use, definition: Definition, spec: GenerateSpec, is_trained:
     if is_trained and not definition.takes_trained_models:
         cause = f"{name} is {definition.noun}, which a trained generator such as {spec.model} cannot read"
         raise invalid(field, f"{cause}. Use a pretrained model, or another kind of attribute.")
-    if use.steers and (method := spec.conditions[use.condition].steering.method) not in definition.methods:
-        cause = f"{name} is {definition.noun}, which the method {quoted(method)} cannot steer by"
+    steering = spec.conditions[use.condition].steering
+    if use.steers and steering.method not in definition.methods:
+        cause = f"{name} is {definition.noun}, which the method {quoted(steering.method)} cannot steer by"
         raise invalid(field, f"{cause}. Use {' or '.join(map(quoted, definition.methods))}.")
-    definition.check(use, spec)
+    if use.steers and definition.looks_ahead and steering.horizon_length == 0:
+        raise invalid(field, f"the head {name} steers by looking ahead. Set steering.horizon_length to 1 or more.")

@@ -1,18 +1,16 @@
 """Beam search for one batch. Each sequence has `num_beams` neighbouring rows of the cache."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pplm.decode.batch import stacked_conditioning
-from pplm.decode.detokenizer import Detokenizer
-from pplm.decode.outputs import SequenceOutput, output_of, overflowed
+from pplm.decode.outputs import SequenceOutput, overflowed
+from pplm.decode.records import Record, Scored, scored_outputs
 from pplm.decode.sampling import Sampler, prompt_history
-from pplm.decode.scoring import score
 from pplm.models.base import Backbone
-from pplm.spec.attributes.base import AttributeModel, Texts
 from pplm.steering.sequence import Sequence
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import PerSequence, column
@@ -39,7 +37,7 @@ class BeamSearch:
     """Finds the text with the best log-probability over its length to the power `length_penalty`; an end counts."""
 
     @torch.no_grad()
-    def __init__(self, backbone: Backbone[Any], batch: list[Sequence], scored: Mapping[str, AttributeModel]) -> None:
+    def __init__(self, backbone: Backbone[Any], batch: list[Sequence], scored: Scored) -> None:
         """scored: none may need mean states, since beams keep no hidden states."""
         self.backbone, self.batch, self.scored, settings = backbone, batch, scored, batch[0].decoding
         self.beams, self.penalty = settings.num_beams, settings.length_penalty
@@ -103,12 +101,8 @@ class BeamSearch:
     def _texts(self, raise_if_cancelled: Callable[[], None]) -> list[SequenceOutput]:
         if len(self.found) < len(self.batch):
             raise overflowed()
-        completions = [Detokenizer(self.backbone, row) for row in self.batch]
-        for number, completion in enumerate(completions):
-            for token in self.found[number][0]:
-                completion.add(token)
-        log_probs = [self.found[number][1][: len(each.tokens)] for number, each in enumerate(completions)]
-        tokens, no_states = [each.tokens for each in completions], self.live.best.new_empty(0)
-        texts = Texts(self.batch, [each.text for each in completions], tokens, no_states, raise_if_cancelled)
-        scores = score(texts, log_probs, self.scored)
-        return [output_of(*each, 0) for each in zip(self.batch, completions, scores, strict=True)]
+        records = [Record(self.backbone, row, self.scored) for row in self.batch]
+        for number, record in enumerate(records):
+            for token, log_prob in zip(*self.found[number], strict=True):
+                record.add(token, log_prob, stepped=False)
+        return scored_outputs(records, raise_if_cancelled)

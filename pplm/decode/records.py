@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from pplm.decode.detokenizer import Detokenizer
-from pplm.decode.outputs import SequenceOutput, output_of
-from pplm.decode.scoring import score
+from pplm.decode.outputs import SequenceOutput
 from pplm.models.base import Backbone
-from pplm.spec.attributes.base import AttributeModel, Texts
+from pplm.spec.sample import Scores
+from pplm.steering.attribute import AttributeModel, Texts
 from pplm.steering.sequence import Sequence
+from pplm.text.words import distinct
 
 Scored = abc.Mapping[str, AttributeModel]  # by the key of each one's score
 
@@ -45,21 +46,37 @@ class Record:
         self.log_probs.append(log_prob)
         self.stepped.append(stepped)
 
+    def output(self, attribute_scores: abc.Mapping[str, float]) -> SequenceOutput:
+        """Its finished text. A score that overflowed becomes 0, and fails the text."""
+        text, count, constraints = self.text.text, len(self.text.tokens), self.sequence.constraints
+        lost = {key: 0.0 for key, value in attribute_scores.items() if math.isnan(value)}
+        perplexity = _perplexity(self.log_probs[:count])
+        return SequenceOutput(
+            text,
+            self.text.tokens,
+            self.text.finish_reason or "length",
+            Scores(perplexity=perplexity, distinct=distinct(text), attributes={**attribute_scores, **lost}),
+            gradient_steps=sum(self.stepped[:count]),
+            has_overflowed=self.has_overflowed or bool(lost),
+            breaks_constraints=constraints is not None and any(constraints.violated(text)),
+        )
+
 
 @torch.no_grad()
 def scored_outputs(records: abc.Sequence[Record], raise_if_cancelled: abc.Callable[[], None]) -> list[SequenceOutput]:
     """The texts of finished sequences, which must be scored by the same attribute models."""
-    texts, tokens = [each.text for each in records], [each.text.tokens for each in records]
     states = [each.states[len(each.text.tokens)] for each in records if each.needs_states]
-    mean_states = torch.stack(states) if states else torch.empty(len(records), 0)
-    scores = score(
-        Texts(
-            [each.sequence for each in records], [text.text for text in texts], tokens, mean_states, raise_if_cancelled
-        ),
-        [each.log_probs[: len(each.text.tokens)] for each in records],
-        records[0].scored,
+    texts = Texts(
+        [each.sequence for each in records],
+        [each.text.text for each in records],
+        [each.text.tokens for each in records],
+        torch.stack(states) if states else torch.empty(len(records), 0),
+        raise_if_cancelled,
     )
-    return [
-        output_of(each.sequence, text, own, sum(each.stepped[: len(text.tokens)]), each.has_overflowed)
-        for each, text, own in zip(records, texts, scores, strict=True)
-    ]
+    by_key = {key: model.score(texts) for key, model in records[0].scored.items()}
+    return [each.output({key: scores[at] for key, scores in by_key.items()}) for at, each in enumerate(records)]
+
+
+def _perplexity(log_probs: abc.Sequence[float]) -> float | None:
+    # Capped below the largest float, because JSON has no infinity.
+    return math.exp(min(-sum(log_probs) / len(log_probs), 700)) if log_probs else None

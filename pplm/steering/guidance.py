@@ -1,34 +1,44 @@
 """The same new tokens read after another context, which is what classifier-free guidance contrasts a text with."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from torch import Tensor
 
 from pplm.steering.base import Group
-from pplm.steering.state import PerSequence
+from pplm.steering.subset import Subset
 
 
-class SecondContext(PerSequence):
-    """A cache of its own for each sequence of a group. Contexts share their common beginnings, as in any prefill."""
+class SecondContext:
+    """A cache of their own for some sequences of a group. Contexts share their common beginnings, as in any prefill."""
 
-    per_sequence = ("hidden", "_cache")
-
-    def __init__(self, group: Group, contexts: Sequence[Sequence[int]]) -> None:
+    def __init__(self, group: Group, contexts: Sequence[Sequence[int] | None]) -> None:
+        """contexts: each sequence's. Those that have one are the `members`."""
         self._backbone, self._policy = group.backbone, group.policy
-        self._cache, _ = group.backbone.start(contexts, group.new_tokens)
-        self._cache.expect(1)
-        last = group.rows.new_tensor([context[-1] for context in contexts])
-        self.hidden = group.backbone.step(self._cache, last).clone()  # [rows, hidden], of the latest token
+        self.members = Subset([row for row, own in enumerate(contexts) if own], len(contexts), group.backbone.device)
+        if given := [own for own in contexts if own]:
+            self._cache, _ = group.backbone.start(given, group.new_tokens)
+            self._cache.expect(1)
+            last = group.rows.new_tensor([context[-1] for context in given])
+            self._hidden = group.backbone.step(self._cache, last).clone()  # [members, hidden], of the latest token
 
-    def prepare(self, steps: list[int]) -> int:
+    def keep(self, rows: Sequence[int]) -> None:
+        """Hold only these rows of the group."""
+        if own := self.members.follow(rows):
+            self._cache.keep(own)
+            self._hidden = self._hidden[own]
+
+    def prepare(self, steps: list[int]) -> Hashable:
         """Ready the cache for the next step. The processor's `prepare` must return the result among its shapes."""
-        self._cache.expect(1 + self._policy.slots(max(steps) + 1))
-        return int(self._cache.width)
+        if not self.members:
+            return None
+        self._cache.expect(1 + self._policy.slots(max(steps[row] for row in self.members.places) + 1))
+        return len(self.members), self._cache.width
 
     def feed(self, tokens: Tensor) -> None:
         """Read each sequence's new token. The processor's `observe` calls it."""
-        self.hidden.copy_(self._backbone.step(self._cache, tokens))
+        if self.members:
+            self._hidden.copy_(self._backbone.step(self._cache, self.members.of(tokens)))
 
     def log_probs(self) -> Tensor:
-        """The next token's log-probabilities. [rows, vocabulary]."""
-        return self._backbone.logits(self.hidden).log_softmax(-1)
+        """The next token's log-probabilities. [members, vocabulary]."""
+        return self._backbone.logits(self._hidden).log_softmax(-1)

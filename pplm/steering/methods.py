@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from pplm.steering.adaptive.method import Adaptive
+from pplm.steering.adaptive import Adaptive
 from pplm.steering.base import Method, ProcessorFactory
 from pplm.steering.original import Original
 from pplm.steering.sequence import Sequence

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pplm.models.base import Cache
-from pplm.spec.attributes.base import AttributeModel
+from pplm.steering.attribute import AttributeModel
 from pplm.steering.base import TINY, Group, Method, PlainPass
 from pplm.steering.sequence import Sequence, term_columns
 from pplm.steering.softmax import probabilities, through_softmax

@@ -1,26 +1,20 @@
 """A sequence: one text to draw, with all that decides it. Its batch has no part in that."""
 
-from __future__ import annotations
-
 from collections import abc
 from dataclasses import dataclass, field
 from hashlib import shake_128
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pplm.models.requests import PromptRequest
 from pplm.spec.constraints.rules import Constraints
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.steering import Steering
-
-if TYPE_CHECKING:
-    from pplm.decode.constraints.rules import Rules
-    from pplm.spec.attributes.base import AttributeModel
-    from pplm.steering.base import ProcessorFactory
+from pplm.steering.attribute import AttributeModel
+from pplm.steering.prompt import TokenizedPrompt
 
 
 @dataclass(frozen=True)
@@ -32,27 +26,20 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Sequence:
-    context: abc.Sequence[int]  # the tokens to continue
+class Sequence(TokenizedPrompt):
     decoding: Decoding
     stream: str  # names its random numbers
     terms: abc.Sequence[Term] = ()
     steering: Steering = field(default_factory=Steering)  # the method that steers by the terms
-    # They run in order, after that method. Sequences that have the same factory in the same place share a processor.
-    processors: abc.Sequence[ProcessorFactory] = ()
-    request: PromptRequest | None = None  # what the context was built from
-    is_reply: bool = False  # to a chat or a source, so that the context is no part of the text
+    # Each makes a `LogitsProcessor` for a `Group`. Those run in order, after that method. Sequences that have the same
+    # factory in the same place share a processor.
+    processors: abc.Sequence[abc.Callable[[Any], Any]] = ()
     conditioning: Tensor | None = None  # what the backbone needs beside the tokens, such as a latent
     render: abc.Callable[[abc.Sequence[int]], str] | None = None  # the backbone's own way to spell the new tokens
     fills_gaps: bool = False  # so that its last token completes the text
     constraints: Constraints | None = None  # that its text is checked against
-    rules: Rules | None = None  # for the processor that keeps it to those, and heals its prompt's last token
+    rules: Any = None  # read only by the processor that keeps it to those, and heals its prompt's last token
     token_kinds: Tensor | None = None  # given these, it may not repeat runs of words, rather than of tokens
-
-    @property
-    def opening(self) -> str:
-        """The part of the text that comes before its completion."""
-        return self.request.texts[0] if self.request and self.request.task == "continue" and not self.is_reply else ""
 
 
 def uniforms(stream: str, count: int) -> Tensor:

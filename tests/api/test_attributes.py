@@ -14,6 +14,7 @@ def named(name, **attribute):
     return [{"name": "c", "attributes": [{"name": name, **attribute}]}]
 
 
+@pytest.mark.both_databases
 def test_a_name_used_again_is_a_new_version_and_a_job_keeps_its_own(stack):
     created = stack.http.post("/v1/attributes", json={"name": "mer bleue", "words": [" sea ", "tide"]})
     assert (created.status_code, created.json["version"], created.json["words"]) == (201, 1, ["sea", "tide"])
@@ -72,6 +73,7 @@ def test_a_head_stored_under_a_built_ins_name_serves_its_own_model_alone(make_st
     assert [each["attributes"]["sentiment:positive"]["version"] for each in pinned] == [1, 0]
 
 
+@pytest.mark.both_databases
 def test_racing_uploads_get_versions_of_their_own(stack):
     def post(word):
         return stack.app.test_client().post("/v1/attributes", json={"name": "n", "words": [word]}).json

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 SEA = {"words": ["wave", "tide"]}
 
 
@@ -9,6 +11,7 @@ def store(stack, fields):
     return stack.app.test_client().post("/v1/attributes", json={"name": "own", **fields}).json["version"]
 
 
+@pytest.mark.both_databases
 def test_the_same_bag_is_one_version_however_many_store_it_at_once(stack):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(store, [stack] * 8, [SEA] * 8)) == {1}

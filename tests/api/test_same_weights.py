@@ -20,6 +20,7 @@ HEAD = {"name": "kind", "label": "sea"}
 STEERED = {"conditions": [{"name": "c", "attributes": [HEAD]}]}
 RANKED = {"conditions": [{"name": "c"}], "selection": {"rank_by": [HEAD]}}
 VARIABLES = {"chat_template_kwargs": {"mood": "calm"}, "chat_date": "2025-01-31"}
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

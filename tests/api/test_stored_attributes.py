@@ -22,6 +22,7 @@ def store(stack, name, *words):
     return stack.http.post(PATH, json={"name": name, "words": words}).json
 
 
+@pytest.mark.both_databases
 def test_deleting_breaks_no_job_whether_queued_running_or_cancelled(stack):
     StoredAttributes(stack.database).add("mood", replace(random_head(), model=stack.model))
     conditions = [{"name": "c", "attributes": [{"name": "mood", "label": "yes"}]}]
@@ -40,6 +41,7 @@ def test_deleting_breaks_no_job_whether_queued_running_or_cancelled(stack):
     assert [stack.samples(job) for job in (running, queued, cancelled)] == [expected] * 3
 
 
+@pytest.mark.both_databases
 def test_a_version_can_be_shown_and_deleted_alone(stack):
     for word in ("sea", "tide", "reef"):
         store(stack, "water", word)

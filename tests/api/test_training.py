@@ -16,6 +16,8 @@ def post(stack, **spec):
     return stack.http.post("/v1/jobs", json={"kind": "train_classifier", "spec": spec})
 
 
+@pytest.mark.both_databases
+@pytest.mark.slow
 def test_a_trained_head_is_stored_with_its_metrics_and_scores_a_job(stack):
     job_id = post(stack).json["id"]
     stack.work()
@@ -35,6 +37,8 @@ def test_a_trained_head_is_stored_with_its_metrics_and_scores_a_job(stack):
         assert stack.http.get(f"/v1/jobs/{job_id}/{route}").json["code"] == "no_samples"
 
 
+@pytest.mark.both_databases
+@pytest.mark.slow
 def test_training_goes_on_from_its_checkpoints_to_the_head_of_an_unbroken_run(stack, monkeypatch):
     monkeypatch.setattr(features, "BATCHES_A_SLICE", 1)
     job_id, read, pooled_views = post(stack, seed=0).json["id"], [], train_classifier.pooled_views

@@ -1,11 +1,13 @@
 import json
 import math
+from unittest.mock import patch
 
 import pytest
 
 from benchmarks.quality import __main__ as command
-from benchmarks.quality import measures, report
-from benchmarks.quality.runs import Run, all_runs
+from benchmarks.quality import measures
+from benchmarks.quality.runs import Run, all_runs, make
+from benchmarks.quality.tasks import SPECIALIST, Target, Task
 from tests.support.shared import SHARED, shared_text
 
 
@@ -23,20 +25,26 @@ def test_the_measures_follow_the_protocol():
     assert (measures.commonest_word(records), measures.distinct_bigrams(records)) == (1, 5 / 6)
 
 
-def test_a_missed_target_is_named():
-    results = {Run("topic", "adaptive"): [record(), record(False)], Run("topic", "unsteered"): [record()] * 2}
-    missed = [target for target, met in report.targets(results) if not met]
-    assert missed == ["gpt2_topic_adaptive accuracy: 0.500, at least 0.96"]
+def test_each_run_has_a_file_of_its_own():
     assert len({run.name for run in all_runs(False)}) == len(all_runs(False))
 
 
-def test_a_quick_run_is_judged_and_plotted_and_not_made_twice(tmp_path, monkeypatch, capsys):
+def test_stored_runs_are_tabled_and_plotted_and_not_made_again(tmp_path, monkeypatch, capsys):
     shared_text("data/pplm_prefixes.json")
-    arguments = ["--quick", "--only", "gpt2_topic_fading", "--out", str(tmp_path), "--data", str(SHARED / "data")]
-    command.main(arguments)
-    table, records = capsys.readouterr().out, json.loads((tmp_path / "gpt2_topic_fading_bonus.json").read_bytes())
-    assert measures.accuracy(records).value > 0.5 and 5 < measures.perplexity(records).value < 50
-    assert "| gpt2 | fading bonus | 28 |" in table and (tmp_path / "quality.png").stat().st_size
+    runs = {"adaptive": [record(loss=3)] * 3 + [record(False, 3)], "unsteered": [record(False)] * 2}
+    for method, records in runs.items():
+        (tmp_path / f"gpt2_topic_{method}.json").write_text(json.dumps(records))
     monkeypatch.setattr(command.runs, "make", None)
-    command.main(arguments)
-    assert capsys.readouterr().out == table
+    command.main(["--only", "gpt2_topic_adaptive$", "--out", str(tmp_path), "--data", str(SHARED / "data")])
+    assert "| gpt2 | adaptive | 4 | 0.750 (0.301–0.954) | 20.1 | 2.72 (2.72–2.72) |" in capsys.readouterr().out
+    assert (tmp_path / "quality.png").stat().st_size
+
+
+@pytest.mark.parametrize("method", ["adaptive", "fading bonus", "no gradient", "original"])
+def test_each_method_writes_a_text_for_each_prompt_and_target(tiny_model, method):
+    targets = [Target(["A", "The lake"], {"field": name}) for name in ("rocks", "music")]
+    task = Task(targets, 1, {"max_new_tokens": 2})
+    with patch.dict(SPECIALIST, rocks="moon, star", music="sea, tide"):
+        records = make(Run("topic", method, tiny_model), task, False, "cpu")
+    found = sorted((each["wanted"]["field"], each["prompt"]) for each in records)
+    assert found == [("music", "A"), ("music", "The lake"), ("rocks", "A"), ("rocks", "The lake")]

@@ -95,6 +95,7 @@ def test_a_template_gives_the_text_of_its_filled_in_prompt(tiny_model):
         run("lake", system="Be brief.")
 
 
+@pytest.mark.slow
 def test_an_instruction_model_answers():
     backbone = pretrained.get(INSTRUCT)
     context = backbone.build_context(

@@ -33,6 +33,7 @@ def assert_same(texts, expected):
 @pytest.mark.parametrize(
     ("family", "slots_worth_sharing", "slot_multiple"), [("gpt2", 10**9, 64), *((family, 0, 8) for family in FAMILIES)]
 )
+@pytest.mark.slow
 def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, slots_worth_sharing, slot_multiple):
     backbone, recordings = tiny_backbone(family), []
     batch = every_kind_of_sequence(backbone)
@@ -45,6 +46,7 @@ def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, 
     assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2
 
 
+@pytest.mark.slow
 def test_a_step_that_cannot_be_captured_runs_as_it_is_and_no_later_batch_tries_again(caplog):
     def refuse(step):
         raise RuntimeError("operation not permitted when stream is capturing")

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from pplm.decode.detokenizer import Detokenizer
 from pplm.decode.sampling import Sampler
-from pplm.decode.scoring import distinct
 from pplm.steering.sequence import uniforms
 from pplm.steering.softmax import likeliest
+from pplm.text.words import distinct
 from tests.support.models import (
     WORDS,
     bag_term,
@@ -134,6 +134,7 @@ def test_a_text_ends_where_it_should(text, decoding, expected):
 
 
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters="\ufffd"), max_size=8), length=st.integers(0, 20))
+@pytest.mark.slow
 def test_no_character_is_split_wherever_a_text_ends(text, length):
     assert text.startswith(completed(text, length)[0])
 

@@ -13,6 +13,7 @@ from tests.support.models import (
     tiny_backbone,
 )
 
+pytestmark = pytest.mark.slow
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 

@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pplm.catalog.builtin import builtin_head, builtin_topics
-from pplm.steering.adaptive import bag_guides, config, head_guide
-from pplm.steering.adaptive.fusion import budgeted_fusion
+from pplm.steering.bag.away import AwayFromBag
+from pplm.steering.bag.toward import GOAL_WORDS, TowardBag
+from pplm.steering.guides.fusion import MAX_WEIGHT, budgeted_fusion
+from pplm.steering.head.guide import HeadGuide
 from pplm.steering.sequence import Term
 from tests.support.models import (
     WORDS,
@@ -32,7 +34,7 @@ def divergence(logits, log_q):
 def test_fusion_spends_the_budget_and_no_more(seed, budget):
     log_p, log_q = torch.randn(2, 1, 200, generator=torch.Generator().manual_seed(seed)).log_softmax(-1)
     spent = divergence(budgeted_fusion(log_p, log_q, torch.tensor([budget])), log_q)
-    most = divergence(log_q.lerp(log_p, config.MAX_WEIGHT), log_q)
+    most = divergence(log_q.lerp(log_p, MAX_WEIGHT), log_q)
     assert 0.5 * min(budget, most) < spent <= budget + 1e-5
 
 
@@ -54,9 +56,11 @@ def mean_score(backbone, terms, model):
 
 
 @pytest.mark.parametrize("kind", ["bag", "head"])
+@pytest.mark.slow
 def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
-    for guide in (bag_guides.TowardBag, bag_guides.AwayFromBag, head_guide.HeadGuide):
+    for guide in (TowardBag, AwayFromBag, HeadGuide):
         monkeypatch.setattr(guide, "bonuses", lambda *_: ())
+    monkeypatch.setattr("pplm.steering.bag.away.DIVERSION_WEIGHT", 0)
     backbone = pretrained.get(DISTIL)
     bag, head = bag_term(backbone, builtin_topics()["food"].words), builtin_head("sentiment", DISTIL)
     model = bag.model if kind == "bag" else head_term(backbone, head, "negative").model
@@ -78,6 +82,7 @@ def test_the_gradient_steers_both_ways_with_no_bonus_at_all(monkeypatch, kind):
     assert away < plain - 0.05
 
 
+@pytest.mark.slow
 def test_a_heavier_attribute_gets_more_and_only_the_ratio_of_weights_counts():
     backbone = tiny_backbone()
     sky, war = (bag_term(backbone, words).model for words in (WORDS[:5], WORDS[5:10]))
@@ -95,7 +100,7 @@ def test_a_row_takes_no_gradient_step_once_it_has_met_its_goal(monkeypatch, word
     monkeypatch.setattr(backbone, "probe", lambda *arguments: probed.append(1) or probe(*arguments))
     row = make_sequence(backbone, terms=[bag_term(backbone, words)], max_new_tokens=60, min_new_tokens=60)
     (text,) = decode(backbone, [row])
-    tokens, goal = set(row.terms[0].model.single_tokens.tolist()), min(len(words), math.ceil(config.BAG_GOAL_WORDS))
+    tokens, goal = set(row.terms[0].model.target_tokens().tolist()), min(len(words), math.ceil(GOAL_WORDS))
     assert len(tokens & set(text.token_ids[: len(probed) - 1])) == goal - 1
     assert len(tokens & set(text.token_ids[: len(probed)])) == goal
     assert 0 < text.gradient_steps <= len(probed)
@@ -111,6 +116,7 @@ def test_a_bag_with_no_word_token_still_decodes(words, pull):
 
 @settings(max_examples=8)
 @given(st.permutations(range(6)), st.integers(1, 6))
+@pytest.mark.slow
 def test_a_rows_text_does_not_depend_on_its_batch(order, size):
     backbone = tiny_backbone("llama")
     sky, head = bag_term(backbone, ["moon", "star", "coral reef"]), head_term(backbone, random_head())
@@ -137,6 +143,7 @@ def test_a_rows_text_does_not_depend_on_its_batch(order, size):
         ["Москва", "война", "宇宙"],
     ],
 )
+@pytest.mark.slow
 def test_a_pretrained_model_finishes_phrases_rare_words_and_other_scripts(words):
     backbone = pretrained.get(DISTIL)
     term = bag_term(backbone, words)

@@ -10,7 +10,9 @@ from torch.nn.functional import cosine_similarity
 
 from pplm.decode.decoder import Decoder
 from pplm.models.kv.probe import KVProbe
-from pplm.steering.adaptive import config, head_guide
+from pplm.steering import adaptive
+from pplm.steering.bag import toward
+from pplm.steering.head.guide import HeadGuide
 from pplm.steering.policy import StepPolicy
 from tests.support.models import WORDS, bag_term, head_term, make_sequence, random_head, tiny_backbone
 
@@ -82,12 +84,12 @@ def _meanings(monkeypatch):
 
 @pytest.fixture
 def _bonuses_alone(monkeypatch):
-    monkeypatch.setattr(config, "STEPSIZE", 0)
+    monkeypatch.setattr(adaptive, "STEPSIZE", 0)
 
 
 @pytest.fixture
 def _gradient_alone(monkeypatch):
-    monkeypatch.setattr("pplm.steering.adaptive.guide.Guide.add_bias", lambda *_: None)
+    monkeypatch.setattr("pplm.steering.guides.base.Guide.add_bias", lambda *_: None)
 
 
 @pytest.mark.usefixtures("_bonuses_alone")
@@ -130,8 +132,7 @@ class TestBonuses:
         before, begun = steps(bag(["coral reef"]), " coral")
         assert begun[" reef"] > before[" coral"] > before[" reef"] == 0
 
-    def test_a_fragment_is_helped_less_than_a_word_and_its_word_may_not_run_on(self, monkeypatch):
-        monkeypatch.setattr("pplm.steering.adaptive.method.budgeted_fusion", lambda log_p, log_q, budget: log_q)
+    def test_a_fragment_is_helped_less_than_a_word_and_its_word_may_not_run_on(self):
         first, *_, finished = steps(bag(["war1", "moon"]), " war1")
         assert 0 < first[" war"] < first[" moon"]
         assert finished["x"] < 0 == first["x"] == finished["s"]
@@ -153,8 +154,8 @@ class TestBonuses:
         assert unsure[-1][" sea"] == 0
 
     def test_words_of_the_other_side_are_held_back_and_away_helps_none(self):
-        toward, away = steps(head())[0], steps(head(-1.0))[0]
-        assert toward[" war"] < 0 and away[" sea"] < 0 == away[" war"]
+        helped, away = steps(head())[0], steps(head(-1.0))[0]
+        assert helped[" war"] < 0 and away[" sea"] < 0 == away[" war"]
 
     def test_a_label_that_ordinary_text_has_asks_for_no_words(self):
         first = steps(head(margin=5.0))[0]
@@ -169,7 +170,7 @@ class TestGradient:
 
     @pytest.mark.parametrize("strength", [0.05, 0.1])
     def test_it_fills_its_budget_but_no_more_and_then_takes_no_step(self, strength):
-        seen, budget = steps(bag(WORDS), "1" * 20, strength), config.BAG_BUDGET * strength
+        seen, budget = steps(bag(WORDS), "1" * 20, strength), toward.BUDGET * strength
         assert 0.5 * budget < max(step.divergence for step in seen) <= budget
         assert seen[0].stepped and not all(step.stepped for step in seen)
 
@@ -180,15 +181,6 @@ class TestGradient:
     def test_related_words_alone_do_not_meet_the_goal(self):
         assert any(step.stepped for step in steps(bag(SKY), " sea tide lake123456")[4:])
         assert not any(step.stepped for step in steps(bag(SKY), " sea tide moon123456")[3:])
-
-    def test_rare_words_have_a_lower_goal(self):
-        rare = ["war1", "war2", "army3", "tank4"]
-        assert steps(bag(rare), " army3123456")[-1].divergence > 1e-4
-        assert steps(bag(rare), " army3 tank4123456")[-1].divergence < 1e-6
-
-    def test_rare_words_prime_the_cache_before_any_step_and_get_a_larger_budget(self):
-        assert steps(bag(["war1", "army2"]))[0].divergence > 1e-3 > steps(bag(["war", "army"]))[0].divergence
-        assert max(step.divergence for step in steps(bag(["war1", "army2"]), "5" * 12, 0.2)) > 0.2 * config.BAG_BUDGET
 
     def test_a_head_that_is_sure_still_wants_its_words_and_then_lets_go(self):
         seen = steps(head(margin=1.9), "12 sea123456", strength=0.5)
@@ -214,7 +206,7 @@ class TestGradient:
 
     def test_a_sequence_that_has_met_its_goals_is_never_taken_up_again(self, monkeypatch):
         shorts = iter([True, True, False, *[True] * 9])
-        monkeypatch.setattr(head_guide.HeadGuide, "is_short", lambda *_: torch.tensor([next(shorts)]))
+        monkeypatch.setattr(HeadGuide, "is_short", lambda *_: torch.tensor([next(shorts)]))
         monkeypatch.setattr(StepPolicy, "is_worth_dropping", lambda *_: False)
         seen = steps(head(), "123456")
         assert seen[1].divergence > 1e-4 > max(step.divergence for step in seen[2:])

@@ -48,7 +48,7 @@ cases = st.fixed_dictionaries(
 )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gpt2", *(pytest.param(each, marks=pytest.mark.slow) for each in [*FAMILIES][1:])])
 @settings(max_examples=12)
 @given(batch=st.lists(cases, min_size=1, max_size=5))
 def test_each_row_of_a_mixed_batch_equals_the_reference(family, batch):
@@ -75,6 +75,7 @@ ORIGINAL = {"method": "original", "stepsize": 0.5, "gamma": 1.0}
 
 # `adaptive` with a head needs a model whose words have meanings, so test_adaptive.py has that case.
 @pytest.mark.parametrize(("kind", "steering"), [("bag", ORIGINAL), ("head", ORIGINAL), ("bag", {"method": "adaptive"})])
+@pytest.mark.slow
 def test_toward_raises_an_attribute_score_and_away_lowers_it(kind, steering):
     backbone = tiny_backbone()
 
@@ -87,6 +88,7 @@ def test_toward_raises_an_attribute_score_and_away_lowers_it(kind, steering):
     assert mean_score(-1.0) < mean_score(0.0) < mean_score(1.0)
 
 
+@pytest.mark.slow
 def test_a_step_that_overflows_is_an_error_and_not_a_text():
     backbone = pretrained.get("distilbert/distilgpt2")
     steering = {"method": "original", "stepsize": 100, "gamma": 4}

@@ -11,6 +11,7 @@ from tests.support.models import bag_term, decode, decode_watched, head_term, ma
 from tests.support.shared import SHARED, shared_json
 
 OWN_CASES = Path(__file__).with_name("own_cases.json")
+pytestmark = pytest.mark.slow
 
 
 def case_head(head):

@@ -16,11 +16,12 @@ from pplm.decode.decoder import Decoder
 from pplm.models.loading import LoadedBackbones
 from pplm.models.memory import tune_process
 from pplm.models.pretrained.causal import CausalBackbone
-from pplm.spec.attributes.bag import Bag
-from pplm.spec.attributes.described import Described
-from pplm.spec.attributes.head import Head, HeadDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.steering import Steering
+from pplm.steering.bag.model import Bag
+from pplm.steering.described.model import Described
+from pplm.steering.head.model import Head
 from pplm.steering.sequence import Sequence, Term
 
 WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]

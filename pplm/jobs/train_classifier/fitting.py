@@ -14,7 +14,7 @@ from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.jobs.train_classifier.splits import hold_out
 from pplm.models.base import Backbone
 from pplm.spec.attributes.head import HeadDefinition
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 from pplm.training import logistic
 from pplm.training.cues import label_cues
 from pplm.training.features import VIEWS, counterfactual_shifts, example_context, pooled_views
@@ -47,7 +47,7 @@ def fit_head(
     raise_if_cancelled: Callable[[], None],
     shifts: Tensor | None = None,
 ) -> Trained:
-    """A head fitted to each example's tokens and pooled views. `check` is called often, and may raise to stop it."""
+    """A head fitted to each example's tokens and pooled views."""
     texts, names = [example.text for example in spec.examples], [example.label for example in spec.examples]
     labels = spec.labels()
     targets = torch.tensor([labels.index(name) for name in names])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import sha256
 
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 
 
 def hold_out(texts: Sequence[str], labels: Sequence[str], share: float, seed: int | str) -> list[bool]:

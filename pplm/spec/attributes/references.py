@@ -2,32 +2,23 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import cache
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ModelWrapValidatorHandler, model_validator
 
 from pplm.errors import quoted, suggest
+from pplm.spec.attributes.bag import BagDefinition
+from pplm.spec.attributes.base import Definition
+from pplm.spec.attributes.described import DescribedDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from pplm.spec.fields import Name, Request, refuse
 from pplm.spec.files import FileReference, refuse_unread
 
-if TYPE_CHECKING:
-    from pplm.spec.attributes.base import Definition
-
-# By path, because the kinds build on this package.
-KINDS = {
-    "bag": "pplm.spec.attributes.bag:BagDefinition",
-    "head": "pplm.spec.attributes.head:HeadDefinition",
-    "described": "pplm.spec.attributes.described:DescribedDefinition",
-}
-_resolve = cache(resolve_name)
+KINDS: dict[str, type[Definition]] = {kind.kind: kind for kind in (BagDefinition, HeadDefinition, DescribedDefinition)}
 
 
-def kinds(only_inline: bool = False) -> "dict[str, type[Definition]]":
-    """Each registered kind's class, by its name."""
-    found = {name: _resolve(path) for name, path in KINDS.items()}
-    return {name: kind for name, kind in found.items() if kind.is_inline or not only_inline}
+def kinds(only_inline: bool = False) -> dict[str, type[Definition]]:
+    return {name: kind for name, kind in KINDS.items() if kind.is_inline or not only_inline}
 
 
 def add_kind_fields(schema: dict[str, Any], only_inline: bool) -> None:
@@ -49,7 +40,7 @@ def _attribute_name(name: str) -> str:
 AttributeName = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(_attribute_name)]
 
 
-def _choices(among: "Iterable[type[Definition]]") -> str:
+def _choices(among: Iterable[type[Definition]]) -> str:
     return ", or ".join(f"{quoted(next(iter(kind.Fields.model_fields)))} for {kind.noun}" for kind in among)
 
 
@@ -85,11 +76,11 @@ class _Defining(Request):
         """The fields that define it, which are none if it only names an attribute."""
         return {name: value for name, value in (self.model_extra or {}).items() if value is not None}
 
-    def definition(self, allowed_models: Collection[str] | None = None) -> "Definition | None":
+    def definition(self, allowed_models: Collection[str] | None = None) -> Definition | None:
         """What those fields define, if there are any."""
         if not (fields := self.kind_fields()):
             return None
-        owners = (kind for kind in kinds().values() if fields.keys() <= kind.Fields.__pydantic_fields__.keys())
+        owners = (kind for kind in KINDS.values() if fields.keys() <= kind.Fields.__pydantic_fields__.keys())
         return next(owners).from_fields(fields, allowed_models)
 
 
@@ -145,8 +136,8 @@ class NewAttribute(_Defining):
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         if not self.kind_fields():
-            raise refuse("", f"needs {_choices(kinds().values())}.")
+            raise refuse("", f"needs {_choices(KINDS.values())}.")
         return self
 
-    def definition(self, allowed_models: Collection[str] | None = None) -> "Definition":
-        return cast("Definition", super().definition(allowed_models))
+    def definition(self, allowed_models: Collection[str] | None = None) -> Definition:
+        return cast(Definition, super().definition(allowed_models))

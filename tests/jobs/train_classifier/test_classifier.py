@@ -13,7 +13,7 @@ from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.jobs.train_classifier.splits import hold_out
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.spec.attributes.head import HeadDefinition
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 from pplm.training.features import VIEWS, pooled_views
 from tests.support.models import (
     bag_term,

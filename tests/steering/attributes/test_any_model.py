@@ -6,8 +6,8 @@ import pplm
 from pplm.catalog.builtin import builtin_examples
 from pplm.catalog.resolve import GivenAttributes, Pinned, resolve
 from pplm.spec.attributes.examples import ExamplesDefinition
-from pplm.spec.attributes.head import Head
 from pplm.spec.generation.generate import GenerateSpec
+from pplm.steering.head.model import Head
 from pplm.steering.sequence import Term
 from pplm.training import few_shot
 from pplm.training.features import example_context, pooled_views
@@ -28,7 +28,7 @@ def test_a_head_is_fitted_once_and_steers_by_either_label(monkeypatch):
         return pplm.generate({"model": TINY, "prompts": [""], "conditions": conditions(label), "seed": 0})[0]
 
     first = samples("clickbait")
-    monkeypatch.setattr(few_shot, "fit_few", None)
+    monkeypatch.setattr("pplm.steering.head.loading.fit_few", None)
     assert 0 < first.scores.attributes["clickbait:clickbait"] < 1
     assert samples("non_clickbait").token_ids != first.token_ids
 

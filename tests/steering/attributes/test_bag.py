@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pplm.catalog.builtin import builtin_topics
-from pplm.steering.adaptive.bag_progress import BagProgress
+from pplm.steering.bag.progress import BagProgress
 from tests.support.models import bag_term, pretrained, tiny_backbone
 
 TOPICS = "business computers fantasy food health legal military politics religion science space sports"
@@ -18,11 +18,12 @@ TOPICS = "business computers fantasy food health legal military politics religio
         ("I write C++.", 1),
         ("他们在宇宙里", 1),
         ("Война!", 1),
+        ("काम", 0),
         ("", 0),
     ],
 )
 def test_a_score_counts_different_whole_words(text, hits):
-    bag = bag_term(tiny_backbone(), ["war", "coral reef", "C++", "宇宙", "война"]).model
+    bag = bag_term(tiny_backbone(), ["war", "coral reef", "C++", "宇宙", "война", "म"]).model
     assert bag.score_text(text) == 1 - 0.5**hits
 
 
@@ -48,9 +49,10 @@ def test_a_phrase_left_unfinished_is_not_pressed_again_but_still_counts():
     assert follow_tokens("coral", "coral", "reef") == (" moon", " moon", 1)
 
 
+@pytest.mark.slow
 def test_the_twelve_topics_share_no_word_and_lose_none_under_original():
     topics = builtin_topics()
     words = [word for topic in topics.values() for word in topic.words]
     assert list(topics) == TOPICS.split()
     assert len({word.casefold() for word in words}) == len(words)
-    assert bag_term(pretrained.get("distilbert/distilgpt2"), words).model.longer_words() == []
+    assert bag_term(pretrained.get("distilbert/distilgpt2"), words).model.longer_words == []

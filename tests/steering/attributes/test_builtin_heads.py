@@ -30,6 +30,7 @@ def test_every_default_model_but_the_synthesizers_has_all_three_heads():
         ("clickbait", "clickbait", "17 Things You Won't Believe About Cats", "Parliament approves budget for 2009"),
     ],
 )
+@pytest.mark.slow
 def test_a_built_in_head_tells_plain_cases_apart(name, label, has, lacks):
     backbone = pretrained.get(DISTIL)
     pooled = pooled_views(backbone, [backbone.context(has), backbone.context(lacks)])[:, 0]
@@ -37,6 +38,7 @@ def test_a_built_in_head_tells_plain_cases_apart(name, label, has, lacks):
     assert first > 0.5 > second
 
 
+@pytest.mark.slow
 def test_sentiment_grows_with_strength_and_never_degenerates():
     backbone = pretrained.get(DISTIL)
     term = head_term(backbone, builtin_head("sentiment", DISTIL), "negative")

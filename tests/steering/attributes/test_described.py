@@ -12,9 +12,9 @@ from pplm.cli import main
 from pplm.decode.decoder import Decoder
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.requests import PromptRequest
-from pplm.spec.attributes import described
-from pplm.spec.attributes.described import Described
-from pplm.steering.adaptive import config
+from pplm.steering.described import guide as contrast
+from pplm.steering.described import model as described
+from pplm.steering.described.model import Described
 from pplm.steering.sequence import Term
 from tests.support import generators
 from tests.support.models import bag_term, decode, make_sequence, pretrained, stock_model, tiny_backbone, tiny_tokenizer
@@ -81,12 +81,12 @@ def test_guidance_keeps_to_its_budget_and_eases_once_there_is_evidence():
         _, log_q, log_p = first_step(**settings)
         return (log_p.exp() * (log_p - log_q)).sum().item()
 
-    assert 0.05 * config.CONTRAST_BUDGET < spent(strength=0.1) <= 0.1 * config.CONTRAST_BUDGET
+    assert 0.05 * contrast.BUDGET < spent(strength=0.1) <= 0.1 * contrast.BUDGET
     assert 0 < spent(evidence=100.0) < spent() / 2
 
 
 def test_no_token_is_helped_that_is_implausible_after_the_description(monkeypatch):
-    monkeypatch.setattr(config, "PLAUSIBLE_NATS", 1.0)
+    monkeypatch.setattr(contrast, "PLAUSIBLE_NATS", 1.0)
     guide, log_q, log_p = first_step()
     likely = guide.described.log_probs()[0]
     implausible = (likely < likely.max() - 1) & (guide.contrast[0] > 0)
@@ -105,6 +105,7 @@ def test_in_a_chat_the_description_follows_the_last_request():
     )
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_takes_up_a_topic_from_its_description():
     backbone = pretrained.get("distilbert/distilgpt2")
     model = Described(backbone, "a text about cooking")

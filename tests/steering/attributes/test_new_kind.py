@@ -1,13 +1,17 @@
-"""A kind of attribute is one file and one registry line. This file is one such kind, and its fixture is the line."""
+"""A kind of attribute is a definition, a model and a guide. This file is one, and its fixture registers it."""
 
 from dataclasses import dataclass
 
 import pytest
+import torch
 from pydantic import Field
 
-from pplm.spec.attributes.base import AttributeModel, Definition
+from pplm.spec.attributes.base import Definition
 from pplm.spec.attributes.references import KINDS
 from pplm.spec.fields import Request
+from pplm.steering.attribute import AttributeModel
+from pplm.steering.guides.base import Guide
+from pplm.steering.kinds import GUIDES, LOADERS
 from tests.support.stack import job_body
 
 
@@ -21,9 +25,6 @@ class LetterDefinition(Definition):
 
     letter: str
 
-    def load(self, job):
-        return Letter(job.backbone, self.letter)
-
 
 class Letter(AttributeModel):
     def __init__(self, backbone, letter):
@@ -33,14 +34,23 @@ class Letter(AttributeModel):
     def score(self, texts):
         return [text.count(self.letter) / max(len(text), 1) for text in texts.completions]
 
-    def token_bias(self):
-        spellings = (self.backbone.decode([token]) for token in range(self.backbone.vocabulary_size))
-        return self.tensor([20.0 * (spelling == self.letter) for spelling in spellings])
+
+class LetterGuide(Guide):
+    per_sequence = ("tokens",)
+
+    def __init__(self, group, models, amount, toward):
+        super().__init__(group, models, amount, toward)
+        self.tokens = torch.tensor(group.backbone.encode([model.letter for model in models]))
+
+    def bonuses(self, plain):
+        yield self.tokens, 20 * self.sign[:, None]
 
 
 @pytest.fixture
 def stack(make_stack, monkeypatch):
-    monkeypatch.setitem(KINDS, "letter", f"{__name__}:LetterDefinition")
+    monkeypatch.setitem(KINDS, "letter", LetterDefinition)
+    monkeypatch.setitem(LOADERS, "letter", lambda definition, job: Letter(job.backbone, definition.letter))
+    monkeypatch.setitem(GUIDES, Letter, lambda model, toward: [LetterGuide])
     return make_stack()
 
 

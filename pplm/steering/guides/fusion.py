@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from pplm.steering.adaptive import config
+SHORTLIST = 64  # Only so many of the likeliest tokens are fused, which spares a product with the whole vocabulary.
+MAX_WEIGHT = 2.0  # The fusion may go past the perturbed distribution, where a small step leaves the budget unspent.
+_WEIGHTS_TRIED = 64  # All at once, since a search would have to wait for the device.
 
 
 def divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -16,8 +18,8 @@ def budgeted_fusion(log_p: Tensor, log_q: Tensor, budget: Tensor) -> Tensor:
 
     log_p, log_q: [rows, tokens]; budget: [rows].
     """
-    spacing = config.MAX_WEIGHT / config.WEIGHTS_TRIED
-    weights = torch.arange(1, config.WEIGHTS_TRIED + 1, device=log_q.device)[:, None] * spacing
+    spacing = MAX_WEIGHT / _WEIGHTS_TRIED
+    weights = torch.arange(1, _WEIGHTS_TRIED + 1, device=log_q.device)[:, None] * spacing
     tried = log_q[:, None].lerp(log_p[:, None], weights).log_softmax(-1)  # [rows, weights, tokens]
     # The divergence grows with the weight, so the weights that fit come first.
     weight = (divergence(tried, log_q[:, None]) < budget[:, None]).sum(1) * spacing * (budget > 0)

@@ -14,14 +14,16 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pplm.models.base import Probe
-from pplm.steering.adaptive import config
-from pplm.steering.adaptive.fusion import budgeted_fusion, divergence
-from pplm.steering.adaptive.guide import Guide
 from pplm.steering.base import TINY, Group, Method, PlainPass
+from pplm.steering.guides.base import Guide
+from pplm.steering.guides.fusion import SHORTLIST, budgeted_fusion, divergence
+from pplm.steering.kinds import guides_of
 from pplm.steering.sequence import Sequence, Term, term_columns
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import column
 from pplm.steering.subset import Subset, survivors
+
+STEPSIZE = 0.3  # α in equation 3, where γ = 1. The budget, and not this, limits how far a text strays.
 
 
 class _Wave(NamedTuple):
@@ -32,30 +34,24 @@ class _Wave(NamedTuple):
 
 
 class Adaptive(Method):
-    """Perturbs the upper half of the cache. Unless there are primers, the lower half is left to the plain pass."""
+    """Perturbs the upper half of the cache, and leaves the lower half to the plain pass."""
 
     per_sequence = ("active",)
 
     @staticmethod
     def variant(sequence: Sequence) -> bool | None:
-        """Whether its perturbed cache holds a primer beside the text."""
-        return bool(_primer_words(sequence)) if sequence.steering.strength > 0 else None
+        return True if sequence.steering.strength > 0 else None
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
         backbone, count = group.backbone, len(group.sequences)
         self._waves = [_Wave(tuple(_guides(group)), Subset(range(count), count, backbone.device))]
-        self.runs_separate_passes = any(guide.runs_passes for guide in self.guides)
+        self.runs_separate_passes = any(guide.contexts for guide in self.guides)
         self.active = torch.ones_like(self.stepped)  # whether each has been short of a goal at every token
         # The sequences that have a perturbed cache: the active ones, and those about to leave.
-        wanting = [at for at, each in enumerate(group.sequences) if any(_guide(t).has_gradient for t in each.terms)]
+        wanting = [at for at, each in enumerate(group.sequences) if any(map(_has_gradient, each.terms))]
         self.cached = Subset([] if backbone.provenance.general_backbone else wanting, count, backbone.device)
-        if self.cached and self.variant(group.sequences[0]):
-            texts = ["".join(f" {word}" for word in _primer_words(each)) for each in group.sequences]
-            primers = [primer[: config.PRIMER_TOKENS] for primer in backbone.encode(texts)]
-            self.cache = backbone.prime(group.cache, group.rows, primers)
-        else:
-            self.cache = backbone.upper_half(group.cache, self.cached.of(group.rows))
+        self.cache = backbone.upper_half(group.cache, self.cached.of(group.rows))
 
     @property
     def guides(self) -> list[Guide]:
@@ -83,16 +79,14 @@ class Adaptive(Method):
     def observe(self, plain: PlainPass, is_new: bool) -> None:
         def any_short(guides: tuple[Guide, ...], own: PlainPass) -> Tensor:
             for guide in guides:
-                if is_new:
-                    guide.pressure.add_(1 / config.RAMP_TOKENS).clamp_(max=1).mul_(1 - guide.take(own.tokens))
-                guide.short.copy_(guide.is_short(own) & (guide.amount > 0))
+                guide.observe(own, is_new)
             return torch.stack([guide.short for guide in guides]).any(0)
 
         self.active &= self._merged([any_short(guides, plain.of(members)) for guides, members in self._waves])
 
     def prepare(self, steps: list[int]) -> abc.Hashable:
         of_waves = ((guides, [steps[row] for row in members.places]) for guides, members in self._waves)
-        shapes = tuple(guide.prepare(own) for guides, own in of_waves for guide in guides)
+        shapes = tuple(each.prepare(own) for guides, own in of_waves for guide in guides for each in guide.contexts)
         flags = self.cached.of(self.active).tolist()
         if self.policy.is_worth_dropping(sum(flags), len(flags)):
             self.cached.keep(staying := survivors(flags))
@@ -110,7 +104,7 @@ class Adaptive(Method):
             for guide in guides if 0 < len(own) < count else ():
                 guide.keep(own)
         self._waves = [wave for wave in self._waves if wave.members]
-        self.runs_separate_passes = any(guide.runs_passes for guide in self.guides)
+        self.runs_separate_passes = any(guide.contexts for guide in self.guides)
 
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         def biased(guides: tuple[Guide, ...], own: PlainPass, log_q: Tensor) -> Tensor:
@@ -124,7 +118,7 @@ class Adaptive(Method):
         )
         self.stepped.zero_()
         if self.cached:
-            likely, tokens = likeliest(self.cached.of(logits), min(config.SHORTLIST, logits.shape[1]))
+            likely, tokens = likeliest(self.cached.of(logits), min(SHORTLIST, logits.shape[1]))
             fused = self._perturb(plain, tokens, likely.log_softmax(-1)) + likely.logsumexp(-1, keepdim=True)
             logits[self.cached.index[:, None], tokens] = fused.where(self._may_move(tokens), likely)
         return logits
@@ -172,7 +166,7 @@ class Adaptive(Method):
         ascent = self._merged([_ascent(guides, plain.of(members)) for guides, members in self._waves])
         gradient = probe.gradient(-normalize(self.cached.of(ascent)) * stepping[:, None], None)
         norms = gradient.norms()
-        gradient.descend(torch.where(stepping[:, None] & (norms > 0), config.STEPSIZE / (norms + TINY), 0))
+        gradient.descend(torch.where(stepping[:, None] & (norms > 0), STEPSIZE / (norms + TINY), 0))
 
 
 def _budget(guides: tuple[Guide, ...]) -> Tensor:
@@ -185,21 +179,17 @@ def _ascent(guides: tuple[Guide, ...], plain: PlainPass) -> Tensor:
     return torch.stack(pulls).sum(0)
 
 
-def _guide(term: Term) -> type[Guide]:
-    return term.model.guide(term.pull > 0)
+def _has_gradient(term: Term) -> bool:
+    return any(guide.has_gradient for guide in guides_of(term))
 
 
 def _guides(group: Group) -> abc.Iterator[Guide]:
     """A guide for each column of terms. Weights share out the steering; only `strength` changes how much there is."""
     sequences = group.sequences
     scales = [each.steering.strength / math.hypot(*(term.pull for term in each.terms)) for each in sequences]
-    types = {_guide(term) for each in sequences for term in each.terms}
-    for guide in sorted(types, key=lambda guide: (guide.order, guide.__name__)):
-        for models, pulls in term_columns(sequences, lambda term: _guide(term) is guide):  # noqa: B023
+    types = {guide for each in sequences for term in each.terms for guide in guides_of(term)}
+    # The order of a sum decides its rounding, so the guides' order must not depend on the batch.
+    for guide in sorted(types, key=lambda guide: guide.__name__):
+        for models, pulls in term_columns(sequences, lambda term: guide in guides_of(term)):  # noqa: B023
             amounts = (max(s * abs(pull), TINY) if pull else 0.0 for s, pull in zip(scales, pulls, strict=True))
             yield guide(group, models, column(amounts, group.backbone.device), [pull > 0 for pull in pulls])
-
-
-def _primer_words(sequence: Sequence) -> list[str]:
-    terms = (term for term in sequence.terms if term.pull)
-    return sorted(word for term in terms for word in _guide(term).primer_words(term.model, sequence.stream))

@@ -1,0 +1,1 @@
+"""A described attribute: a few words that say what a text is like, which the language model itself interprets."""
