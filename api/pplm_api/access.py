@@ -11,7 +11,7 @@ from werkzeug.exceptions import Forbidden, Unauthorized
 from pplm_api.routes.downloads import is_signed
 from pplm_api.services import services
 
-OPEN_BLUEPRINTS = ("health", "pages", "dashboard")
+OPEN_BLUEPRINTS = ("health", "docs", "dashboard")
 
 
 def is_loopback(host: str) -> bool:

@@ -7,25 +7,11 @@ from pplm.broker import Broker
 from pplm.settings import Settings
 from pplm.spec import limits
 from pplm.store.schema import open_database
-from pplm_api import access, housekeeping, problems, turns
-from pplm_api.openai.routes import openai_batches, openai_completions, openai_files
+from pplm_api import access, housekeeping, problems
+from pplm_api.openai import batches, completions
 from pplm_api.openai.watcher import Watcher
-from pplm_api.routes import (
-    attributes,
-    dashboard,
-    datasets,
-    docs,
-    downloads,
-    files,
-    health,
-    jobs,
-    metrics,
-    models,
-    review,
-    samples,
-    workers,
-)
-from pplm_api.services import Services
+from pplm_api.routes import attributes, datasets, downloads, exports, files, jobs, models, monitoring, pages
+from pplm_api.services import Services, end_turn, take_turn
 
 
 class _InOrder(DefaultJSONProvider):
@@ -39,16 +25,15 @@ def create_app(settings: Settings) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = limits.BODY_BYTES
     database, broker = open_database(settings), Broker(settings)
     app.extensions["pplm"] = Services(settings, database, broker, Watcher(database, broker))
-    for routes in (jobs, samples, attributes, files, datasets, models, workers, health, metrics, docs, dashboard):
-        app.register_blueprint(routes.blueprint)
-    for routes in (review, downloads, openai_completions, openai_files, openai_batches):
-        app.register_blueprint(routes.blueprint)
-    app.register_blueprint(docs.pages)
-    app.before_request(metrics.start_clock)
+    for module in (jobs, datasets, exports, downloads, attributes, files, models, monitoring, completions, batches):
+        app.register_blueprint(module.routes.blueprint)
+    for blueprint in (monitoring.health.blueprint, pages.schema, pages.docs, pages.dashboard):
+        app.register_blueprint(blueprint)
+    app.before_request(monitoring.start_clock)
     app.before_request(access.guard)
-    app.before_request(turns.take_turn)
-    app.teardown_request(turns.end_turn)
-    app.after_request(metrics.count_request)
+    app.before_request(take_turn)
+    app.teardown_request(end_turn)
+    app.after_request(monitoring.count_request)
     app.after_request(housekeeping.erase_after_delete)
     app.after_request(_forbid_sniffing)
     app.register_error_handler(Exception, problems.render)

@@ -88,7 +88,7 @@ class Channel(HTTPChannel):
 class Dispatcher:
     """Gives each request a thread of its own, so there are at most as many as connections.
 
-    `pplm_api.turns` bounds how many of them work at once.
+    `services.take_turn` bounds how many of them work at once.
     """
 
     def __init__(self) -> None:

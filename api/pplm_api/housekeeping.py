@@ -1,7 +1,8 @@
-"""Deletes the jobs that have expired, and erases what requests have deleted."""
+"""Work beside the requests: repeating a task, deleting the jobs that have expired, and erasing what was deleted."""
 
 import logging
 import time
+from collections.abc import Callable
 from threading import Event
 
 from flask import Response, request
@@ -25,14 +26,22 @@ def erase_after_delete(response: Response) -> Response:
     return response
 
 
-def keep_house(database: Database, stopping: Event) -> None:
+def tidy(database: Database) -> float:
+    """Delete what has expired, and return how many seconds to rest."""
+    start = time.monotonic()
+    delete_expired(database)
+    database.vacuum_if_due()
+    return min(max(_INTERVAL, _REST * (time.monotonic() - start)), 300)
+
+
+def repeat(task: Callable[[], float], stopping: Event) -> None:
+    """Run a task, which returns how many seconds to rest, until the server stops."""
     while not stopping.is_set():
-        start = time.monotonic()
+        rest: float = _INTERVAL
         try:
-            delete_expired(database)
-            database.vacuum_if_due()
+            rest = task()
         except Unavailable as error:
             log.warning("%s", error)
         except Exception:
-            log.exception("Deleting expired jobs failed")
-        stopping.wait(min(max(_INTERVAL, _REST * (time.monotonic() - start)), 300))
+            log.exception("A task of the server failed")
+        stopping.wait(rest)

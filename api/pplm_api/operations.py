@@ -1,21 +1,25 @@
-"""What routes share: reading a request, writing a reply, and declaring both for the OpenAPI document."""
+"""Routes whose signatures say what they take and give, to Flask and to the OpenAPI document alike."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from threading import BoundedSemaphore
+from functools import partial
+from hashlib import sha256
+from inspect import get_annotations, isclass
 from typing import Any, TypeVar
 
-from flask import Response, request
+from flask import Blueprint, Response, request
 from pydantic import BaseModel, ConfigDict, Field
-from werkzeug.exceptions import TooManyRequests, UnsupportedMediaType
+from werkzeug.exceptions import UnsupportedMediaType
 
+from pplm.errors import invalid
 from pplm.spec import limits
 from pplm.spec.fields import Request
-from pplm.spec.parsing import read_json
-from pplm_api.services import EXPORTS, services
+from pplm.spec.parsing import parse, read_json
+from pplm_api.services import services
 
 View = TypeVar("View", bound=Callable[..., Any])
-_SLICE_BYTES = 2**17
+IDEMPOTENCY_KEY = "Idempotency-Key"
 
 
 class Query(Request):
@@ -29,20 +33,59 @@ class PageQuery(Query):
     after: int | None = Field(default=None, ge=0, lt=2**31, description="The `next` of the page before.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operation:
-    """A decorator that tells the OpenAPI document about a view, whose docstring is its summary."""
+    """A view, whose docstring is its summary, with what its signature cannot say.
 
-    returns: type[BaseModel] | Sequence[str] = ()  # a JSON model, or the media types of a file
+    Its parameters `query` and `body` are parsed as their annotations say, and `database` is the application's.
+    A model that it returns is sent as JSON, and None as 204.
+    """
+
+    view: Callable[..., Any]
     status: int = 200
-    body: type[BaseModel] | str | None = None  # a JSON model, or the media type of a file
-    query: type[Query] | None = None
+    body: type[BaseModel] | str | None = None  # a model or a media type, for a view that reads the body itself
+    returns: type[BaseModel] | Sequence[str] = ()  # a model or media types, for a view that makes its own response
+    location: Callable[[Any], str] | None = None  # the URL of what it returns
     headers: Mapping[str, str] = field(default_factory=dict)
     errors: Sequence[int] = ()
 
-    def __call__(self, view: View) -> View:
-        view.__dict__["operation"] = self
-        return view
+    def __post_init__(self) -> None:
+        self._annotations = get_annotations(self.view)
+        self.query: type[Query] | None = self._annotations.get("query")
+        self.body = self._annotations.get("body", self.body)
+        if (result := self._annotations["return"]) is None:
+            self.status = 204
+        elif isclass(result) and issubclass(result, BaseModel):
+            self.returns = result
+
+    def __call__(self, **arguments: Any) -> Any:
+        if "database" in self._annotations:
+            arguments["database"] = services().database
+        if "body" in self._annotations:
+            arguments["body"] = parse(self._annotations["body"], json_body())
+        if self.query:
+            arguments["query"] = parse(self.query, query_string())
+        result = self.view(**arguments)
+        if not isinstance(result, BaseModel):
+            return Response(status=204) if result is None else result
+        headers = {"Location": self.location(result)} if self.location else {}
+        return Response(result.model_dump_json(), self.status, headers, mimetype="application/json")
+
+
+class Routes:
+    """A blueprint of operations. Its decorators `get`, `post`, `patch` and `delete` take an Operation's fields."""
+
+    def __init__(self, name: str, prefix: str | None = None) -> None:
+        self.blueprint = Blueprint(name, __name__, url_prefix=prefix)
+        self.get, self.post = partial(self._route, "GET"), partial(self._route, "POST")
+        self.patch, self.delete = partial(self._route, "PATCH"), partial(self._route, "DELETE")
+
+    def _route(self, method: str, rule: str, **fields: Any) -> Callable[[View], View]:
+        def register(view: View) -> View:
+            self.blueprint.add_url_rule(rule, view.__name__, Operation(view, **fields), methods=[method])
+            return view
+
+        return register
 
 
 def json_body() -> Any:
@@ -62,26 +105,9 @@ def query_string() -> dict[str, str]:
     return {name: value for name, value in request.args.items() if value}
 
 
-def reply(model: BaseModel, status: int = 200, location: str | None = None) -> Response:
-    headers = {"Location": location} if location else {}
-    return Response(model.model_dump_json(), status, headers, mimetype="application/json")
-
-
-def download(pieces: Iterator[bytes], media_type: str, filename: str) -> Response:
-    response, slots = Response(_in_turns(pieces, services().export_turns), mimetype=media_type), services().export_slots
-    response.headers.set("Content-Disposition", "attachment", filename=filename)
-    if not slots.acquire(blocking=False):
-        raise TooManyRequests(f"{EXPORTS} exports are under way already. Try again shortly.", retry_after=5)
-    response.call_on_close(slots.release)
-    return response
-
-
-def _in_turns(pieces: Iterator[bytes], turns: BoundedSemaphore) -> Iterator[bytes]:
-    """Make each piece in a turn, and hand it on in slices, so that the next is made only once this one is read."""
-    while True:
-        with turns:
-            piece = next(pieces, None)
-        if piece is None:
-            return
-        for start in range(0, len(piece), _SLICE_BYTES):
-            yield piece[start : start + _SLICE_BYTES]
+def idempotency(asked: Any) -> tuple[str | None, str]:
+    """The key that makes the request safe to repeat, and a digest of `asked`, which a repeat must equal."""
+    key = request.headers.get(IDEMPOTENCY_KEY)
+    if key is not None and not (0 < len(key) <= 255 and key.isprintable()):
+        raise invalid(IDEMPOTENCY_KEY, "must be 1 to 255 printable characters. Send a UUID, for instance.")
+    return key, sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()

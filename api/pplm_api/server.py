@@ -13,10 +13,11 @@ from pplm.spec import limits
 from pplm_api.access import is_loopback
 from pplm_api.app import create_app
 from pplm_api.connections import AHEAD_BYTES, CONNECTIONS, SILENT_SECONDS, Channel, Dispatcher
-from pplm_api.housekeeping import keep_house
-from pplm_api.webhooks import keep_sending
+from pplm_api.housekeeping import repeat, tidy
+from pplm_api.webhooks import send_due
 
 _STOP_SECONDS = 5
+_WEBHOOK_SECONDS = 1  # between looks, while no call is due
 
 
 class Server:
@@ -58,8 +59,10 @@ class Server:
         # A poll gives up the interpreter's lock dozens of times, and waits this long for an export to give it back.
         sys.setswitchinterval(0.0005)
         settings, database, stopping = self._services.settings, self._services.database, Event()
-        Thread(target=keep_sending, args=(settings, database, stopping), name="webhooks", daemon=True).start()
-        (keeper := Thread(target=keep_house, args=(database, stopping), name="housekeeping", daemon=True)).start()
+        sending = (lambda: 0 if send_due(settings, database) else _WEBHOOK_SECONDS), stopping
+        Thread(target=repeat, args=sending, name="webhooks", daemon=True).start()
+        keeper = Thread(target=repeat, args=(lambda: tidy(database), stopping), name="housekeeping", daemon=True)
+        keeper.start()
         try:
             self._server.run()
         finally:

@@ -1,9 +1,9 @@
-"""What routes work with."""
+"""What routes work with, and the turns that bound how many requests work at once."""
 
 from dataclasses import dataclass, field
 from threading import BoundedSemaphore
 
-from flask import current_app
+from flask import current_app, g, request
 
 from pplm.broker import Broker
 from pplm.settings import Settings
@@ -30,3 +30,16 @@ class Services:
 def services() -> Services:
     found: Services = current_app.extensions["pplm"]
     return found
+
+
+def take_turn() -> None:
+    """Wait for a turn. The health checks need none, so that they answer however busy the API is."""
+    if request.blueprint != "health":
+        services().turns.acquire()
+        g.has_turn = True
+
+
+def end_turn(_: BaseException | None = None) -> None:
+    """Give the turn back, which happens before the answer is sent or a job is waited for."""
+    if g.pop("has_turn", False):
+        services().turns.release()

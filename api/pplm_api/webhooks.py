@@ -4,20 +4,18 @@ import asyncio
 import logging
 from collections.abc import Collection
 from datetime import UTC, datetime
-from threading import Event
 
 import httpx
 from standardwebhooks import Webhook
 
 import pplm
-from pplm.errors import InvalidInput, Unavailable, invalid, quoted
+from pplm.errors import InvalidInput, invalid, quoted
 from pplm.settings import Settings
 from pplm.store.database import Database
 from pplm.store.queue import webhooks
 from pplm.store.queue.webhooks import DueCall
 
 TIMEOUT_SECONDS: float = 15
-_INTERVAL = 1
 _PORTS = {"http": 80, "https": 443}
 log = logging.getLogger(__name__)
 
@@ -45,21 +43,11 @@ def checked_url(text: str, hosts: Collection[str]) -> httpx.URL:
     return url
 
 
-def keep_sending(settings: Settings, database: Database, stopping: Event) -> None:
-    """Send webhook calls until the server stops. A call that is cut short comes due again."""
-    while not stopping.is_set():
-        try:
-            if send_due(settings, database):
-                continue
-        except Unavailable as error:
-            log.warning("%s", error)
-        except Exception:
-            log.exception("Sending webhook calls failed")
-        stopping.wait(_INTERVAL)
-
-
 def send_due(settings: Settings, database: Database) -> int:
-    """Makes one attempt at some of the calls that are due, side by side, and returns how many."""
+    """Make one attempt at some of the calls that are due, side by side, and return how many.
+
+    A call that is cut short comes due again.
+    """
 
     async def send_all() -> None:
         headers = {"Content-Type": "application/json", "User-Agent": f"pplm/{pplm.__version__}"}

@@ -10,7 +10,6 @@ from pplm.spec.datasets.build import DatasetSpec
 from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.generation.selection import Selection
 from pplm.spec.sample import Sample, Scores
-from pplm.text.dedup import WORD
 from pplm.text.duplicates import exact_repeats, near_repeats
 from pplm.text.sentences import whole_sentences
 from pplm.text.words import count_words
@@ -51,23 +50,6 @@ class Candidate:
 def losses(removed: Counter[str]) -> str:
     """The commonest reasons for which a label's samples were removed, in words."""
     return ", ".join(f"{count:,} to {step}" for step, count in removed.most_common(3)) or "none"
-
-
-def row_text(source: Source, sample: Sample, completion: str, text_from: str | None) -> str:
-    prompt = source.spec.prompts[sample.prompt_index]
-    is_reply = source.is_reply(prompt, sample.condition)
-    if prompt.messages and prompt.messages[-1].role == "assistant":
-        completion = prompt.messages[-1].content + completion
-    if not (own := opening(source, sample, text_from)):
-        return completion.lstrip()
-    return f"{own}\n\n{completion}" if is_reply else own + completion
-
-
-def opening(source: Source, sample: Sample, text_from: str | None) -> str:
-    """The prompt's own words, if the sample's row begins with them."""
-    prompt = source.spec.prompts[sample.prompt_index]
-    usual = "completion" if source.is_reply(prompt, sample.condition) else "full"
-    return prompt.wording(None) if (text_from or usual) == "full" else ""
 
 
 class Pool:
@@ -117,7 +99,7 @@ class Pool:
         return dict.fromkeys(self.labels, 0) | Counter(each.label for each in self.candidates)
 
     def _add(self, source: Source, sample: Sample, completion: str) -> None:
-        label, text = self.spec.label_of(sample.condition), row_text(source, sample, completion, self.spec.text_from)
+        label, text = self.spec.label_of(sample.condition), source.row_text(sample, completion, self.spec.text_from)
         self.drawn[label, source.round] += 1
         step = next(self._faults(source, sample, completion, text), None) if label else "label_map"
         if step or not label:
@@ -140,7 +122,7 @@ class Pool:
         if rules and rules.grammar():
             return sample.completion
         whole = whole_sentences(sample.completion, sample.finish_reason != "length")
-        return "" if not WORD.search(whole) or (rules and any(rules.violated(whole))) else whole
+        return "" if not count_words(whole) or (rules and any(rules.violated(whole))) else whole
 
     def _faults(self, source: Source, sample: Sample, completion: str, text: str) -> Iterator[str]:
         if not sample.accepted:

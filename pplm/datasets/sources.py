@@ -10,6 +10,7 @@ from pplm.spec.generation.generate import Condition, GenerateSpec
 from pplm.spec.generation.narrowing import prompts_by_condition
 from pplm.spec.generation.prompts import Prompt, placeholders
 from pplm.spec.generation.uses import Pulls, condition_pulls
+from pplm.spec.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,20 @@ class Source:
             self.conditions[condition].system is not None or prompt.messages is not None or self.spec.task != "continue"
         )
 
+    def row_text(self, sample: Sample, completion: str, text_from: str | None) -> str:
+        prompt = self.spec.prompts[sample.prompt_index]
+        if prompt.messages and prompt.messages[-1].role == "assistant":
+            completion = prompt.messages[-1].content + completion
+        if not (own := self.opening(sample, text_from)):
+            return completion.lstrip()
+        return f"{own}\n\n{completion}" if self.is_reply(prompt, sample.condition) else own + completion
+
+    def opening(self, sample: Sample, text_from: str | None) -> str:
+        """The prompt's own words, if the sample's row begins with them."""
+        prompt = self.spec.prompts[sample.prompt_index]
+        usual = "completion" if self.is_reply(prompt, sample.condition) else "full"
+        return prompt.wording(None) if (text_from or usual) == "full" else ""
+
     def avoided_names(self) -> Iterator[str]:
         """The conditions that are named for what they steer away from."""
         for condition in self.spec.conditions:
@@ -57,6 +72,11 @@ class Source:
     @cached_property
     def prompts_by_condition(self) -> dict[str, list[int]]:
         return prompts_by_condition(self.spec)
+
+    @cached_property
+    def has_chats(self) -> bool:
+        has_system = any(each.system is not None for each in self.spec.conditions)
+        return has_system or any(each.messages for each in self.spec.prompts)
 
     @property
     def has_sources(self) -> bool:

@@ -1,31 +1,13 @@
-"""Which test rows a dataset's `worth` is measured on, and the result in words, for a terminal and for its card."""
+"""A dataset's report in words and tables, for a terminal and for its card."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from pplm.spec.datasets.examples import Example
+from pplm.datasets.worth import overlap_warnings as overlap_warnings
+from pplm.datasets.worth import unseen as unseen
 from pplm.spec.job import Table
-from pplm.text.dedup import dedup_key
 
 STUDENT = "a small classifier (logistic regression on TF-IDF)"
-
-
-class _HasText(Protocol):
-    @property
-    def text(self) -> str: ...
-
-
-def unseen(test: Sequence[Example], seen: Iterable[_HasText]) -> list[Example]:
-    """The test rows that are not among those seen. The others would flatter the dataset or its baseline."""
-    keys = {dedup_key(each.text) for each in seen} if test else set()
-    return [row for row in test if dedup_key(row.text) not in keys]
-
-
-def overlap_warnings(test: Sequence[Example], seen: Iterable[_HasText], name: str = "examples") -> Iterator[str]:
-    if 0 < (shared := len(test) - len(unseen(test, seen))) < len(test):
-        yield f"{shared:,} of the {len(test):,} test rows are also {name}, so they are not measured on."
-    elif shared:
-        yield f"Every test row is also among the {name}, so the worth is not measured. Give other real rows."
 
 
 def worth_in_words(worth: Mapping[str, Any]) -> str:

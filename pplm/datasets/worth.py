@@ -6,7 +6,7 @@ scikit-learn takes seconds to import, so each function imports what it uses.
 import warnings
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, islice, zip_longest
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +17,7 @@ from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.datasets.examples import Example
 from pplm.spec.datasets.labels import listed
+from pplm.text.words import dedup_key
 
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
@@ -40,6 +41,21 @@ _FEW_TEST_ROWS = 10  # of a label
 class Labelled(NamedTuple):
     text: str
     label: str
+
+
+def unseen(test: Sequence[Example], seen: Iterable[Example | Labelled]) -> list[Example]:
+    """The test rows that are not among those seen. The others would flatter the dataset or its baseline."""
+    keys = {dedup_key(each.text) for each in seen} if test else set()
+    return [row for row in test if dedup_key(row.text) not in keys]
+
+
+def overlap_warnings(
+    test: Sequence[Example], seen: Iterable[Example | Labelled], name: str = "examples"
+) -> Iterator[str]:
+    if 0 < (shared := len(test) - len(unseen(test, seen))) < len(test):
+        yield f"{shared:,} of the {len(test):,} test rows are also {name}, so they are not measured on."
+    elif shared:
+        yield f"Every test row is also among the {name}, so the worth is not measured. Give other real rows."
 
 
 def tfidf_student(max_features: int | None = None) -> "Pipeline":

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Row, Select, func, literal, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Double, Result, Row, Select, func, literal, select, tuple_
 
 from pplm.errors import invalid
 from pplm.spec import limits
@@ -37,12 +37,16 @@ class Order:
         return query.order_by(*(each.desc() if self.is_descending else each for each in columns))
 
 
-def all_ids(connection: Connection, query: Select[Any]) -> Sequence[int]:
-    """A query's one column. Sorting once and then fetching by id spares a sort for each page."""
-    return packed(connection.scalars(query.execution_options(yield_per=10 * limits.PAGE)))
+def count(connection: Connection, query: Select[Any]) -> int:
+    return connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
+
+
+def streamed(connection: Connection, query: Select[Any]) -> Result[Any]:
+    return connection.execute(query.execution_options(yield_per=10 * limits.PAGE))
 
 
 def packed(ids: Iterable[int]) -> Sequence[int]:
+    """All the ids of a result, in little memory. Sorting once and then fetching by id spares a sort for each page."""
     return array("i", ids)
 
 

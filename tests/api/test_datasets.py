@@ -21,6 +21,7 @@ PROMPTS = [f"Prompt {at}" for at in range(6)]
 SPLITS = {"train": 0.5, "test": 0.5}
 
 
+@pytest.mark.both_databases
 def test_a_build_waits_for_its_jobs_joins_them_and_holds_them(stack):
     first, second = (
         stack.run(prompts=PROMPTS),
@@ -53,6 +54,7 @@ def test_a_build_waits_for_its_jobs_joins_them_and_holds_them(stack):
     assert [stack.http.delete(f"/v1/jobs/{each}").status_code for each in (first, build_id)] == [204, 204]
 
 
+@pytest.mark.both_databases
 def test_top_ups_fill_each_quota_with_the_same_attributes_and_follow_a_cancel(stack):
     stack.http.post("/v1/attributes", json={"name": "sky", "words": ["moon"]})
     job_id = stack.run(conditions=[CONDITIONS[0], {"name": "sky", "attributes": [{"name": "sky"}]}], batch_size=16)
@@ -103,6 +105,7 @@ def test_a_build_fails_with_its_source_and_carries_on_after_it(make_stack):
     assert stack.job(build_id)["status"] == "succeeded"
 
 
+@pytest.mark.both_databases
 def test_a_build_that_lost_its_lease_while_writing_leaves_no_trace(stack, monkeypatch):
     monkeypatch.setattr(limits, "PAGE", 2)
     job_id = stack.run()

@@ -48,6 +48,7 @@ def exported(stack, dataset, **query):
     return stack.http.get(f"/v1/datasets/{dataset}/export", query_string=query, buffered=True).data
 
 
+@pytest.mark.both_databases
 def test_rows_are_searched_and_sorted_across_pages_and_downloaded_as_shown(stack, client, dataset):
     rows = list(client.rows(dataset))
     assert [row.row for row in rows] == list(range(24))
@@ -77,6 +78,7 @@ def test_rows_are_searched_and_sorted_across_pages_and_downloaded_as_shown(stack
         next(client.rows(dataset, label="see"))
 
 
+@pytest.mark.both_databases
 def test_decisions_make_a_new_version_and_leave_the_old_one(stack, client, dataset):
     before = exported(stack, dataset)
     wrong, *_ = rows = list(client.rows(dataset, sort="-doubt"))

@@ -50,6 +50,7 @@ def test_a_caller_with_no_etag_changes_only_its_own_decisions(stack, dataset):
     assert decide("ben", status="undecided") == 200
 
 
+@pytest.mark.both_databases
 def test_a_decision_made_while_a_version_is_saved_goes_along_and_a_later_one_stops_a_deletion(stack, dataset):
     client = client_of(stack)
     texts = [row.text for row in client.rows(dataset)]
@@ -78,6 +79,7 @@ def test_a_decision_made_while_a_version_is_saved_goes_along_and_a_later_one_sto
     assert [each.version for each in client.datasets()] == [3]
 
 
+@pytest.mark.both_databases
 def test_versions_get_numbers_that_differ_even_if_they_are_saved_at_once(stack, dataset):
     client, together = client_of(stack), Barrier(3)
     jobs = [client.revise(dataset) for _ in range(3)]

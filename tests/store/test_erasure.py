@@ -86,6 +86,7 @@ def test_what_a_reader_kept_from_being_erased_goes_after_it(make_stack, monkeypa
     assert not holds(stack, "Wilhelmina")
 
 
+@pytest.mark.both_databases
 def test_a_deleted_attribute_is_erased_with_the_last_job_that_has_pinned_it(stack):
     def contents():
         with stack.database.read() as connection:

@@ -44,8 +44,7 @@ class BatchInput:
     """faults: what is wrong with the file, which then makes no job. refused: the requests that no job takes."""
 
     requests: int = 0
-    jobs: list[Accepted] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)  # how many requests each job has
+    jobs: list[tuple[Accepted, int]] = field(default_factory=list)  # each with the number of its requests
     refused: list[Json] = field(default_factory=list)
     faults: list[Json] = field(default_factory=list)
 
@@ -149,8 +148,7 @@ def _add_job(found: BatchInput, first: GenerationRequest, batch_id: str, members
             return
         outcome = _admit(first, batch_id, members)
     if isinstance(outcome, Accepted):
-        found.jobs.append(outcome)
-        found.sizes.append(len(members))
+        found.jobs.append((outcome, len(members)))
     else:
         found.refused += [refusal(each.custom_id, renamed(outcome, first.parameter)) for each in members]
 

@@ -92,10 +92,3 @@ def usage(samples: Sequence[Sample]) -> dict[str, int]:
 def _token(token: Logprob) -> Json:
     spelled = None if "\ufffd" in token.token else list(token.token.encode())
     return {"token": token.token, "logprob": token.logprob, "bytes": spelled}
-
-
-def page(items: Sequence[Json], limit: int) -> Json:
-    """The first `limit` of these objects as OpenAI's list."""
-    data = list(items[:limit])
-    ends = {"first_id": data[0]["id"], "last_id": data[-1]["id"]} if data else {"first_id": None, "last_id": None}
-    return {"object": "list", "data": data, **ends, "has_more": len(items) > limit}

@@ -1,1 +1,1 @@
-"""One blueprint a file."""
+"""The routes under /v1, and the pages."""

@@ -1,24 +1,34 @@
-"""Datasets, which jobs of kind `build_dataset`, `synthesize` and `revise_dataset` make."""
+"""Datasets, and their review: finding rows, deciding on them, and asking for more like those kept."""
 
 from functools import partial
-from typing import Literal
+from hashlib import sha256
+from typing import Any, Literal
 
-from flask import Blueprint, Response
+from flask import request
 from pydantic import BaseModel, Field
 
-from pplm.datasets.export.downloads import Read, dataset_file
-from pplm.datasets.export.formats import FORMATS
-from pplm.datasets.export.origins import Origins
+from pplm.jobs.synthesize.more import more_like_kept
+from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetSummary
-from pplm.spec.datasets.filters import ExportFilter
-from pplm.spec.parsing import parse
+from pplm.spec.datasets.filters import RowFilter
+from pplm.spec.datasets.review import (
+    DecidedRows,
+    GivenDecision,
+    RowPage,
+    check_filter,
+    check_labels,
+)
+from pplm.spec.fields import Request
+from pplm.store.database import Database
 from pplm.store.queue import jobs
-from pplm.store.results import datasets, review, revisions, samples
-from pplm_api.operations import Operation, PageQuery, Query, query_string, reply
-from pplm_api.routes.downloads import ZIP, DownloadQuery, send
-from pplm_api.services import services
+from pplm.store.results import datasets, review, revisions
+from pplm_api.operations import (
+    PageQuery,
+    Query,
+    Routes,
+)
 
-blueprint = Blueprint("datasets", __name__, url_prefix="/v1/datasets")
+routes = Routes("datasets", "/v1/datasets")
 
 
 class DatasetPage(BaseModel):
@@ -26,55 +36,63 @@ class DatasetPage(BaseModel):
     next: str | None
 
 
-class RowsQuery(ExportFilter, DownloadQuery):
-    format: Literal["jsonl", "csv", "parquet", "hf", "sft"] = Field(
-        default="jsonl", description="`hf` is a zipped folder, and `sft` is JSONL of the training split for TRL."
-    )
-
-
 class DeleteQuery(Query):
     force: bool = Field(default=False, description="Even if it has decisions that its later versions lack.")
 
 
-@blueprint.get("")
-@Operation(DatasetPage, query=PageQuery)
-def list_datasets() -> Response:
+class ReviewQuery(RowFilter, PageQuery):
+    pass
+
+
+class Decisions(Request):
+    rows: list[GivenDecision] = Field(min_length=1, max_length=limits.PAGE, fail_fast=True)
+
+
+class MoreJob(BaseModel):
+    kind: Literal["synthesize"]
+    spec: dict[str, Any] = Field(description="It lacks `about` if the dataset was not made from a description.")
+
+
+@routes.get("")
+def list_datasets(database: Database, query: PageQuery) -> DatasetPage:
     """List datasets, newest first"""
-    query = parse(PageQuery, query_string())
-    items, cursor = datasets.list_datasets(services().database, query.limit, query.after)
-    return reply(DatasetPage(items=items, next=cursor))
+    items, cursor = datasets.list_datasets(database, query.limit, query.after)
+    return DatasetPage(items=items, next=cursor)
 
 
-@blueprint.get("/<id>")
-@Operation(Dataset)
-def get_dataset(id: str) -> Response:
+@routes.get("/<id>")
+def get_dataset(database: Database, id: str) -> Dataset:
     """Get a dataset's counts, settings, sources and report"""
-    return reply(datasets.get_dataset(services().database, id))
+    return datasets.get_dataset(database, id)
 
 
-@blueprint.get("/<id>/export")
-@Operation([*(form.media_type for form in FORMATS.values()), ZIP], query=RowsQuery, errors=[429])
-def export_dataset(id: str) -> Response:
-    """Download a dataset's rows as its review has them, or those that match"""
-    query, database = parse(RowsQuery, query_string()), services().database
-    dataset, counts = datasets.get_dataset(database, id), review.count_decisions(database, id)
-    pieces = dataset_file(dataset, query.format, query.split, reader(dataset, query), query, counts, origins(dataset))
-    return send(pieces, query.format, f"{id}-{query.split}" if query.split else id, query)
-
-
-@blueprint.delete("/<id>")
-@Operation(status=204, query=DeleteQuery, errors=[409])
-def delete_dataset(id: str) -> Response:
+@routes.delete("/<id>", errors=[409])
+def delete_dataset(database: Database, id: str, query: DeleteQuery) -> None:
     """Delete a dataset with its review, and keep its jobs and its other versions"""
-    revisions.delete_dataset(services().database, id, parse(DeleteQuery, query_string()).force)
-    return Response(status=204)
+    revisions.delete_dataset(database, id, query.force)
 
 
-def reader(dataset: Dataset, wanted: ExportFilter) -> Read:
-    database = services().database
-    return lambda split: review.read_rows(database, dataset.id, wanted.model_copy(update={"split": split}))
+@routes.get("/<id>/rows")
+def list_rows(database: Database, id: str, query: ReviewQuery) -> RowPage:
+    """Search a dataset's rows, with the decisions on them applied"""
+    check_filter(query, datasets.get_dataset(database, id))
+    return review.find_rows(database, id, query, query.limit, query.after)
 
 
-def origins(dataset: Dataset) -> Origins:
-    database = services().database
-    return Origins(dataset, lambda job: jobs.get_inputs(database, job)[0], partial(samples.read_by_index, database))
+@routes.patch("/<id>/rows", errors=[409])
+def decide_rows(database: Database, id: str, body: Decisions) -> DecidedRows:
+    """Keep, reject, relabel or edit rows
+
+    Exports follow the decisions at once. A job of kind `revise_dataset` makes its next version from them.
+    """
+    check_labels(body.rows, datasets.get_dataset(database, id), "rows")
+    # All callers share one token, so one that sends no etag is known only by its address and its program.
+    caller = sha256(f"{request.remote_addr} {request.user_agent}".encode()).hexdigest()[:16]
+    return review.decide(database, id, body.rows, caller)
+
+
+@routes.get("/<id>/more", errors=[409])
+def get_more_job(database: Database, id: str) -> MoreJob:
+    """Get the body of a job that would write more rows like those kept"""
+    read, spec_of = partial(review.first_rows, database, id), partial(jobs.get_spec, database)
+    return MoreJob.model_validate(more_like_kept(datasets.get_dataset(database, id), read, spec_of))

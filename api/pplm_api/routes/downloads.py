@@ -5,23 +5,29 @@ import re
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import chain
+from threading import BoundedSemaphore
 from urllib.parse import parse_qsl, quote, urlencode
 
-from flask import Blueprint, Response, request
+from flask import Response, request
 from itsdangerous import TimestampSigner
 from pydantic import BaseModel, Field
+from werkzeug.exceptions import TooManyRequests
 
 from pplm.datasets.export.formats import FORMATS
 from pplm.errors import invalid
 from pplm.spec.fields import Request
-from pplm.spec.parsing import parse
-from pplm_api.operations import Operation, Query, download, json_body, query_string, reply
-from pplm_api.services import services
+from pplm_api.operations import (
+    Query,
+    Routes,
+    query_string,
+)
+from pplm_api.services import EXPORTS, services
 
-blueprint = Blueprint("downloads", __name__, url_prefix="/v1/downloads")
+routes = Routes("downloads", "/v1/downloads")
 LINK_SECONDS = 300
 ZIP = "application/zip"
 SIGNATURE = "signature"
+_SLICE_BYTES = 2**17
 _EXPORT = re.compile(r"/v1/(?:jobs|datasets)/[0-9a-z]+/export(?:\?[^#]*)?")
 
 
@@ -42,20 +48,18 @@ class Download(BaseModel):
     url: str = Field(description=f"From the server's root. It needs no token for {LINK_SECONDS} seconds.")
 
 
-@blueprint.post("")
-@Operation(Download, body=NewDownload)
-def sign_download() -> Response:
+@routes.post("")
+def sign_download(body: NewDownload) -> Download:
     """Get a link to an export that needs no token"""
-    new = parse(NewDownload, json_body())
-    if not _EXPORT.fullmatch(new.path):
+    if not _EXPORT.fullmatch(body.path):
         raise invalid("path", "is no export. Give one such as /v1/datasets/ID/export?format=csv.")
-    route, _, query = new.path.partition("?")
+    route, _, query = body.path.partition("?")
     parameters = {name: value for name, value in parse_qsl(query) if name != SIGNATURE}
-    parameters |= {"filename": new.filename} if new.filename else {}
+    parameters |= {"filename": body.filename} if body.filename else {}
     if token := services().settings.api_token:
         signed = _signer(token).sign(message := _message(route, parameters))
         parameters[SIGNATURE] = signed.decode().removeprefix(f"{message}.")
-    return reply(Download(url=f"{route}?{urlencode(parameters)}"))
+    return Download(url=f"{route}?{urlencode(parameters)}")
 
 
 def send(pieces: Iterator[bytes], form: str, stem: str, query: DownloadQuery) -> Response:
@@ -69,6 +73,26 @@ def send(pieces: Iterator[bytes], form: str, stem: str, query: DownloadQuery) ->
         safe = "".join(mark if mark.isprintable() and mark not in "/\\" else "_" for mark in query.filename)
         response.headers["Content-Disposition"] += f"; filename*=UTF-8''{quote(safe)}"
     return response
+
+
+def download(pieces: Iterator[bytes], media_type: str, filename: str) -> Response:
+    response, slots = Response(_in_turns(pieces, services().export_turns), mimetype=media_type), services().export_slots
+    response.headers.set("Content-Disposition", "attachment", filename=filename)
+    if not slots.acquire(blocking=False):
+        raise TooManyRequests(f"{EXPORTS} exports are under way already. Try again shortly.", retry_after=5)
+    response.call_on_close(slots.release)
+    return response
+
+
+def _in_turns(pieces: Iterator[bytes], turns: BoundedSemaphore) -> Iterator[bytes]:
+    """Make each piece in a turn, and hand it on in slices, so that the next is made only once this one is read."""
+    while True:
+        with turns:
+            piece = next(pieces, None)
+        if piece is None:
+            return
+        for start in range(0, len(piece), _SLICE_BYTES):
+            yield piece[start : start + _SLICE_BYTES]
 
 
 def is_signed(token: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from flask import Blueprint, Response, request, url_for
+from flask import request, url_for
 from pydantic import BaseModel, Field
 from werkzeug.exceptions import UnsupportedMediaType
 
@@ -11,12 +11,16 @@ from pplm.errors import InvalidInput
 from pplm.ingest.previews import PreviewOptions, about, preview
 from pplm.spec.fields import Name
 from pplm.spec.files import Choices, File, FileOptions, FileSummary, StoredFile
-from pplm.spec.parsing import parse
+from pplm.store.database import Database
 from pplm.store.results import files
-from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, raw_body, reply
-from pplm_api.services import services
+from pplm_api.operations import (
+    PageQuery,
+    Query,
+    Routes,
+    raw_body,
+)
 
-blueprint = Blueprint("files", __name__, url_prefix="/v1/files")
+routes = Routes("files", "/v1/files")
 
 
 class UploadQuery(FileOptions, Query):
@@ -37,18 +41,15 @@ class FilePage(BaseModel):
     next: str | None
 
 
-@blueprint.post("")
-@Operation(File, 201, body="application/octet-stream", query=UploadQuery)
-def upload_file() -> Response:
+@routes.post("", status=201, body="application/octet-stream", location=lambda file: url_for(".get_file", id=file.id))
+def upload_file(database: Database, query: UploadQuery) -> File:
     """Upload a CSV, TSV, text, xlsx, JSON, JSONL, Parquet or Rasa YAML file
 
     The body is the file itself. The same name and content give the same id, and keep the earlier choices.
     """
     if request.mimetype == "multipart/form-data":
         raise UnsupportedMediaType("Send the file itself as the body, not a form: curl --data-binary @FILE.")
-    query = parse(UploadQuery, query_string())
     filename, content = re.split(r"[/\\]", query.filename)[-1], raw_body()
-    database = services().database
     sent = StoredFile(filename, content, files.earlier_choices(database, filename, content))
     changes = query.model_dump(include=set(FileOptions.model_fields), exclude_none=True)
     if columns := query.model_dump(include={"text", "label"}, exclude_none=True):
@@ -58,49 +59,42 @@ def upload_file() -> Response:
         with suppress(InvalidInput):
             stored = about(sent, {})
     file = files.set_about(database, files.add_file(database, filename, content, stored).id, stored)
-    return reply(file.model_copy(update=read | {"choices": file.choices}), 201, url_for(".get_file", id=file.id))
+    return file.model_copy(update=read | {"choices": file.choices})
 
 
-@blueprint.get("")
-@Operation(FilePage, query=PageQuery)
-def list_files() -> Response:
+@routes.get("")
+def list_files(database: Database, query: PageQuery) -> FilePage:
     """List files, newest first"""
-    query = parse(PageQuery, query_string())
-    items, cursor = files.list_files(services().database, query.limit, query.after)
-    return reply(FilePage(items=items, next=cursor))
+    items, cursor = files.list_files(database, query.limit, query.after)
+    return FilePage(items=items, next=cursor)
 
 
-@blueprint.get("/<id>")
-@Operation(File, query=FileQuery)
-def get_file(id: str) -> Response:
+@routes.get("/<id>")
+def get_file(database: Database, id: str, query: FileQuery) -> File:
     """See how a file is read
 
     With `read_as`, `reading` has its first rows as a job or a word list would get them.
     """
-    query, file = parse(FileQuery, query_string()), files.get_file(services().database, id)
-    if query.given():
-        filename, content, choices = files.open_file(services().database, id)
-        file = file.model_copy(update=preview(filename, content, query, choices))
-    return reply(file)
+    file = files.get_file(database, id)
+    if not query.given():
+        return file
+    filename, content, choices = files.open_file(database, id)
+    return file.model_copy(update=preview(filename, content, query, choices))
 
 
-@blueprint.patch("/<id>")
-@Operation(File, body=Choices)
-def correct_file(id: str) -> Response:
+@routes.patch("/<id>")
+def correct_file(database: Database, id: str, body: Choices) -> File:
     """Correct how a file is read
 
     Later previews and jobs read it so. A null has that choice guessed again.
     """
-    changes, database = parse(Choices, json_body()).given(), services().database
-    return reply(files.set_about(database, id, about(files.open_file(database, id), changes)))
+    return files.set_about(database, id, about(files.open_file(database, id), body.given()))
 
 
-@blueprint.delete("/<id>")
-@Operation(status=204)
-def delete_file(id: str) -> Response:
+@routes.delete("/<id>")
+def delete_file(database: Database, id: str) -> None:
     """Delete a file
 
     Jobs keep the rows that they read from it.
     """
-    files.delete_file(services().database, id)
-    return Response(status=204)
+    files.delete_file(database, id)

@@ -1,4 +1,4 @@
-"""Submitting jobs, and following and changing their state."""
+"""Submitting jobs, following and changing their state, and reading their samples."""
 
 import logging
 from collections.abc import Callable
@@ -6,28 +6,35 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from flask import Blueprint, Response, jsonify, url_for
+from flask import url_for
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from pplm.jobs.cloning import cloned, editable
 from pplm.jobs.registry import KINDS, spec_type
 from pplm.spec import limits
+from pplm.spec.datasets.filters import SampleFilter
 from pplm.spec.fields import Metadata, Name, Request
 from pplm.spec.job import Checked, Job, NewJob, Status
 from pplm.spec.parsing import check_plain, parse
+from pplm.store.database import Database
 from pplm.store.queue import jobs
+from pplm.store.results.sample_search import SamplePage, find_samples
 from pplm_api.admission import admit, check
-from pplm_api.idempotency import KEY, idempotency_key, request_digest
-from pplm_api.operations import Operation, PageQuery, Query, json_body, query_string, reply
+from pplm_api.operations import (
+    IDEMPOTENCY_KEY,
+    PageQuery,
+    Query,
+    Routes,
+    idempotency,
+    json_body,
+)
 from pplm_api.services import services
 
-blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs")
-_KEY_HEADER = {KEY: "Sent again with the same body, it gives the same job."}
-log = logging.getLogger(__name__)
-
-
+routes = Routes("jobs", "/v1/jobs")
+_KEY_HEADER = {IDEMPOTENCY_KEY: "Sent again with the same body, it gives the same job."}
 _AnyBody: Any = reduce(or_, (kind.body for kind in KINDS.values()))
 _AnySpec: Any = reduce(or_, map(spec_type, KINDS.values()))
+log = logging.getLogger(__name__)
 
 
 class Submission(RootModel[_AnyBody]):
@@ -67,97 +74,105 @@ class JobPage(BaseModel):
     next: str | None
 
 
-@blueprint.post("")
-@Operation(Job, 202, body=Submission, query=SubmitQuery, headers=_KEY_HEADER, errors=[409])
-def submit_job() -> Response:
+class SamplesQuery(SampleFilter, Query):
+    limit: int = Field(default=100, ge=1, le=limits.PAGE)
+    after: int = Field(default=0, ge=0, lt=2**31, description="The `next` of the page before.")
+
+
+def _url_of(job: Job) -> str:
+    return url_for(".get_job", id=job.id)
+
+
+@routes.post("", status=202, body=Submission, location=_url_of, headers=_KEY_HEADER, errors=[409])
+def submit_job(database: Database, query: SubmitQuery) -> Job:
     """Submit a job"""
     check_plain(body := json_body())
-    return _submit(body, lambda: body)
+    return _submit(database, body, lambda: body, query.preview)
 
 
-@blueprint.post("/check")
-@Operation(Checked, body=Submission, errors=[409])
-def check_job() -> Response:
+@routes.post("/check", body=Submission, errors=[409])
+def check_job(database: Database) -> Checked:
     """Check a job as submitting it would, and start nothing"""
     check_plain(body := json_body())
     accepted = check(body)
     new, needs = accepted.new, accepted.needs
-    total = new.spec.total() + sum(jobs.get_job(services().database, each).progress.total for each in needs.jobs)
+    total = new.spec.total() + sum(jobs.get_job(database, each).progress.total for each in needs.jobs)
     unit = KINDS[new.kind].unit
-    return reply(Checked(kind=new.kind, total=total, unit=unit, warnings=list(needs.warnings), resolved=needs.resolved))
+    return Checked(kind=new.kind, total=total, unit=unit, warnings=list(needs.warnings), resolved=needs.resolved)
 
 
-@blueprint.post("/<id>/clone")
-@Operation(Job, 202, body=Changes, query=SubmitQuery, headers=_KEY_HEADER, errors=[409])
-def clone_job(id: str) -> Response:
+@routes.post("/<id>/clone", status=202, body=Changes, location=_url_of, headers=_KEY_HEADER, errors=[409])
+def clone_job(database: Database, id: str, query: SubmitQuery) -> Job:
     """Submit a job again, with changes"""
+
+    def make_body() -> Any:
+        return cloned(jobs.get_job(database, id), jobs.get_spec(database, id), changes)
+
     parse(Changes, changes := json_body())
-    database = services().database
-    return _submit([id, changes], lambda: cloned(jobs.get_job(database, id), jobs.get_spec(database, id), changes))
+    return _submit(database, [id, changes], make_body, query.preview)
 
 
-@blueprint.get("")
-@Operation(JobPage, query=JobsQuery)
-def list_jobs() -> Response:
+@routes.get("")
+def list_jobs(database: Database, query: JobsQuery) -> JobPage:
     """List jobs, newest first"""
-    query = parse(JobsQuery, query_string())
-    items, cursor = jobs.list_jobs(services().database, query.status, query.limit, query.after)
-    return reply(JobPage(items=items, next=cursor))
+    items, cursor = jobs.list_jobs(database, query.status, query.limit, query.after)
+    return JobPage(items=items, next=cursor)
 
 
-@blueprint.get("/<id>")
-@Operation(Job)
-def get_job(id: str) -> Response:
+@routes.get("/<id>")
+def get_job(database: Database, id: str) -> Job:
     """Poll a job"""
-    return reply(jobs.get_job(services().database, id))
+    return jobs.get_job(database, id)
 
 
-@blueprint.get("/<id>/spec")
-@Operation(Spec, query=SpecQuery)
-def get_spec(id: str) -> Response:
+@routes.get("/<id>/spec", returns=Spec)
+def get_spec(database: Database, id: str, query: SpecQuery) -> dict[str, Any]:
     """Get the spec with every default filled in, ready to submit again"""
-    query, spec = parse(SpecQuery, query_string()), jobs.get_spec(services().database, id)
-    return jsonify(editable(spec) if query.editable else spec)
+    spec = jobs.get_spec(database, id)
+    return editable(spec) if query.editable else spec
 
 
-@blueprint.post("/<id>/cancel")
-@Operation(Job, errors=[409])
-def cancel_job(id: str) -> Response:
+@routes.get("/<id>/samples", errors=[409])
+def list_samples(database: Database, id: str, query: SamplesQuery) -> SamplePage:
+    """Read samples, by default in the order they were stored
+
+    With no `sort`, a reader that follows `next` while the job runs sees every matching sample once.
+    """
+    return find_samples(database, id, query, query.after, query.limit)
+
+
+@routes.post("/<id>/cancel", errors=[409])
+def cancel_job(database: Database, id: str) -> Job:
     """Stop a job and keep its finished samples"""
-    job = jobs.cancel_job(services().database, id)
+    job = jobs.cancel_job(database, id)
     log.info("Cancelled", extra={"job_id": id})
-    return reply(job)
+    return job
 
 
-@blueprint.post("/<id>/resume")
-@Operation(Job, errors=[409])
-def resume_job(id: str) -> Response:
+@routes.post("/<id>/resume", errors=[409])
+def resume_job(database: Database, id: str) -> Job:
     """Have a failed or cancelled job make what it lacks"""
-    job = jobs.resume_job(services().database, id)
+    job = jobs.resume_job(database, id)
     log.info("Resumed", extra={"job_id": id})
     _wake_for(job)
-    return reply(job)
+    return job
 
 
-@blueprint.delete("/<id>")
-@Operation(status=204, errors=[409])
-def delete_job(id: str) -> Response:
+@routes.delete("/<id>", errors=[409])
+def delete_job(database: Database, id: str) -> None:
     """Delete a job that has ended, with its samples"""
-    jobs.delete_job(services().database, id)
+    jobs.delete_job(database, id)
     log.info("Deleted", extra={"job_id": id})
-    return Response(status=204)
 
 
-def _submit(asked: Any, make_body: Callable[[], Any]) -> Response:
+def _submit(database: Database, asked: Any, make_body: Callable[[], Any], preview: int | None) -> Job:
     """asked: what a repeat of the request, under the same key, must equal."""
-    key, database = idempotency_key(), services().database
-    preview = parse(SubmitQuery, query_string()).preview
-    digest = request_digest([asked, preview] if preview else asked)
+    key, digest = idempotency([asked, preview] if preview else asked)
     if not (job := jobs.find_submitted(database, key, digest)):
         job = jobs.create_job(database, admit(make_body(), preview), digest, key)
         log.info("Accepted, with %d %s", job.progress.total, job.progress.unit, extra={"job_id": job.id})
         _wake_for(job)
-    return reply(job, 202, url_for(".get_job", id=job.id))
+    return job
 
 
 def _wake_for(job: Job) -> None:

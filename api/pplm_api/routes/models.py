@@ -5,20 +5,23 @@ from io import BytesIO
 from itertools import groupby
 from typing import Any, Literal
 
-from flask import Blueprint, Response, send_file
+from flask import Response, send_file
 from pydantic import BaseModel, Field
 
 from pplm.catalog.trained import FILE_NAME
 from pplm.errors import NotFound, quoted
 from pplm.spec.generation.generate import DEFAULT_MODEL
 from pplm.spec.known_models import KNOWN_MODELS, SHORT_NAMES, can_generate
-from pplm.spec.parsing import parse
+from pplm.store.database import Database
 from pplm.store.results import models
 from pplm.store.results.models import StoredModel
-from pplm_api.operations import Operation, Query, query_string, reply
+from pplm_api.operations import (
+    Query,
+    Routes,
+)
 from pplm_api.services import services
 
-blueprint = Blueprint("models", __name__, url_prefix="/v1/models")
+routes = Routes("models", "/v1/models")
 _BYTES = "application/octet-stream"
 
 
@@ -50,20 +53,18 @@ class LanguageModelList(BaseModel):
     items: list[LanguageModel]
 
 
-@blueprint.get("")
-@Operation(LanguageModelList)
-def list_models() -> Response:
+@routes.get("")
+def list_models(database: Database) -> LanguageModelList:
     """List the models in PPLM_MODELS, and then the trained ones"""
-    stored = groupby(models.list_models(services().database), lambda each: each.name)
+    stored = groupby(models.list_models(database), lambda each: each.name)
     items = [*map(_pretrained, services().settings.models), *(_trained(list(versions)) for _, versions in stored)]
-    return reply(LanguageModelList(items=items))
+    return LanguageModelList(items=items)
 
 
-@blueprint.get("/<name>/export")
-@Operation([_BYTES], query=ModelExportQuery)
-def export_model(name: str) -> Response:
+@routes.get("/<name>/export", returns=[_BYTES])
+def export_model(database: Database, name: str, query: ModelExportQuery) -> Response:
     """Download a trained model's file. `pplm.generate` takes the folder that holds it."""
-    version, database = parse(ModelExportQuery, query_string()).version, services().database
+    version = query.version
     found = [each for each in models.list_models(database) if each.name == name and version in (None, each.version)]
     if not (content := found and models.read_model(database, [name], name, found[-1].revision)):
         which = f"version {version} of " if version else ""
@@ -71,12 +72,10 @@ def export_model(name: str) -> Response:
     return send_file(BytesIO(content), _BYTES, as_attachment=True, download_name=FILE_NAME, conditional=False)
 
 
-@blueprint.delete("/<name>")
-@Operation(status=204, errors=[409])
-def delete_model(name: str) -> Response:
+@routes.delete("/<name>", errors=[409])
+def delete_model(database: Database, name: str) -> None:
     """Delete every version of a trained model"""
-    models.delete_model(services().database, name)
-    return Response(status=204)
+    models.delete_model(database, name)
 
 
 def _pretrained(name: str) -> LanguageModel:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from pplm.datasets.pool import row_text
 from pplm.datasets.sources import Source
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.edits import Edit
@@ -42,4 +41,4 @@ class Origins:
     def _written(self, job: str, sample: Sample) -> str:
         if job not in self.sources:
             return sample.completion
-        return row_text(self.sources[job], sample, sample.completion, self._dataset.spec["text_from"])
+        return self.sources[job].row_text(sample, sample.completion, self._dataset.spec["text_from"])

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pplm.datasets.export.origins import Origins
-from pplm.datasets.pool import opening
 from pplm.datasets.sources import Source
-from pplm.errors import invalid, quoted, suggest
+from pplm.errors import invalid, suggest
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.edits import Edit
+from pplm.spec.datasets.filters import check_among
 from pplm.spec.datasets.review import is_edited
-from pplm.spec.generation.generate import Condition, GenerateSpec
+from pplm.spec.generation.generate import Condition
 from pplm.spec.sample import Sample
 
 Records = Iterator[list[dict[str, Any]]]  # in pages
@@ -18,33 +18,13 @@ Messages = list[dict[str, str]]
 Fetch = Callable[[Sequence[int]], list[Sample]]  # those of a job's samples that are stored, by index
 
 
-class _Prompts:
-    """What a `generate` job gave its model."""
-
-    def __init__(self, spec: GenerateSpec) -> None:
-        self.spec, self.source = spec, Source("", spec)
-        self.conditions = self.source.conditions
-        self.has_chats = any(each.system is not None for each in spec.conditions) or any(
-            each.messages for each in spec.prompts
-        )
-
-    def of(self, sample: Sample, condition: Condition | None, as_chat: bool) -> str | Messages:
-        """The sample's prompt as a condition frames it. A trainer takes one layout, so a text may become a chat."""
-        prompt = self.spec.prompts[sample.prompt_index]
-        template, system = (condition.template, condition.system) if condition else (None, None)
-        if not as_chat:
-            return prompt.wording(template)
-        return prompt.conversation(template, system) or [_said("user", prompt.wording(template))]
-
-
-def sft_of_samples(pages: Iterable[Sequence[Sample]], spec: GenerateSpec | None) -> Records:
-    """spec: None for a `synthesize` job, whose samples each answer their `prompt` in a chat."""
-    prompts = _Prompts(spec) if spec else None
+def sft_of_samples(pages: Iterable[Sequence[Sample]], source: Source | None) -> Records:
+    """source: None for a `synthesize` job, whose samples each answer their `prompt` in a chat."""
 
     def record(sample: Sample) -> dict[str, Any]:
-        if prompts is None:
+        if source is None:
             return _sft([_said("user", sample.prompt)], sample.completion)
-        return _sft(prompts.of(sample, prompts.conditions[sample.condition], prompts.has_chats), sample.completion)
+        return _sft(_prompt(source, sample, source.conditions[sample.condition], source.has_chats), sample.completion)
 
     return ([record(each) for each in page if each.completion.strip()] for page in pages)
 
@@ -53,26 +33,26 @@ def sft_of_rows(pages: Iterable[Sequence[DatasetRow]], dataset: Dataset, origins
     if not (origins and origins.sources):
         yield from ([_sft([_said("user", _request(dataset, row))], row.text) for row in page] for page in pages)
         return
-    prompts = {job: _Prompts(source.spec) for job, source in origins.sources.items()}
-    as_chat = any(each.has_chats for each in prompts.values())
+    as_chat = any(each.has_chats for each in origins.sources.values())
     for page in pages:
         made, edits = origins.samples(page), origins.edits(list(filter(is_edited, page)))
         yield [
-            _sft_of_row(row, made[at := (row.job, row.index)], edits.get(at), prompts[row.job], dataset, as_chat)
+            _sft_of_row(
+                row, made[at := (row.job, row.index)], edits.get(at), origins.sources[row.job], dataset, as_chat
+            )
             for row in page
         ]
 
 
 def preference_pairs(
-    pages: Iterable[Sequence[Sample]], spec: GenerateSpec, chosen: str, rejected: str, fetch: Fetch
+    pages: Iterable[Sequence[Sample]], source: Source, chosen: str, rejected: str, fetch: Fetch
 ) -> Records:
     """Each chosen sample with the rejected one of its prompt and `sample_index`.
 
     A pair has one prompt. If the conditions differ in their template or system message, it is the one without them.
     """
-    prompts = _Prompts(spec)
-    positions = {name: at for at, name in enumerate(prompts.conditions)}
-    good, bad = prompts.conditions[chosen], prompts.conditions[rejected]
+    positions = {name: at for at, name in enumerate(source.conditions)}
+    good, bad = source.conditions[chosen], source.conditions[rejected]
     shared = Condition.model_construct(
         name=chosen,
         template=good.template if good.template == bad.template else None,
@@ -80,42 +60,45 @@ def preference_pairs(
     )
 
     def rival_of(sample: Sample) -> int | None:
-        own = spec.prompts[sample.prompt_index].conditions
+        own = source.spec.prompts[sample.prompt_index].conditions
         places = {name: at for at, name in enumerate(sorted(own, key=positions.__getitem__))} if own else positions
         if rejected not in places:
             return None
-        return sample.index + (places[rejected] - places[chosen]) * spec.samples_per_prompt
+        return sample.index + (places[rejected] - places[chosen]) * source.spec.samples_per_prompt
 
     for page in pages:
         rivals = {at: each for each in page if each.completion.strip() and (at := rival_of(each)) is not None}
         yield [
-            _pair(prompts.of(each, shared, prompts.has_chats), rivals[each.index].completion, each.completion)
+            _pair(_prompt(source, each, shared, source.has_chats), rivals[each.index].completion, each.completion)
             for each in fetch(list(rivals))
         ]
 
 
-def checked_pair(spec: GenerateSpec | None, chosen: str | None, rejected: str | None) -> tuple[GenerateSpec, str, str]:
-    if spec is None:
-        raise invalid("format", "is for a generate job, whose conditions share their prompts. Choose another.")
-    names = [each.name for each in spec.conditions]
+def check_pair(source: Source, chosen: str, rejected: str) -> None:
     for field, name in (("chosen", chosen), ("rejected", rejected)):
-        if name not in names:
-            cause = f"{quoted(name)} is no condition of this job" if name else "is required, and names a condition"
-            raise invalid(field, f"{cause}. {suggest(name or '', names)}")
+        if not name:
+            raise invalid(field, f"is required, and names a condition. {suggest('', source.conditions)}")
+        check_among(field, name, source.conditions, "condition of this job")
     if chosen == rejected:
         raise invalid("rejected", "is the same as chosen. Name another condition.")
-    if not any({chosen, rejected} <= set(each.conditions) if each.conditions else True for each in spec.prompts):
+    if not any(not each.conditions or {chosen, rejected} <= set(each.conditions) for each in source.spec.prompts):
         raise invalid("rejected", "shares no prompt with chosen, so there are no pairs. Name another condition.")
-    return spec, str(chosen), str(rejected)
+
+
+def _prompt(source: Source, sample: Sample, condition: Condition, as_chat: bool) -> str | Messages:
+    """The sample's prompt as a condition frames it. A trainer takes one layout, so a text may become a chat."""
+    prompt = source.spec.prompts[sample.prompt_index]
+    text = prompt.wording(condition.template)
+    return (prompt.conversation(condition.template, condition.system) or [_said("user", text)]) if as_chat else text
 
 
 def _sft_of_row(
-    row: DatasetRow, sample: Sample, edit: Edit | None, prompts: _Prompts, dataset: Dataset, as_chat: bool
+    row: DatasetRow, sample: Sample, edit: Edit | None, source: Source, dataset: Dataset, as_chat: bool
 ) -> dict[str, Any]:
     """A row's text may have been trimmed or edited, and may start with its prompt's own words."""
-    prompt = prompts.of(sample, prompts.conditions[sample.condition], as_chat)
-    is_reply = prompts.source.is_reply(prompts.spec.prompts[sample.prompt_index], sample.condition)
-    own = opening(prompts.source, sample, dataset.spec["text_from"])
+    prompt = _prompt(source, sample, source.conditions[sample.condition], as_chat)
+    is_reply = source.is_reply(source.spec.prompts[sample.prompt_index], sample.condition)
+    own = source.opening(sample, dataset.spec["text_from"])
     if not own:
         space = sample.completion[: len(sample.completion) - len(sample.completion.lstrip())]
         completion = row.text if is_reply else space + row.text

@@ -7,12 +7,11 @@ from typing import Any
 import regex
 
 from pplm.spec.datasets.dataset import DatasetRow
-from pplm.text.words import folded
+from pplm.text.words import UNSPACED, folded
 
 REDACTED = "[…]"
 # Where a name has no space around it, each pair of letters counts as a word.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{LB=SA}"
-_WORD = regex.compile(rf"(?V1)(?P<word>\d+|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+)|(?=(?P<word>[{_UNSPACED}]{{2}})).")
+_WORD = regex.compile(rf"(?V1)(?P<word>\d+|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+)|(?=(?P<word>[{UNSPACED}]{{2}})).")
 _ADDRESS = regex.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w")
 
 

@@ -1,10 +1,12 @@
 """Which of a job's samples or of a dataset's rows to read, and in what order."""
 
 import unicodedata
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from pplm.errors import invalid, quoted, suggest
 from pplm.spec.fields import Name, Request
 
 Search = Annotated[
@@ -13,13 +15,23 @@ Search = Annotated[
 _REVERSED = "A leading `-` puts the highest first."
 
 
-def folded(text: str) -> str:
-    """A text as a search reads it. A model can write a NUL, which PostgreSQL does not store."""
+def search_key(text: str) -> str:
+    """A text as a search reads it. It is stored with each row, so a change here needs a migration."""
+    # A model can write a NUL, which PostgreSQL does not store.
     return unicodedata.normalize("NFKC", text).casefold().replace("\0", " ")
 
 
+folded = search_key
+
+
 def search_terms(search: str | None) -> list[str]:
-    return list(dict.fromkeys(folded(search or "").split()))
+    return list(dict.fromkeys(search_key(search or "").split()))
+
+
+def check_among(field: str, name: str | None, names: Collection[str], what: str) -> None:
+    """Refuse a name that is given and is not one of these. what: such as "label of this dataset"."""
+    if name is not None and name not in names:
+        raise invalid(field, f"{quoted(name)} is no {what}. {suggest(name, names) if names else 'It has none.'}")
 
 
 class SampleFilter(Request):

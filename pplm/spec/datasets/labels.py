@@ -11,7 +11,7 @@ from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.datasets.examples import Example, matching_label
 from pplm.spec.fields import refuse, scalar_as_text
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 
 # Two meanings that differ only in these words and endings say the same thing.
 _FILLERS = frozenset({"a", "an", "the", "is", "are", "of", "about", "and", "or", "that", "very"})
@@ -34,14 +34,14 @@ def described(given: Any, field: str = "") -> dict[str, str]:
         if not (isinstance(name := scalar_as_text(key), str) and 0 < len(name) <= 200):
             shown = "null" if key is None else quoted(str(key))
             raise refuse(field, f"{shown} cannot name a label. Give 1 to 200 characters; in YAML, in quotes.")
-        if twin := next((each for each in labels if _folded(each) == _folded(name)), None):
+        if twin := next((each for each in labels if label_key(each) == label_key(name)), None):
             raise refuse(field, f"{quoted(twin)} and {quoted(name)} are the same name. Remove or rename one.")
         meaning = scalar_as_text(given[key]) if isinstance(given, dict) else meaning_of(name)
         if not (isinstance(meaning, str) and meaning):
             raise refuse(name, "has no description. Say in a few words what a text with this label is like.")
         if len(meaning) > limits.DESCRIPTION_CHARACTERS:
             raise refuse(name, f"has more than {limits.DESCRIPTION_CHARACTERS:,} characters. Shorten it.")
-        if twin := next((each for each in labels if _folded(labels[each]) == _folded(meaning)), None):
+        if twin := next((each for each in labels if label_key(labels[each]) == label_key(meaning)), None):
             raise refuse(name, f"means the same as {quoted(twin)}. Say what sets them apart, or remove one.")
         labels[name] = meaning
     return labels
@@ -83,6 +83,6 @@ def listed(names: Sequence[str]) -> str:
 
 
 @lru_cache(2 * limits.LABELS)
-def _folded(text: str) -> str:
+def label_key(text: str) -> str:
     """A text without its case and spacing, but with the marks that set "C", "C#" and "C++" apart."""
     return meaning_of(unicodedata.normalize("NFKC", text).casefold()).rstrip(". ")

@@ -1,17 +1,16 @@
 """Decisions on a dataset's rows, and the rows as they stand after them."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.edits import Edit
-from pplm.spec.datasets.filters import RowFilter
+from pplm.spec.datasets.filters import RowFilter, check_among
 from pplm.spec.fields import Label, Request, is_none, refuse
 from pplm.spec.sample import Scores
 
@@ -77,6 +76,16 @@ class Review(BaseModel):
     edited: int
 
 
+class DecidedRows(BaseModel):
+    items: list[ReviewedRow]
+    review: Review
+
+
+class RowPage(DecidedRows):
+    next: str | None
+    total: int = Field(description="The rows that match.")
+
+
 def changed(row: DatasetRow, label: str | None, text: str | None) -> DatasetRow:
     """The row with another label or text. An edited one has no scores, since those were of the model's text."""
     if label is not None:
@@ -96,16 +105,11 @@ def etag(decided: object) -> str:
 
 
 def check_filter(wanted: RowFilter, dataset: Dataset) -> None:
-    _check_among("split", wanted.split, "split", dataset.splits)
-    _check_among("label", wanted.label, "label", dataset.labels)
-    _check_among("suggested", wanted.suggested, "label", dataset.labels)
+    check_among("split", wanted.split, dataset.splits, "split of this dataset")
+    check_among("label", wanted.label, dataset.labels, "label of this dataset")
+    check_among("suggested", wanted.suggested, dataset.labels, "label of this dataset")
 
 
 def check_labels(decisions: Sequence[Decision], dataset: Dataset, field: str) -> None:
     for at, each in enumerate(decisions):
-        _check_among(f"{field}[{at}].label", each.label, "label", dataset.labels)
-
-
-def _check_among(field: str, name: str | None, noun: str, names: Collection[str]) -> None:
-    if name is not None and name not in names:
-        raise invalid(field, f"{quoted(name)} is no {noun} of this dataset. {suggest(name, names)}")
+        check_among(f"{field}[{at}].label", each.label, dataset.labels, "label of this dataset")

@@ -1,30 +1,18 @@
 """Stored attribute models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
 from pplm.spec.attributes.base import Definition
 from pplm.spec.attributes.references import kinds
+from pplm.spec.attributes.stored import AttributeSummary
 from pplm.store.database import Database, now
 from pplm.store.results.versions import lock_numbering, next_version
 from pplm.store.tables import attributes
 
 _IS_LIVE = attributes.c.deleted_at.is_(None)
-
-
-@dataclass(frozen=True)
-class StoredVersion:
-    name: str
-    version: int
-    kind: str
-    model: str | None
-    labels: list[str]
-    created_at: datetime
-    metrics: dict[str, Any] | None
 
 
 def add_version(
@@ -59,12 +47,15 @@ class StoredAttributes:
         with self._database.write() as connection:
             connection.execute(chosen.values(deleted_at=now(connection)))
 
-    def all(self) -> list[StoredVersion]:
+    def all(self) -> list[AttributeSummary]:
         """Those not deleted, by name and then oldest first."""
         columns = (column for column in attributes.c if column.name not in ("content", "deleted_at"))
         query = select(*columns).where(_IS_LIVE).order_by(attributes.c.name, attributes.c.version)
         with self._database.read() as connection:
-            return [StoredVersion(**row) for row in connection.execute(query).mappings()]
+            rows = connection.execute(query).mappings().all()
+        return [
+            AttributeSummary(**{**row, "metrics": row["metrics"] or {}}, builtin=False, versions=[]) for row in rows
+        ]
 
     def versions(self) -> Mapping[str, Sequence[int]]:
         found: dict[str, list[int]] = {}

@@ -47,11 +47,9 @@ def get_file(database: Database, file_id: str) -> File:
         return _view(_find(connection, file_id, *_ABOUT))
 
 
-def get_content(database: Database, file_id: str) -> tuple[str, bytes]:
-    """A file's name and content."""
+def get_content(database: Database, file_id: str) -> bytes:
     with database.read() as connection:
-        row = _find(connection, file_id, files.c.filename, files.c.content)
-    return row.filename, row.content
+        return bytes(_find(connection, file_id, files.c.content).content)
 
 
 def open_file(database: Database, file_id: str) -> StoredFile:

@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, delete, func, insert, select
 
 from pplm.errors import Conflict, invalid, quoted
-from pplm.spec import limits
 from pplm.spec.datasets.dataset import DatasetRow
-from pplm.spec.datasets.filters import ExportFilter, RowFilter, folded, search_terms
-from pplm.spec.datasets.review import Decision, GivenDecision, Original, Review, ReviewedRow, RowStatus, changed, etag
+from pplm.spec.datasets.filters import ExportFilter, RowFilter, search_key, search_terms
+from pplm.spec.datasets.review import (
+    DecidedRows,
+    Decision,
+    GivenDecision,
+    Original,
+    Review,
+    ReviewedRow,
+    RowPage,
+    RowStatus,
+    changed,
+    etag,
+)
 from pplm.store.database import Database
-from pplm.store.paging import Order, all_ids, in_pages
+from pplm.store.paging import Order, count, in_pages, packed, streamed
 from pplm.store.results.datasets import find_dataset
 from pplm.store.tables import dataset_decisions as decisions
 from pplm.store.tables import dataset_rows as rows
@@ -21,6 +31,7 @@ _DECIDED = select(
     *(rows.c.number, rows.c.content, rows.c.doubt, rows.c.suggested),
     *(decisions.c.status, decisions.c.label, decisions.c.text, decisions.c.decided_by),
 ).outerjoin_from(rows, decisions, _ITS_DECISION)
+_COUNTED_FILTERS = RowFilter.model_fields.keys() - {"status", "sort"}  # a review's counts give no total for these
 _IS_CHANGED = decisions.c.label.is_not(None) | decisions.c.text.is_not(None)
 
 
@@ -35,37 +46,24 @@ class State(NamedTuple):
 UNDECIDED, KEPT = State("undecided"), State("kept")
 
 
-def find_rows(
-    database: Database, dataset_id: str, wanted: RowFilter, limit: int, after: int | None
-) -> tuple[list[ReviewedRow], str | None, int, Review]:
-    """A page of rows with their decisions applied, the next page's cursor, how many match, and the review's counts."""
+def find_rows(database: Database, dataset_id: str, wanted: RowFilter, limit: int, after: int | None) -> RowPage:
     with database.read() as connection:
         dataset = find_dataset(connection, dataset_id)
-        matching, order = _matching(dataset.job_number, wanted, reviewed=True), _order(dataset.job_number, wanted)
+        matching, order = _matching(dataset.job_number, wanted, reviewed=True)
         ids = connection.scalars(order.applied(connection, matching, after).limit(limit + 1)).all()
         review = _review(connection, dataset)
         if after is None and len(ids) <= limit:
             total = len(ids)
-        elif (
-            wanted.row is not None
-            or wanted.q
-            or wanted.label
-            or wanted.suggested
-            or wanted.split
-            or wanted.status == "changed"
-        ):
-            total = connection.execute(select(func.count()).select_from(matching.subquery())).scalar_one()
+        elif wanted.status == "changed" or wanted.model_dump(include=_COUNTED_FILTERS, exclude_none=True):
+            total = count(connection, matching)
         else:
             total = getattr(review, wanted.status) if wanted.status else dataset.about["rows"]
-        found = _fetch(connection, dataset.job_number, ids[:limit])
-    return list(map(_reviewed, found)), str(ids[limit - 1]) if ids[limit:] else None, total, review
+        items = list(map(_reviewed, _fetch(connection, dataset.job_number, ids[:limit])))
+    return RowPage(items=items, next=str(ids[limit - 1]) if ids[limit:] else None, total=total, review=review)
 
 
 def first_rows(database: Database, dataset_id: str, wanted: RowFilter, limit: int) -> list[ReviewedRow]:
-    with database.read() as connection:
-        number = find_dataset(connection, dataset_id).job_number
-        query = _order(number, wanted).applied(connection, _matching(number, wanted, reviewed=True))
-        return list(map(_reviewed, _fetch(connection, number, connection.scalars(query.limit(limit)).all())))
+    return [_reviewed(each) for page in _read(database, dataset_id, wanted, True, limit) for each in page]
 
 
 def count_decisions(database: Database, dataset_id: str) -> Review:
@@ -74,43 +72,25 @@ def count_decisions(database: Database, dataset_id: str) -> Review:
 
 
 def read_rows(database: Database, dataset_id: str, wanted: ExportFilter) -> Iterator[list[DatasetRow]]:
-    """Every matching row with its decision applied, in pages. Each page is a transaction, so a slow reader holds none.
+    """Every matching row with its decision applied, in pages.
 
     A rejected row is left out unless such rows are what is wanted, even if it is rejected while the pages are read.
     """
-    with database.read() as connection:
-        number = find_dataset(connection, dataset_id).job_number
-        ids = all_ids(
-            connection, _order(number, wanted).applied(connection, _matching(number, wanted, wanted.reviewed))
-        )
-    for page in in_pages(ids):
-        with database.read() as connection:
-            found = _fetch(connection, find_dataset(connection, dataset_id).job_number, page)
+    for page in _read(database, dataset_id, wanted, wanted.reviewed):
         if wanted.reviewed:
-            kept = (each for each in found if (each.status == "rejected") == (wanted.status == "rejected"))
+            kept = (each for each in page if (each.status == "rejected") == (wanted.status == "rejected"))
             yield [changed(_original(each), each.label, each.text) for each in kept]
         else:
-            yield list(map(_original, found))
+            yield list(map(_original, page))
 
 
 def read_originals(database: Database, dataset_id: str) -> Iterator[tuple[int, DatasetRow]]:
     """Each row as it was built, with its id."""
-    after = -1
-    while True:
-        with database.read() as connection:
-            later = rows.c.job_number == find_dataset(connection, dataset_id).job_number, rows.c.number > after
-            query = select(rows.c.number, rows.c.content).where(*later).order_by(rows.c.number)
-            page = connection.execute(query.limit(limits.PAGE)).all()
-        if not page:
-            return
-        after = page[-1].number
-        yield from ((each.number, DatasetRow.model_validate_json(each.content)) for each in page)
+    return ((each.number, _original(each)) for page in _read(database, dataset_id, RowFilter(), False) for each in page)
 
 
-def decide(
-    database: Database, dataset_id: str, given: Sequence[GivenDecision], caller: str
-) -> tuple[list[ReviewedRow], Review]:
-    """Store all of the decisions or none, and return their rows and the review's counts."""
+def decide(database: Database, dataset_id: str, given: Sequence[GivenDecision], caller: str) -> DecidedRows:
+    """Store all of the decisions or none."""
     ids = list(dict.fromkeys(each.row for each in given))
     with database.write() as connection:
         dataset = find_dataset(connection, dataset_id, lock=True)
@@ -129,7 +109,7 @@ def decide(
         decided = list(map(_reviewed, _fetch(connection, dataset.job_number, ids)))
         for row in decided:  # to agree with another's decision by chance gives no leave to undo it
             row.etag = unaware.get(row.row, row.etag)
-        return decided, _review(connection, dataset)
+        return DecidedRows(items=decided, review=_review(connection, dataset))
 
 
 def list_decisions(database: Database, dataset_id: str) -> list[Decision]:
@@ -149,7 +129,7 @@ def store_states(connection: Connection, job_number: int, states: Mapping[int, S
     earlier = decisions.c.job_number == job_number, decisions.c.number.in_(list(states))
     connection.execute(delete(decisions).where(*earlier))
     values = [
-        {"number": at, **state._asdict(), "folded": state.text and folded(state.text)}
+        {"number": at, **state._asdict(), "folded": state.text and search_key(state.text)}
         for at, state in states.items()
         if state != UNDECIDED
     ]
@@ -204,8 +184,21 @@ def _etag(found: Row[Any]) -> str:
     return etag(found.status and _state(found))
 
 
-def _matching(job_number: int, wanted: RowFilter, reviewed: bool) -> Select[Any]:
-    """The ids of the rows. The decisions are few, so they are looked up as sets and not joined to every row."""
+def _read(
+    database: Database, dataset_id: str, wanted: RowFilter, reviewed: bool, limit: int | None = None
+) -> Iterator[list[Row[Any]]]:
+    """The matching rows in pages. Each page is a transaction, so a slow reader holds none."""
+    with database.read() as connection:
+        matching, order = _matching(find_dataset(connection, dataset_id).job_number, wanted, reviewed)
+        ids = packed(streamed(connection, order.applied(connection, matching).limit(limit)).scalars())
+    for page in in_pages(ids):
+        with database.read() as connection:
+            found = _fetch(connection, find_dataset(connection, dataset_id).job_number, page)
+        yield found
+
+
+def _matching(job_number: int, wanted: RowFilter, reviewed: bool) -> tuple[Select[Any], Order]:
+    """The rows' ids, and their order. The decisions are few, so they are looked up as sets and not joined."""
 
     def current(column: str, test: Any) -> ColumnElement[bool]:
         built: ColumnElement[bool] = test(rows.c[column])
@@ -214,33 +207,26 @@ def _matching(job_number: int, wanted: RowFilter, reviewed: bool) -> Select[Any]
         stands = rows.c.number.not_in(_decided(job_number, decisions.c[column].is_not(None)))
         return (built & stands) | rows.c.number.in_(_decided(job_number, test(decisions.c[column])))
 
-    query = select(rows.c.number).where(rows.c.job_number == job_number)
-    if wanted.row is not None:
-        query = query.where(rows.c.number == wanted.row)
-    if wanted.split:
-        query = query.where(rows.c.split == wanted.split)
-    if wanted.suggested:
-        query = query.where(rows.c.suggested == wanted.suggested)
+    of_dataset = rows.c.job_number == job_number
+    query = select(rows.c.number).where(of_dataset)
+    for column, value in (("number", wanted.row), ("split", wanted.split), ("suggested", wanted.suggested)):
+        query = query if value is None else query.where(rows.c[column] == value)
     if wanted.label:
         query = query.where(current("label", lambda label: label == wanted.label))
     if terms := search_terms(wanted.q):
         query = query.where(current("folded", lambda text: and_(*(text.contains(t, autoescape=True) for t in terms))))
     if wanted.status == "undecided":
-        return query.where(rows.c.number.not_in(_decided(job_number)))
-    if wanted.status:
+        query = query.where(rows.c.number.not_in(_decided(job_number)))
+    elif wanted.status:
         test = _IS_CHANGED if wanted.status == "changed" else decisions.c.status == wanted.status
-        return query.where(rows.c.number.in_(_decided(job_number, test)))
-    return query
+        query = query.where(rows.c.number.in_(_decided(job_number, test)))
+    name = wanted.sort.removeprefix("-")
+    key = None if name == "row" else rows.c[name]
+    return query, Order(key, rows.c.number, of_dataset, wanted.sort != name, name == "perplexity")
 
 
 def _decided(job_number: int, *tests: ColumnElement[bool]) -> Select[Any]:
     return select(decisions.c.number).where(decisions.c.job_number == job_number, *tests)
-
-
-def _order(job_number: int, wanted: RowFilter) -> Order:
-    name = wanted.sort.removeprefix("-")
-    key = None if name == "row" else rows.c[name]
-    return Order(key, rows.c.number, rows.c.job_number == job_number, wanted.sort != name, name == "perplexity")
 
 
 def _fetch(connection: Connection, job_number: int, ids: Sequence[int]) -> list[Row[Any]]:

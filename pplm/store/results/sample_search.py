@@ -3,36 +3,34 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, Double, Select, case, cast, func, null, select
 
-from pplm.errors import invalid, quoted, suggest
-from pplm.spec import limits
-from pplm.spec.datasets.filters import SampleFilter, folded, search_terms
+from pplm.errors import invalid
+from pplm.spec.datasets.filters import SampleFilter, check_among, search_key, search_terms
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.uses import Pulls, condition_pulls
 from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample
 from pplm.store.database import Database
-from pplm.store.paging import Order, in_pages, packed
+from pplm.store.paging import Order, count, in_pages, packed, streamed
 from pplm.store.queue.transitions import JobRow, find_job
 from pplm.store.results.samples import fetch, read_in_order, refuse_without_samples
 from pplm.store.tables import job_inputs, samples
 
 
-@dataclass(frozen=True)
-class Found:
+class SamplePage(BaseModel):
     items: list[Sample]
-    next: int
-    done: bool  # no more will come
-    total: int
+    next: str = Field(description="Where to go on from, even after an empty page.")
+    done: bool = Field(description="No more will come, unless the job is resumed.")
+    total: int = Field(description="The samples stored so far that match.")
 
 
-def find_samples(database: Database, job_id: str, wanted: SampleFilter, after: int, limit: int) -> Found:
+def find_samples(database: Database, job_id: str, wanted: SampleFilter, after: int, limit: int) -> SamplePage:
     """A page of the matching samples, by default in commit order. A cursor is a sample's place in that order."""
     ranks = _checked_ranks(database, job_id, wanted)
     with database.read() as connection:
@@ -45,29 +43,29 @@ def find_samples(database: Database, job_id: str, wanted: SampleFilter, after: i
         elif wanted.q:
             total = sum(1 for _ in _searched(connection, query, wanted))
         else:
-            total = connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
+            total = count(connection, query)
         items = fetch(connection, job.number, samples.c.sequence, page := ids[:limit])
     cursor = page[-1] if page else after
     if len(ids) <= limit and not wanted.sort:
         cursor = max(cursor, job.done)  # so that those that did not match are not read again
-    return Found(items, cursor, job.status not in ACTIVE and len(ids) <= limit, total)
+    return SamplePage(items=items, next=str(cursor), done=job.status not in ACTIVE and len(ids) <= limit, total=total)
 
 
-def read_matching(database: Database, job_id: str, wanted: SampleFilter, count: int) -> Iterator[list[Sample]]:
-    """Those that match of the first `count` samples committed, by default in index order. Refuses before it yields."""
+def read_matching(database: Database, job_id: str, wanted: SampleFilter, stored: int) -> Iterator[list[Sample]]:
+    """Those that match of the first `stored` samples committed, by default in index order. Refuses before it yields."""
     ranks = _checked_ranks(database, job_id, wanted)
     wanted = wanted.model_copy(update={"sort": wanted.sort or "index"})
 
     def pages() -> Iterator[list[Sample]]:
         with database.read() as connection:
-            query, order = _matching(connection, find_job(connection, job_id), wanted, ranks, count)
+            query, order = _matching(connection, find_job(connection, job_id), wanted, ranks, stored)
             ids = packed(_searched(connection, order.applied(connection, query), wanted))
         for page in in_pages(ids):
             with database.read() as connection:
                 found = fetch(connection, find_job(connection, job_id).number, samples.c.sequence, page)
             yield found
 
-    return pages() if _tests_any(wanted) or wanted.sort != "index" else read_in_order(database, job_id, count)
+    return pages() if _tests_any(wanted) or wanted.sort != "index" else read_in_order(database, job_id, stored)
 
 
 def _tests_any(wanted: SampleFilter) -> bool:
@@ -80,9 +78,7 @@ def _checked_ranks(database: Database, job_id: str, wanted: SampleFilter) -> Map
         job = find_job(connection, job_id)
     refuse_without_samples(job.kind)
     keys = job.resolved.get("attributes") or {}
-    if wanted.attribute is not None and wanted.attribute not in keys:
-        hint = suggest(wanted.attribute, keys) if keys else "It has none."
-        raise invalid("attribute", f"{quoted(wanted.attribute)} is no attribute of this job. {hint}")
+    check_among("attribute", wanted.attribute, keys, "attribute of this job")
     by_score = [name for name in ("min_score", "max_score") if getattr(wanted, name) is not None]
     by_score += ["sort"] * (wanted.sort in ("score", "-score"))
     if by_score and not keys:
@@ -90,9 +86,7 @@ def _checked_ranks(database: Database, job_id: str, wanted: SampleFilter) -> Map
     if not (by_score or wanted.condition):
         return {}
     ranks = _ranks(database, job.id, job.number)
-    if wanted.condition and wanted.condition not in ranks:
-        hint = suggest(wanted.condition, ranks) if ranks else "It has none."
-        raise invalid("condition", f"{quoted(wanted.condition)} is no condition of this job. {hint}")
+    check_among("condition", wanted.condition, ranks, "condition of this job")
     return ranks
 
 
@@ -109,11 +103,11 @@ def _ranks(database: Database, job_id: str, job_number: int) -> Mapping[str, Pul
 
 
 def _matching(
-    connection: Connection, job: JobRow, wanted: SampleFilter, ranks: Mapping[str, Pulls], count: int
+    connection: Connection, job: JobRow, wanted: SampleFilter, ranks: Mapping[str, Pulls], stored: int
 ) -> tuple[Select[Any], Order]:
     """The places of the samples that pass all but the search, and their order."""
     of_job = samples.c.job_number == job.number
-    query = select(samples.c.sequence).where(of_job, samples.c.sequence <= count)
+    query = select(samples.c.sequence).where(of_job, samples.c.sequence <= stored)
     score = _score(connection, wanted.attribute) if wanted.attribute else _own_score(connection, ranks)
     for column, value in ((samples.c.condition, wanted.condition), (samples.c.accepted, wanted.accepted)):
         query = query if value is None else query.where(column == value)
@@ -129,9 +123,9 @@ def _searched(connection: Connection, query: Select[Any], wanted: SampleFilter) 
     """The query's results that hold the search's words. Neither database folds case as Unicode does."""
     terms = search_terms(wanted.q)
     query = query.add_columns(samples.c.prompt, samples.c.completion) if terms else query
-    with connection.execute(query.execution_options(yield_per=10 * limits.PAGE)) as found:
+    with streamed(connection, query) as found:
         for row in found:
-            if not terms or all(map(folded(row.prompt + row.completion).__contains__, terms)):
+            if not terms or all(map(search_key(row.prompt + row.completion).__contains__, terms)):
                 yield row.sequence
 
 

@@ -14,7 +14,7 @@ from openai.types.chat import ChatCompletion
 
 from pplm.store.results import batches
 from pplm_api.openai import batch_input
-from pplm_api.openai.routes import openai_batches
+from pplm_api.openai import batches as openai_batches
 from tests.support.servers import wait_for
 
 CHAT = "/v1/chat/completions"
@@ -117,6 +117,7 @@ def results(stack, lines):
     return batch, *({each["custom_id"]: each["response"] for each in map(json.loads, f.splitlines())} for f in files)
 
 
+@pytest.mark.both_databases
 def test_a_fault_of_one_line_fails_that_line_alone(stack):
     def own(name, text, **more):
         return line(name, stack.model, text, "/v1/completions", **{"n": 2, "seed": 3, "echo": True, **more})
@@ -151,6 +152,7 @@ def test_a_fault_of_one_line_fails_that_line_alone(stack):
     assert batches.refused_requests(stack.database, batch.id.removeprefix("batch_")) == []
 
 
+@pytest.mark.both_databases
 def test_a_repeated_idempotency_key_gives_one_batch(stack, monkeypatch):
     def post(body, key="one"):
         return stack.app.test_client().post("/openai/v1/batches", json=body, headers={"Idempotency-Key": key})
@@ -180,6 +182,7 @@ def test_the_fingerprint_follows_the_weights_and_not_their_folder(make_stack, ti
     assert fingerprint(copy) != before
 
 
+@pytest.mark.both_databases
 def test_a_cancelled_batch_keeps_its_answers_and_lists_the_rest(stack):
     lines = [
         line(name, model, "A", "/v1/completions", echo=True) for name, model in (("a", stack.model), ("b", "gpt2"))

@@ -14,7 +14,7 @@ from openai.types import Completion
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase as ChatParameters
 from openai.types.completion_create_params import CompletionCreateParamsBase as CompletionParameters
 
-from pplm_api.openai import pending
+from pplm_api.openai import completions
 from pplm_api.openai.requests import ChatRequest, CompletionRequest
 from pplm_api.openai.watcher import WAITING
 from pplm_api.services import TURNS
@@ -233,7 +233,7 @@ def test_waiting_requests_hold_up_no_other_route_and_are_cancelled_when_their_cl
 
 def test_a_request_that_no_worker_can_take_says_so_and_one_too_many_is_refused(make_stack, monkeypatch):
     stack, asked = make_stack(), {"model": "gpt2", "prompt": "A"}
-    monkeypatch.setattr(pending, "NO_WORKER_SECONDS", 0)
+    monkeypatch.setattr(completions, "NO_WORKER_SECONDS", 0)
     response = stack.http.post("/openai/v1/completions", json=asked)
     assert (response.status_code, response.json["error"]["code"]) == (503, "no_worker")
 

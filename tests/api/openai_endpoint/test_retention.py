@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from pplm.store import tables
 from pplm.store.erasure import delete_expired
-from pplm_api.openai import pending
+from pplm_api.openai import completions
 from tests.api.openai_endpoint.test_batches import create, line
 from tests.support.servers import wait_for
 
@@ -50,15 +50,16 @@ def test_store_false_leaves_nothing_when_the_client_goes_or_no_worker_comes(make
     stack, body = make_stack(), {"model": "gpt2", "prompt": SECRET, "store": False}
     gone = {"waitress.client_disconnected": lambda: True}
     assert stack.http.post("/openai/v1/completions", json=body, environ_overrides=gone).status_code == 409
-    monkeypatch.setattr(pending, "NO_WORKER_SECONDS", 0)
+    monkeypatch.setattr(completions, "NO_WORKER_SECONDS", 0)
     assert stack.http.post("/openai/v1/completions", json=body).status_code == 503
     assert stored(stack) == set()
 
 
+@pytest.mark.both_databases
 def test_only_unused_requests_that_were_not_to_be_stored_expire(stack, monkeypatch):
     kept, usual, used = (ask(stack, **more).headers["X-Request-Id"] for more in ({"store": True}, {}, {}))
     with monkeypatch.context() as killed_api:
-        killed_api.setattr(pending.Pending, "close", lambda self: self._services.watcher.close(self._watch))
+        killed_api.setattr(completions.Pending, "close", lambda self: self._services.watcher.close(self._watch))
         left = ask(stack, store=False).headers["X-Request-Id"]
     (of_batch,) = create(stack, [line("a", stack.model, "A", "/v1/completions", store=False)]).pplm["jobs"]
     build = stack.build([used], dedupe="none")

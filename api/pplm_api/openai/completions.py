@@ -1,31 +1,87 @@
-"""A completion request from the making of its job to its answer, and to the job's deletion if it asks for that."""
+"""OpenAI's routes for models, completions and chats. A request waits on the line for its job."""
 
 import json
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
-from pplm.errors import Conflict, NotFound, PplmError, Unavailable, as_failure
+from flask import Response, jsonify, request
+
+from pplm.errors import Conflict, NotFound, PplmError, Unavailable, as_failure, quoted, suggest
 from pplm.spec.job import Failure
+from pplm.spec.known_models import can_generate, full_name
 from pplm.spec.sample import Sample
 from pplm.store import erasure
 from pplm.store.database import FULL_DISK
 from pplm.store.queue import jobs, requests
 from pplm.store.queue.requests import RequestState
-from pplm.store.results import samples
+from pplm.store.results import models, samples
 from pplm_api.admission import admit
+from pplm_api.openai import PREFIX
 from pplm_api.openai.errors import JobFailed, error_body, job_error, renaming
 from pplm_api.openai.replies import Json, Reply, fingerprint, usage
 from pplm_api.openai.requests import CHOICES, ChatRequest, CompletionRequest, GenerationRequest
-from pplm_api.services import services
+from pplm_api.operations import (
+    Routes,
+)
+from pplm_api.services import end_turn, services
 
+routes = Routes("openai_completions", PREFIX)
 # Long enough for a worker to start, or to be restarted.
 NO_WORKER_SECONDS = 60.0
 _LOOK_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15
 log = logging.getLogger(__name__)
+
+
+@routes.get("/models")
+def openai_list_models() -> Json:
+    return {"object": "list", "data": list(_models().values())}
+
+
+@routes.get("/models/<path:name>")
+def openai_get_model(name: str) -> Json:
+    known = _models()
+    if not (model := known.get(name) or known.get(full_name(name))):
+        raise NotFound(f"There is no model {quoted(name)}. {suggest(name, known)}", "model_not_found")
+    return model
+
+
+@routes.post("/completions")
+def openai_complete(body: CompletionRequest) -> Response:
+    return _answer(body)
+
+
+@routes.post("/chat/completions")
+def openai_chat(body: ChatRequest) -> Response:
+    return _answer(body)
+
+
+def _models() -> dict[str, Json]:
+    created = dict.fromkeys(filter(can_generate, services().settings.models), 0)
+    created |= {each.name: int(each.created_at.timestamp()) for each in models.list_models(services().database)}
+    return {name: {"id": name, "object": "model", "created": at, "owned_by": "pplm"} for name, at in created.items()}
+
+
+def _answer(asked: GenerationRequest) -> Response:
+    pending = Pending(asked, request.environ.get("waitress.client_disconnected", lambda: False))
+    end_turn()
+    if asked.stream:
+        try:
+            pending.wait_for_prepare()
+        except BaseException:
+            pending.close()
+            raise
+        unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        response = Response(pending.events(), headers=unbuffered, mimetype="text/event-stream")
+        response.call_on_close(pending.close)
+    else:
+        with closing(pending):
+            response = jsonify(pending.answer())
+    response.headers["X-Request-Id"] = pending.job_id
+    return response
 
 
 class Pending:
@@ -144,8 +200,8 @@ class Pending:
 
     def _samples(self) -> list[Sample]:
         with self._services.turns:
-            made, _, _ = samples.read_committed(self._services.database, self.job_id, 0, CHOICES)
-        return sorted(made, key=lambda sample: sample.index)
+            pages = samples.read_in_order(self._services.database, self.job_id, CHOICES)
+            return [sample for page in pages for sample in page]
 
 
 def _event(data: Any) -> bytes:

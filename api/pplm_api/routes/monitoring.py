@@ -1,29 +1,79 @@
-"""Prometheus metrics: this process's requests, and the whole deployment's state as the database has it."""
+"""How the deployment is doing: its health, its workers, and Prometheus metrics."""
 
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import get_args
+from typing import Literal, get_args
 
-from flask import Blueprint, Response, g, request
+from flask import Response, g, request
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
+from pydantic import BaseModel
 
-from pplm.errors import Unavailable
+from pplm.errors import DiskFull, Unavailable
 from pplm.spec.job import Status
+from pplm.spec.worker import LiveWorker
+from pplm.store.database import Database
+from pplm.store.queue import workers
 from pplm.store.queue.stats import read_stats
-from pplm.store.queue.workers import list_workers
-from pplm_api.operations import Operation
+from pplm.store.room import check_room
+from pplm.store.schema import check_schema
+from pplm_api.operations import (
+    Routes,
+)
 from pplm_api.services import services
 
-blueprint = Blueprint("metrics", __name__)
+health, routes = Routes("health"), Routes("monitoring")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class WorkerList(BaseModel):
+    items: list[LiveWorker]
+
+
+@health.get("/healthz")
+def check_alive() -> Health:
+    """Check that the API is up"""
+    return Health(status="ok")
+
+
+@health.get("/readyz", errors=[503])
+def check_ready(database: Database) -> Health:
+    """Check that the database and the broker answer, and that there is room to write"""
+    try:
+        check_schema(database)
+        check_room(database)
+        services().broker.check()
+    except DiskFull:
+        raise
+    except Unavailable as error:
+        # This route needs no token, and the cause names hosts.
+        raise Unavailable(f"Not ready: {error.code.replace('_', ' ')}. Check that service.", error.code) from error
+    return Health(status="ok")
+
+
+@routes.get("/v1/workers")
+def list_workers(database: Database) -> WorkerList:
+    """List the live workers, with what each serves and is doing"""
+    return WorkerList(items=workers.list_workers(database))
+
+
+@routes.get("/metrics", returns=["text/plain"])
+def get_metrics() -> Response:
+    """Get Prometheus metrics"""
+    return Response(generate_latest(_registry), content_type=CONTENT_TYPE_LATEST)
 
 
 class _Deployment:
+    """The gauges, which come from the database and so are the same in every process."""
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         up = "pplm_database_up", "Whether the database answered. If not, the other gauges are absent."
         try:
-            stats, workers = read_stats(services().database), list_workers(services().database)
+            stats, live = read_stats(services().database), workers.list_workers(services().database)
         except Unavailable:
             yield GaugeMetricFamily(*up, 0)
             return
@@ -35,7 +85,7 @@ class _Deployment:
         yield GaugeMetricFamily("pplm_tokens_stored", "Tokens of those samples.", stats.tokens_stored)
         models = services().settings.models
         yield _by("model", models, "pplm_samples_to_make", "Samples that active jobs lack.", stats.samples_to_make)
-        states = Counter("busy" if worker.step else "idle" for worker in workers)
+        states = Counter("busy" if worker.step else "idle" for worker in live)
         yield _by("state", ("busy", "idle"), "pplm_workers", "Live workers.", states)
         yield _by("status", ("pending", "failed"), "pplm_webhook_calls", "Of stored jobs.", stats.webhook_calls)
 
@@ -61,10 +111,3 @@ def count_request(response: Response) -> Response:
     operation = (request.endpoint or "none").rpartition(".")[2]
     _requests.labels(operation, response.status_code).observe(time.perf_counter() - g.started)
     return response
-
-
-@blueprint.get("/metrics")
-@Operation(["text/plain"])
-def get_metrics() -> Response:
-    """Get Prometheus metrics"""
-    return Response(generate_latest(_registry), content_type=CONTENT_TYPE_LATEST)
