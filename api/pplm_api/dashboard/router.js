@@ -2,9 +2,9 @@
 // `query` and a `signal` that says when it has been left.
 
 import { reportOutage, setToken } from "./api.js";
-import { controlsOf } from "./controls.js";
 import { h, note, section } from "./dom.js";
-import { form } from "./forms.js";
+import { controlsOf } from "./forms/controls.js";
+import { form } from "./forms/forms.js";
 import { plainly } from "./wording.js";
 
 const PAGES = new Map(

@@ -1,14 +1,14 @@
 // Making, reading and deleting the attributes that steer.
 
 import { address, download, get, items, post, remove } from "../api.js";
-import { attributeVersions } from "../conditions.js";
-import { controlsOf, fields, linesOf, listOf, modelOption } from "../controls.js";
 import { counted, details, empty, h, heading, link, note, percent, section, show, table } from "../dom.js";
-import { openDraft, withModel } from "../drafts.js";
-import { fileChooser } from "../file-chooser.js";
-import { CLONED, fileIn, referenceOf, rowsOf } from "../files.js";
-import { action, deletion, errorLine, form } from "../forms.js";
-import { launch } from "../launch.js";
+import { fileChooser } from "../files/chooser.js";
+import { CLONED, fileIn, referenceOf, rowsOf } from "../files/files.js";
+import { attributeVersions } from "../forms/conditions.js";
+import { controlsOf, fields, linesOf, listOf, modelOption } from "../forms/controls.js";
+import { openDraft, withModel } from "../forms/drafts.js";
+import { action, deletion, errorLine, form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
 import { warnings } from "../wording.js";
 
 const KINDS = { bag: "word list", described: "description", head: "classifier" };

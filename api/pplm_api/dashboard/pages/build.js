@@ -1,15 +1,15 @@
 // Building a dataset from the samples of `generate` jobs.
 
 import { get, items, unlessGone } from "../api.js";
-import { controlsOf, fields, group, numberOf } from "../controls.js";
 import { counted, details, empty, h, heading, link, moment, section } from "../dom.js";
-import { openDraft } from "../drafts.js";
-import { fileChooser } from "../file-chooser.js";
-import { CLONED, rowsOf } from "../files.js";
-import { form } from "../forms.js";
-import { launch } from "../launch.js";
-import { jobName } from "../progress.js";
-import { sharesDraft, sharesOf, splitFields } from "../splits.js";
+import { fileChooser } from "../files/chooser.js";
+import { CLONED, rowsOf } from "../files/files.js";
+import { controlsOf, fields, group, numberOf } from "../forms/controls.js";
+import { openDraft } from "../forms/drafts.js";
+import { form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
+import { sharesDraft, sharesOf, splitFields } from "../forms/splits.js";
+import { jobName } from "../results/progress.js";
 
 const BLANK = { jobs: {}, labels: {}, filters: {}, dedupe: "near", trim: true, splits: { validation: "10", test: "10" }, test: {} };
 const FILTERS = { min_attribute_score: ["Attribute score at least", { max: 1 }], max_perplexity: ["Perplexity at most", { min: 1 }], min_words: ["Words at least", { whole: true }] };

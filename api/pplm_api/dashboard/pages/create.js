@@ -1,18 +1,18 @@
 // The front door: describe the texts and their labels, read a few rows of each, and make the whole dataset.
 
 import { items } from "../api.js";
-import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../constraints.js";
-import { controlsOf, fields, group, listOf, modelOption, numberOf, repeated } from "../controls.js";
 import { button, chip, details, empty, h, heading, section } from "../dom.js";
-import { openDraft, withModel } from "../drafts.js";
-import { fileChooser } from "../file-chooser.js";
-import { CLONED, fileIn, rowsOf } from "../files.js";
-import { form } from "../forms.js";
-import { rowView } from "../highlight.js";
-import { launch } from "../launch.js";
-import { sharesDraft, sharesOf, splitFields } from "../splits.js";
-import { STARTERS } from "../starters.js";
-import { trialPanel } from "../trial.js";
+import { fileChooser } from "../files/chooser.js";
+import { CLONED, fileIn, rowsOf } from "../files/files.js";
+import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../forms/constraints.js";
+import { controlsOf, fields, group, listOf, modelOption, numberOf, repeated } from "../forms/controls.js";
+import { openDraft, withModel } from "../forms/drafts.js";
+import { form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
+import { sharesDraft, sharesOf, splitFields } from "../forms/splits.js";
+import { STARTERS } from "../forms/starters.js";
+import { trialPanel } from "../forms/trial.js";
+import { rowView } from "../results/highlight.js";
 
 const BLANK = { labels: [{}, {}], examples: {}, test: {}, rows: "100", vary: [], rules: {}, splits: {}, seed: 0 };
 const [TRY, MAKE, TRIED_ROWS] = ["Show me a few rows", "Make the dataset", 3];

@@ -2,14 +2,14 @@
 
 import { get, items, unlessGone } from "../api.js";
 import { chip, count, counted, details, facts, h, heading, link, moment, note, row, section, show, table } from "../dom.js";
-import { fileChooser } from "../file-chooser.js";
-import { referenceOf } from "../files.js";
-import { action, deletion, errorLine, form } from "../forms.js";
-import { launch, open } from "../launch.js";
-import { LEGEND, boxPlot } from "../plots.js";
-import { reviewSection } from "../review.js";
+import { fileChooser } from "../files/chooser.js";
+import { referenceOf } from "../files/files.js";
+import { action, deletion, errorLine, form } from "../forms/forms.js";
+import { launch, open } from "../forms/launch.js";
+import { LEGEND, boxPlot } from "../results/plots.js";
+import { worthSection } from "../results/worth.js";
+import { reviewSection } from "../review/review.js";
 import { warnings } from "../wording.js";
-import { worthSection } from "../worth.js";
 import { deleteDataset } from "./datasets.js";
 
 const listed = counts => Object.entries(counts).map(([name, rows]) => `${name} ${count(rows)}`).join(", ");

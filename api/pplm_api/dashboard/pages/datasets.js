@@ -2,7 +2,7 @@
 
 import { items, remove } from "../api.js";
 import { chip, count, empty, h, heading, link, moment, row, section, show, table } from "../dom.js";
-import { deletion, errorLine } from "../forms.js";
+import { deletion, errorLine } from "../forms/forms.js";
 
 const LABELS_SHOWN = 8;
 

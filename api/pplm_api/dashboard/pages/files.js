@@ -2,9 +2,9 @@
 
 import { address, items, remove } from "../api.js";
 import { button, count, empty, h, heading, link, moment, row, section, show, table } from "../dom.js";
-import { fileChooser } from "../file-chooser.js";
-import { nameOf } from "../files.js";
-import { deletion, errorLine } from "../forms.js";
+import { fileChooser } from "../files/chooser.js";
+import { nameOf } from "../files/files.js";
+import { deletion, errorLine } from "../forms/forms.js";
 
 const USES = [
   ["create", "Create a dataset like it"],

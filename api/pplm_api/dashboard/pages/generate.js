@@ -1,17 +1,17 @@
 // Steering a model's own continuations: a trial at several strengths, and then the whole job.
 
 import { items } from "../api.js";
-import { attributeOptions, attributeVersions, conditionDraft, conditionFields, conditionOf, keyOf, namesOf, newCondition } from "../conditions.js";
-import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../constraints.js";
-import { controlsOf, fields, group, linesOf, modelOption, numberFault, numberOf, repeated } from "../controls.js";
 import { details, empty, h, heading, section } from "../dom.js";
-import { openDraft, withModel } from "../drafts.js";
-import { fileChooser } from "../file-chooser.js";
-import { CLONED, fileIn, plainLines, rowsOf } from "../files.js";
-import { form } from "../forms.js";
-import { sampleView } from "../highlight.js";
-import { launch } from "../launch.js";
-import { trialPanel } from "../trial.js";
+import { fileChooser } from "../files/chooser.js";
+import { CLONED, fileIn, plainLines, rowsOf } from "../files/files.js";
+import { attributeOptions, attributeVersions, conditionDraft, conditionFields, conditionOf, keyOf, namesOf, newCondition } from "../forms/conditions.js";
+import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../forms/constraints.js";
+import { controlsOf, fields, group, linesOf, modelOption, numberFault, numberOf, repeated } from "../forms/controls.js";
+import { openDraft, withModel } from "../forms/drafts.js";
+import { form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
+import { trialPanel } from "../forms/trial.js";
+import { sampleView } from "../results/highlight.js";
 
 const BLANK = { prompts: "The lake", file: {}, conditions: [newCondition(keyOf({ name: "space" })), newCondition()], samples: "10", strengths: "0.5, 1, 1.5", rules: {} };
 const SOURCES = [["", "typed here"], ["file", "a file"], ["nothing", "nothing: whole new texts"]];

@@ -1,15 +1,15 @@
 // One job: its progress, and its samples or its result.
 
 import { address, get, isActive, items, poll, remove } from "../api.js";
-import { curves } from "../curves.js";
 import { count, counted, figure, h, heading, link, moment, note, percent, row, section, show } from "../dom.js";
-import { deletion, errorLine } from "../forms.js";
-import { open } from "../launch.js";
-import { neighboursView } from "../neighbours.js";
-import { cancelOrResume, jobName, progress, status } from "../progress.js";
-import { samplesView } from "../samples.js";
+import { deletion, errorLine } from "../forms/forms.js";
+import { open } from "../forms/launch.js";
+import { curves } from "../results/curves.js";
+import { neighboursView } from "../results/neighbours.js";
+import { cancelOrResume, jobName, progress, status } from "../results/progress.js";
+import { samplesView } from "../results/samples.js";
+import { matrix } from "../results/worth.js";
 import { plainFailure, warnings } from "../wording.js";
-import { matrix } from "../worth.js";
 
 const VIEWS = { generate: samplesView, synthesize: samplesView, embed: neighboursView };
 const FORMS = { generate: "generate", synthesize: "create", embed: "use", build_dataset: "build", train_classifier: "attributes", train_vae: "models", train_masked_lm: "models" };

@@ -1,10 +1,10 @@
 // The lists of jobs and workers.
 
 import { get, isActive, items, poll, remove } from "../api.js";
-import { controlsOf, fields } from "../controls.js";
 import { empty, h, heading, link, moment, note, row, section, show, table } from "../dom.js";
-import { action, deletion, errorLine } from "../forms.js";
-import { cancelOrResume, jobName, kindName, progress, status } from "../progress.js";
+import { controlsOf, fields } from "../forms/controls.js";
+import { action, deletion, errorLine } from "../forms/forms.js";
+import { cancelOrResume, jobName, kindName, progress, status } from "../results/progress.js";
 import { plainFailure, reworded } from "../wording.js";
 
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];

@@ -1,13 +1,13 @@
 // Training generators, and the list of them.
 
 import { address, items, remove } from "../api.js";
-import { controlsOf, fields, modelOption, numberOf } from "../controls.js";
 import { empty, figure, h, heading, link, moment, section, show, table } from "../dom.js";
-import { openDraft } from "../drafts.js";
-import { fileChooser } from "../file-chooser.js";
-import { CLONED, fileIn, rowsOf } from "../files.js";
-import { deletion, errorLine, form } from "../forms.js";
-import { launch } from "../launch.js";
+import { fileChooser } from "../files/chooser.js";
+import { CLONED, fileIn, rowsOf } from "../files/files.js";
+import { controlsOf, fields, modelOption, numberOf } from "../forms/controls.js";
+import { openDraft } from "../forms/drafts.js";
+import { deletion, errorLine, form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
 
 const KINDS = { vae: "VAE", masked_lm: "Masked model" };
 const OBJECTIVES = [["", "to suit the file"], "seq2seq", "causal", "permutation"];

@@ -1,12 +1,12 @@
 // Putting a trained generator to one of its tasks.
 
 import { items } from "../api.js";
-import { controlsOf, fields, linesOf, numberOf } from "../controls.js";
 import { heading, link, section } from "../dom.js";
-import { openDraft } from "../drafts.js";
-import { plainLines } from "../files.js";
-import { form } from "../forms.js";
-import { launch } from "../launch.js";
+import { plainLines } from "../files/files.js";
+import { controlsOf, fields, linesOf, numberOf } from "../forms/controls.js";
+import { openDraft } from "../forms/drafts.js";
+import { form } from "../forms/forms.js";
+import { launch } from "../forms/launch.js";
 
 const LINES = {
   continue: "The start of a text on each line. With none, whole new texts.",

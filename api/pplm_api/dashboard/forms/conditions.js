@@ -1,8 +1,8 @@
 // The conditions of a `generate` job as rows of a form, and the stored attributes that they may name.
 
-import { get, items } from "./api.js";
+import { get, items } from "../api.js";
+import { counted, note } from "../dom.js";
 import { controlsOf, linesOf, listOf, numberOf } from "./controls.js";
-import { counted, note } from "./dom.js";
 
 const [WORDS, DESCRIBED] = [":words", ":described"]; // no attribute's name starts with a colon
 

@@ -1,8 +1,8 @@
 // The parts of a job that several pages show.
 
-import { isActive, post } from "./api.js";
-import { count, duration, h } from "./dom.js";
-import { action } from "./forms.js";
+import { isActive, post } from "../api.js";
+import { count, duration, h } from "../dom.js";
+import { action } from "../forms/forms.js";
 
 export const KINDS = {
   generate: "Generation",

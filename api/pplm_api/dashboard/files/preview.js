@@ -1,8 +1,8 @@
 // What was read from a file, and the choices that change it.
 
-import { controlsOf } from "./controls.js";
-import { count, counted, note, table } from "./dom.js";
-import { plainly, warnings } from "./wording.js";
+import { count, counted, note, table } from "../dom.js";
+import { controlsOf } from "../forms/controls.js";
+import { plainly, warnings } from "../wording.js";
 
 const ROWS_SHOWN = 4;
 const ENCODINGS = {

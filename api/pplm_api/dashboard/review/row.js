@@ -1,7 +1,7 @@
 // One row under review: its text and label, or the box in which its text is edited.
 
-import { setOptions } from "./controls.js";
-import { button, chip, h, row as line } from "./dom.js";
+import { button, chip, h, row as line } from "../dom.js";
+import { setOptions } from "../forms/controls.js";
 
 // decide(change, goesOn) stores a decision, and edit() opens the editor.
 export function rowContent(row, labels, { decide, edit }) {

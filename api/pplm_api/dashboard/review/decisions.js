@@ -1,6 +1,6 @@
 // Storing a review's decisions. The page shows each at once, and they reach the server in order, through any outage.
 
-import { get, send } from "./api.js";
+import { get, send } from "../api.js";
 
 const recovery = () => new Promise(resolve => addEventListener("recovered", resolve, { once: true }));
 

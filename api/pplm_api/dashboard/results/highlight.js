@@ -1,7 +1,7 @@
 // A sample's text, with the words of the job's bags marked as their scores count them.
 
-import { get, unlessGone } from "./api.js";
-import { chip, figure, h } from "./dom.js";
+import { get, unlessGone } from "../api.js";
+import { chip, figure, h } from "../dom.js";
 
 // A letter or digit of a script that sets words apart.
 const LETTER = "(?![\\u0e00-\\u0eff\\u3040-\\u30ff\\u3400-\\u9fff\\uac00-\\ud7af])[\\p{L}\\p{N}_]";

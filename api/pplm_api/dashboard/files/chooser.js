@@ -1,12 +1,12 @@
 // Choosing, uploading or dropping a file, with a preview of how it is read.
 
-import { get, items, send, upload } from "./api.js";
-import { controlsOf, fields } from "./controls.js";
-import { button, counted, h, note, row, show } from "./dom.js";
-import { previewOf, readingFields } from "./file-preview.js";
+import { get, items, send, upload } from "../api.js";
+import { button, counted, h, note, row, show } from "../dom.js";
+import { controlsOf, fields } from "../forms/controls.js";
+import { errorLine, markFaults, watched } from "../forms/forms.js";
+import { plainError, plainly } from "../wording.js";
 import { CLONED, READING, ROLES, choicesOf, fileOptions, picked, recall } from "./files.js";
-import { errorLine, markFaults, watched } from "./forms.js";
-import { plainError, plainly } from "./wording.js";
+import { previewOf, readingFields } from "./preview.js";
 
 const ACCEPTED = ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson,.parquet,.yml,.yaml,.train,.valid,.test";
 

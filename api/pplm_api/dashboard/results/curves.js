@@ -1,6 +1,6 @@
 // A training job's curves, a plot for each measure.
 
-import { count, figure, h, svg } from "./dom.js";
+import { count, figure, h, svg } from "../dom.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [420, 150, 44, 372, 8, 130];
 const TITLES = {

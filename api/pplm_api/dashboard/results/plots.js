@@ -1,6 +1,6 @@
 // Box plots, a row for each condition or label.
 
-import { count, figure, h, note, section, svg } from "./dom.js";
+import { count, figure, h, note, section, svg } from "../dom.js";
 
 const [WIDTH, LEFT, RIGHT, ROW] = [420, 118, 372, 24];
 

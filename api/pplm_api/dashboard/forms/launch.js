@@ -1,7 +1,7 @@
 // Submitting a job from a form.
 
-import { address, get, isActive, pause, remove, send } from "./api.js";
-import { link, show } from "./dom.js";
+import { address, get, isActive, pause, remove, send } from "../api.js";
+import { link, show } from "../dom.js";
 
 const keys = new Map();
 

@@ -1,12 +1,12 @@
 // A few samples of what a form would make, shown beside it as they come.
 
-import { get, isActive, items, poll, post } from "./api.js";
-import { h, link, note, row, section, show } from "./dom.js";
+import { get, isActive, items, poll, post } from "../api.js";
+import { h, link, note, row, section, show } from "../dom.js";
+import { wordPattern } from "../results/highlight.js";
+import { cancelOrResume, progress } from "../results/progress.js";
+import { plainFailure, warnings } from "../wording.js";
 import { errorLine, showError } from "./forms.js";
-import { wordPattern } from "./highlight.js";
 import { failureOf, submit } from "./launch.js";
-import { cancelOrResume, progress } from "./progress.js";
-import { plainFailure, warnings } from "./wording.js";
 
 // The draft remembers its last trial. `wording` gives the part of the draft that shapes the samples, `title` the heading
 // of a condition, and `view` a sample.

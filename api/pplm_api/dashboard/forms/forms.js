@@ -1,7 +1,7 @@
 // Forms and buttons that act once, and show what is wrong beside the field that it is about.
 
-import { h } from "./dom.js";
-import { plainError, plainly } from "./wording.js";
+import { h } from "../dom.js";
+import { plainError, plainly } from "../wording.js";
 
 export const errorLine = () => h("p", { class: "error", role: "alert" });
 

@@ -1,7 +1,7 @@
 // A form's state, which the browser keeps through Back, a reload or a closed tab, and which a job can fill.
 
-import { get, unlessGone } from "./api.js";
-import { button, h, link, show } from "./dom.js";
+import { get, unlessGone } from "../api.js";
+import { button, h, link, show } from "../dom.js";
 
 // What can fill a form, by the parameter that names it. Each gives a spec, its job, and where it came from.
 const SOURCES = {

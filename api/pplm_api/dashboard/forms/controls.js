@@ -1,6 +1,6 @@
 // Labelled controls, each of which reads and writes one key of a form's state. Values stay as they were typed.
 
-import { button, count, h } from "./dom.js";
+import { button, count, h } from "../dom.js";
 
 let ids = 0;
 

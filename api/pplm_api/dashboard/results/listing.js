@@ -1,9 +1,9 @@
 // A list that the server filters, sorts and cuts into pages. Its filters stay in the address, so Back finds them again.
 
-import { address, get } from "./api.js";
-import { fields } from "./controls.js";
-import { h } from "./dom.js";
-import { errorLine, markFaults, showError, watched } from "./forms.js";
+import { address, get } from "../api.js";
+import { h } from "../dom.js";
+import { fields } from "../forms/controls.js";
+import { errorLine, markFaults, showError, watched } from "../forms/forms.js";
 
 const PAGE = 40;
 

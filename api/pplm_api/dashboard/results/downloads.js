@@ -1,9 +1,9 @@
 // A choice of format, and the button that downloads in it.
 
-import { address, downloadExport } from "./api.js";
-import { setOptions } from "./controls.js";
-import { h, row } from "./dom.js";
-import { action, errorLine } from "./forms.js";
+import { address, downloadExport } from "../api.js";
+import { h, row } from "../dom.js";
+import { setOptions } from "../forms/controls.js";
+import { action, errorLine } from "../forms/forms.js";
 
 const FORMATS = {
   csv: ["CSV, for Excel", "csv"],

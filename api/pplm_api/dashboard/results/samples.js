@@ -1,10 +1,10 @@
 // A job's samples or rows as they come. The server filters and sorts them, for the page and its download alike.
 
-import { get, isActive, items } from "./api.js";
-import { controlsOf, numberOf } from "./controls.js";
-import { count, counted, empty, h, section, show } from "./dom.js";
+import { get, isActive, items } from "../api.js";
+import { count, counted, empty, h, section, show } from "../dom.js";
+import { controlsOf, numberOf } from "../forms/controls.js";
+import { action } from "../forms/forms.js";
 import { downloadRow } from "./downloads.js";
-import { action } from "./forms.js";
 import { rowView, sampleView, wordPattern } from "./highlight.js";
 import { listing } from "./listing.js";
 import { scorePlots } from "./plots.js";

@@ -1,7 +1,7 @@
 // The first prompts of an `embed` job, each with its nearest.
 
-import { get, items } from "./api.js";
-import { count, figure, h, note, section, show, table } from "./dom.js";
+import { get, items } from "../api.js";
+import { count, figure, h, note, section, show, table } from "../dom.js";
 import { downloadRow } from "./downloads.js";
 import { jobName } from "./progress.js";
 

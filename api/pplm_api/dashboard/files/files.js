@@ -1,6 +1,6 @@
 // An uploaded file as a form holds it: its id, how to read it, and the column for each role.
 
-import { counted, moment } from "./dom.js";
+import { counted, moment } from "../dom.js";
 
 export const CLONED = "cloned"; // in place of an id: the rows of the job that the form was filled from
 export const READING = ["sheet", "header", "encoding", "delimiter", "last_reply"];

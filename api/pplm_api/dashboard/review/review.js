@@ -1,12 +1,12 @@
 // Reviewing a dataset's rows by keyboard or pointer, the most doubtful first.
 
-import { controlsOf } from "./controls.js";
+import { count, counted, empty, h, section, show } from "../dom.js";
+import { controlsOf } from "../forms/controls.js";
+import { action, showError } from "../forms/forms.js";
+import { downloadRow } from "../results/downloads.js";
+import { listing } from "../results/listing.js";
 import { decisions } from "./decisions.js";
-import { count, counted, empty, h, section, show } from "./dom.js";
-import { downloadRow } from "./downloads.js";
-import { action, showError } from "./forms.js";
-import { listing } from "./listing.js";
-import { conflict, editor, rowContent } from "./review-row.js";
+import { conflict, editor, rowContent } from "./row.js";
 
 const STATUSES = [["", "all rows"], ["undecided", "not reviewed"], "kept", "rejected", ["changed", "edited or relabelled"]];
 const SORTS = [["-doubt", "most doubtful"], ["row", "dataset order"], ["-perplexity", "least fluent"], ["length", "shortest"], ["-length", "longest"]];

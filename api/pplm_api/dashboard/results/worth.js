@@ -1,7 +1,7 @@
 // What a dataset teaches, and which labels get confused.
 
-import { chip, count, counted, details, facts, h, note, percent, scrolling, section } from "./dom.js";
-import { warnings } from "./wording.js";
+import { chip, count, counted, details, facts, h, note, percent, scrolling, section } from "../dom.js";
+import { warnings } from "../wording.js";
 
 const MOST_IN_A_MATRIX = 20;
 
