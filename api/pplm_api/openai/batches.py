@@ -20,11 +20,7 @@ from pplm_api.openai.batch_input import REQUESTS, numbered_lines, read_batch
 from pplm_api.openai.batch_output import batch_object, result_file
 from pplm_api.openai.replies import Json
 from pplm_api.openai.requests import Parameters
-from pplm_api.operations import (
-    Query,
-    Routes,
-    idempotency,
-)
+from pplm_api.operations import Query, Routes, idempotency
 from pplm_api.routes.downloads import download
 from pplm_api.services import services
 

@@ -23,9 +23,7 @@ from pplm_api.openai import PREFIX
 from pplm_api.openai.errors import JobFailed, error_body, job_error, renaming
 from pplm_api.openai.replies import Json, Reply, fingerprint, usage
 from pplm_api.openai.requests import CHOICES, ChatRequest, CompletionRequest, GenerationRequest
-from pplm_api.operations import (
-    Routes,
-)
+from pplm_api.operations import Routes
 from pplm_api.services import end_turn, services
 
 routes = Routes("openai_completions", PREFIX)

@@ -21,11 +21,7 @@ from pplm.spec.parsing import check_plain, validate
 from pplm.store.database import Database
 from pplm.store.results.attributes import StoredAttributes
 from pplm.store.results.files import open_file
-from pplm_api.operations import (
-    Query,
-    Routes,
-    json_body,
-)
+from pplm_api.operations import Query, Routes, json_body
 from pplm_api.services import services
 
 routes = Routes("attributes", "/v1/attributes")

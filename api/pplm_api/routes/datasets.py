@@ -11,22 +11,12 @@ from pplm.jobs.synthesize.more import more_like_kept
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetSummary
 from pplm.spec.datasets.filters import RowFilter
-from pplm.spec.datasets.review import (
-    DecidedRows,
-    GivenDecision,
-    RowPage,
-    check_filter,
-    check_labels,
-)
+from pplm.spec.datasets.review import DecidedRows, GivenDecision, RowPage, check_filter, check_labels
 from pplm.spec.fields import Request
 from pplm.store.database import Database
 from pplm.store.queue import jobs
 from pplm.store.results import datasets, review, revisions
-from pplm_api.operations import (
-    PageQuery,
-    Query,
-    Routes,
-)
+from pplm_api.operations import PageQuery, Query, Routes
 
 routes = Routes("datasets", "/v1/datasets")
 

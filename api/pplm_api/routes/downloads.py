@@ -16,11 +16,7 @@ from werkzeug.exceptions import TooManyRequests
 from pplm.datasets.export.formats import FORMATS
 from pplm.errors import invalid
 from pplm.spec.fields import Request
-from pplm_api.operations import (
-    Query,
-    Routes,
-    query_string,
-)
+from pplm_api.operations import Query, Routes, query_string
 from pplm_api.services import EXPORTS, services
 
 routes = Routes("downloads", "/v1/downloads")

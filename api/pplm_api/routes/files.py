@@ -13,12 +13,7 @@ from pplm.spec.fields import Name
 from pplm.spec.files import Choices, File, FileOptions, FileSummary, StoredFile
 from pplm.store.database import Database
 from pplm.store.results import files
-from pplm_api.operations import (
-    PageQuery,
-    Query,
-    Routes,
-    raw_body,
-)
+from pplm_api.operations import PageQuery, Query, Routes, raw_body
 
 routes = Routes("files", "/v1/files")
 

@@ -20,14 +20,7 @@ from pplm.store.database import Database
 from pplm.store.queue import jobs
 from pplm.store.results.sample_search import SamplePage, find_samples
 from pplm_api.admission import admit, check
-from pplm_api.operations import (
-    IDEMPOTENCY_KEY,
-    PageQuery,
-    Query,
-    Routes,
-    idempotency,
-    json_body,
-)
+from pplm_api.operations import IDEMPOTENCY_KEY, PageQuery, Query, Routes, idempotency, json_body
 from pplm_api.services import services
 
 routes = Routes("jobs", "/v1/jobs")

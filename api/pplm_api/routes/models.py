@@ -15,10 +15,7 @@ from pplm.spec.known_models import KNOWN_MODELS, SHORT_NAMES, can_generate
 from pplm.store.database import Database
 from pplm.store.results import models
 from pplm.store.results.models import StoredModel
-from pplm_api.operations import (
-    Query,
-    Routes,
-)
+from pplm_api.operations import Query, Routes
 from pplm_api.services import services
 
 routes = Routes("models", "/v1/models")

@@ -18,9 +18,7 @@ from pplm.store.queue import workers
 from pplm.store.queue.stats import read_stats
 from pplm.store.room import check_room
 from pplm.store.schema import check_schema
-from pplm_api.operations import (
-    Routes,
-)
+from pplm_api.operations import Routes
 from pplm_api.services import services
 
 health, routes = Routes("health"), Routes("monitoring")
