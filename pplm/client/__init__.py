@@ -14,23 +14,24 @@ from uuid import uuid4
 
 from pplm.catalog.trained import FILE_NAME
 from pplm.client import paths
-from pplm.client.attributes import AttributeCalls
 from pplm.client.calls import Calls
 from pplm.errors import PplmError, invalid, quoted
 from pplm.jobs.cloning import overridden
 from pplm.spec import limits
+from pplm.spec.attributes.references import Attribute
+from pplm.spec.attributes.stored import AttributeDetail, AttributeSummary
 from pplm.spec.datasets.dataset import Dataset, DatasetSummary
 from pplm.spec.datasets.review import ReviewedRow
 from pplm.spec.files import File, FileSummary
 from pplm.spec.job import ACTIVE, Checked, Job, Status
-from pplm.spec.parsing import check_plain
+from pplm.spec.parsing import check_plain, parse
 from pplm.spec.sample import Sample
 
 AnyPath = str | os.PathLike[str]
 _POLL_SECONDS = 0.5
 
 
-class Client(AttributeCalls):
+class Client:
     """A client of the HTTP API.
 
     `url` defaults to PPLM_URL or else to a local `pplm serve`, and `token` to PPLM_API_TOKEN.
@@ -224,6 +225,31 @@ class Client(AttributeCalls):
         body = self._calls.json("GET", f"{self._dataset_path(dataset)}/more")
         return self.synthesize(**overridden(body["spec"], spec))
 
+    def attributes(self) -> Iterator[AttributeSummary]:
+        """The built-in attributes, and then the stored ones."""
+        return map(AttributeSummary.model_validate, self._calls.json("GET", "/v1/attributes")["items"])
+
+    def attribute(self, name: str, *, version: int | None = None) -> AttributeDetail:
+        """A version of an attribute with its words or description, by default the newest."""
+        return AttributeDetail.model_validate(
+            self._calls.json("GET", _attribute_path(name), params={"version": version})
+        )
+
+    def store_attribute(self, body: Mapping[str, Any]) -> AttributeDetail:
+        """Store the body of `POST /v1/attributes`. It is tried once, since every call makes a version."""
+        check_plain(body := dict(body))
+        return AttributeDetail.model_validate(self._calls.json("POST", "/v1/attributes", may_repeat=False, json=body))
+
+    def export_attribute(self, name: str, path: AnyPath, *, version: int | None = None) -> None:
+        """Write an attribute as .json, which can be stored again, or a bag's words as .txt."""
+        form = paths.checked_output(Path(path), (".json", ".txt"), "path").removeprefix(".")
+        with paths.whole_or_not_at_all(Path(path)) as file:
+            self._calls.download(f"{_attribute_path(name)}/export", {"format": form, "version": version}, file)
+
+    def delete_attribute(self, name: str, *, version: int | None = None) -> None:
+        """Delete a version of a stored attribute, by default every one. Jobs that have it keep it."""
+        self._calls.json("DELETE", _attribute_path(name), may_repeat=False, params={"version": version})
+
     @cached_property
     def _etags(self) -> dict[tuple[str, str], str]:
         """The decisions that this client has made or read, by their dataset's path and their row."""
@@ -277,6 +303,11 @@ class Client(AttributeCalls):
 
 def _job_path(job: Job | str) -> str:
     return f"/v1/jobs/{_segment(job.id if isinstance(job, Job) else job)}"
+
+
+def _attribute_path(name: str) -> str:
+    parse(Attribute, {"name": name})
+    return f"/v1/attributes/{quote(name)}"
 
 
 def _segment(given: str) -> str:

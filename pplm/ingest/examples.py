@@ -1,18 +1,13 @@
 """A table's rows as labelled examples, or as a generator's texts or pairs."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
-from unicodedata import normalize
 
 from pplm.errors import quoted
 from pplm.ingest.columns import Columns, as_text
 from pplm.ingest.formats.headers import LIKE_LABEL, QUESTION, WORD, plain_name
-from pplm.ingest.paths import listed
+from pplm.ingest.labels import labels_in, labels_of
 from pplm.ingest.table import Table
-from pplm.spec.datasets.examples import matching_label
-
-_WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
 
 
 def examples_from(columns: Columns) -> list[dict[str, Any]]:
@@ -74,7 +69,7 @@ def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
     if label := columns.get("label"):
         # An export has the rows that nobody has labelled yet. In a user's own table, such a row is a slip.
         before = len(table.rows)
-        table.keep(lambda row: bool(_labels_in(row[label])) if label in row else not table.is_export)
+        table.keep(lambda row: bool(labels_in(row[label])) if label in row else not table.is_export)
         table.left_out += before - len(table.rows)
         if not table.rows:
             raise table.error(f"has no labels under {quoted(label)}. Label some rows, or choose another column.")
@@ -82,55 +77,6 @@ def _examples(table: Table, columns: Mapping[str, str]) -> list[dict[str, Any]]:
         if lacking := next((column for column in columns.values() if column not in row), None):
             raise table.error(f"has nothing under {quoted(lacking)}. Fill it in, or remove the row.", number)
     examples = [{key: as_text(row[column]) for key, column in columns.items()} for row in table.rows]
-    for example, own in zip(examples, _labels(table, label), strict=True) if label else ():
+    for example, own in zip(examples, labels_of(table, label), strict=True) if label else ():
         example["label"] = own
     return examples
-
-
-def _labels_in(cell: Any) -> list[Any]:
-    """A cell's labels, each once. An object is Label Studio's {"choices": […]}, or spaCy's score for each label."""
-    found = listed(cell)
-    if len(found) == 1 and isinstance(fields := found[0], dict):
-        if "choices" in fields:
-            found = listed(fields["choices"])
-        elif all(isinstance(score, int | float) for score in fields.values()):
-            found = [name for name, score in fields.items() if score >= 0.5]
-    return list({str(label): label for label in map(as_text, found) if label is not None}.values())
-
-
-def _labels(table: Table, column: str) -> list[str]:
-    """Each row's one label."""
-    labels = []
-    for number, row in zip(table.numbers, table.rows, strict=True):
-        found = _labels_in(row[column])
-        if not all(isinstance(each, str) for each in found):
-            raise table.error(f"has no label for the whole text under {quoted(column)}. Choose another column.", number)
-        if found[1:]:
-            raise table.error(f"has several labels ({_shown(found)}), and a text takes one. Keep one.", number)
-        labels.append(found[0].strip())
-    if all(re.fullmatch(r"[-+]?[0-9]+", _WHOLE_FLOAT.sub("", label)) for label in set(labels)):
-        return [_WHOLE_FLOAT.sub("", label) for label in labels]  # as pandas saves a column that once had a gap
-    first_lines = dict(zip(reversed(labels), reversed(table.numbers), strict=True))
-    spelt, alike = dict[str, str](), dict[str, str]()
-    for label in dict.fromkeys(labels):
-        if parts := _joined(label, first_lines):
-            fix = "Keep one, or rename it if it is a label of its own"
-            raise table.error(f"has several labels ({_shown(parts)}), and a text takes one. {fix}.", first_lines[label])
-        spelt[label] = twin = alike.setdefault(" ".join(normalize("NFKC", label).casefold().split()).rstrip("."), label)
-        if not matching_label(label, [twin]):
-            cause = f"has the label {quoted(label)}, and {table.unit} {first_lines[twin]} has {quoted(twin)}"
-            raise table.error(f"{cause}. Spell them alike.", first_lines[label])
-    return [spelt[label] if label.isascii() else label for label in labels]  # `unify_labels` composes the others
-
-
-def _joined(label: str, labels: Collection[str]) -> list[str]:
-    """The labels that a cell joins, as doccano does with "#". Marks that names also hold need more evidence."""
-    for marks, enough in (("[#|;\n]", any), ("[,/+&]", all)):
-        parts = [part.strip() for part in re.split(marks, label)]
-        if parts[1:] and all(parts) and enough(part in labels for part in parts):
-            return parts
-    return []
-
-
-def _shown(labels: list[str]) -> str:
-    return ", ".join(map(quoted, labels[:5]))

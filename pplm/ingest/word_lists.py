@@ -6,7 +6,6 @@ from pplm.errors import invalid, quoted
 from pplm.ingest.columns import Columns, as_text
 from pplm.ingest.formats.decoding import decode
 from pplm.ingest.formats.headers import WORD, plain_name
-from pplm.ingest.formats.markdown import unfenced
 from pplm.ingest.table import Table
 from pplm.spec import limits
 from pplm.spec.files import FileOptions
@@ -31,7 +30,7 @@ def read_list(filename: str, content: bytes, encoding: str | None = None) -> Tab
     if len(content) > _MOST_BYTES:
         raise invalid(filename, f"is too large for a bag of at most {limits.WORDS:,} words. Shorten it.")
     table = Table(filename, columns=[_COLUMN], delimiter="none", has_header=False)
-    for number, line in enumerate(unfenced(decode(table, content, encoding)).splitlines(), 1):
+    for number, line in enumerate(decode(table, content, encoding).splitlines(), 1):
         # Two of the published lists have a terminal's scroll position far to the right of a word.
         word, _, aside = line.strip().partition(_WIDE_GAP)
         if aside:

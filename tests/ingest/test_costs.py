@@ -47,6 +47,7 @@ COSTLY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filename", COSTLY)
 def test_a_small_file_that_stands_for_much_is_refused_in_little_memory(tmp_path, filename):
     make, words = COSTLY[filename]

@@ -1,6 +1,7 @@
 """From a file's bytes to its text."""
 
 import codecs
+import re
 
 import chardet
 
@@ -11,6 +12,9 @@ _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _ENCODINGS = [*_UNICODE, *(f"cp125{at}" for at in range(8)), "cp874", "cp932", "gb18030", "cp949", "cp950"]
 # chardet gives a few lines from Excel about 0.07, so its own threshold of 0.2 would refuse them.
 _UNSURE = 0.02
+# A code block with a few lines of talk around it. A quote in those would make it part of a cell.
+_OPENING_FENCE = re.compile(r'(?:[^\n"`]*+\n){0,6}?```[a-zA-Z]*+[ \t]*+\n')
+_CLOSING_FENCE = re.compile(r"\n```[ \t]*+(?:\n[^\n`]*+){0,8}+\s*+\Z")
 
 
 def decode(table: Table, content: bytes, encoding: str | None = None) -> str:
@@ -28,7 +32,7 @@ def decode(table: Table, content: bytes, encoding: str | None = None) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise table.error("is not text, since it holds NUL. Remove that, or give the file its true extension.", line)
     table.encoding = codecs.lookup(chosen).name
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return _unfenced(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def detected(content: bytes, least_confidence: float = _UNSURE) -> str:
@@ -36,3 +40,12 @@ def detected(content: bytes, least_confidence: float = _UNSURE) -> str:
     found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1, compat_names=False)
     name = found["encoding"] if found["confidence"] >= least_confidence else None
     return name if name and name != "ascii" else "utf-8"
+
+
+def _unfenced(text: str) -> str:
+    """What stands within the code block, if the text is one, as pasted from a chat. Its lines keep their numbers."""
+    opening = _OPENING_FENCE.match(text)
+    closing = opening and _CLOSING_FENCE.match(text, max(text.rfind("\n```"), opening.end()))
+    if not opening or not closing or text.count("\n```", opening.end(), closing.start()):
+        return text
+    return "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]

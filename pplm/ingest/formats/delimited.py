@@ -2,16 +2,15 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from pathlib import PurePath
 
 from clevercsv import Detector
 
 from pplm.ingest.formats.decoding import decode
 from pplm.ingest.formats.headers import TOP, Hints, fill
-from pplm.ingest.formats.markdown import RULE, unfenced
 from pplm.ingest.formats.records import fill_from_items
 from pplm.ingest.labelling_tools import fasttext_row, is_fasttext
 from pplm.ingest.table import Table
@@ -21,12 +20,14 @@ from pplm.text.formulas import unguard
 _NO_DELIMITER = "\0"  # which `decode` lets into no text
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 20_000
 _BY_NAME = {"tab": "\t", "none": _NO_DELIMITER}
+_MARKS = ",;\t|"
+_RULE = re.compile(r"\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:? *+)?")  # under the header of a table in Markdown
 _DIGITS = re.compile(r"[-+]?[\d.]+%?")
 
 
 def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
     # Only \n ends a line: real texts hold U+0085 and U+2028, at which str.splitlines would cut them.
-    text, extension = unfenced(decode(table, content, hints.encoding)), PurePath(table.filename).suffix.lower()
+    text, extension = decode(table, content, hints.encoding), PurePath(table.filename).suffix.lower()
     if text.count("\n") > 10 * limits.FILE_ROWS:
         raise table.too_many_rows()
     lines, is_table = text.split("\n"), extension in (".csv", ".tsv")
@@ -38,7 +39,7 @@ def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
     told = _BY_NAME.get(hints.delimiter or "", hints.delimiter) or (stated[1] if stated else None)
     delimiter = told or _delimiter(table, extension, lines, hints)
     if delimiter == "|":
-        lines[:TOP] = ["" if RULE.fullmatch(line.strip()) else line for line in lines[:TOP]]
+        lines[:TOP] = ["" if _RULE.fullmatch(line.strip()) else line for line in lines[:TOP]]
     if delimiter is None or (told == _NO_DELIMITER and not is_table):
         fill(table, ((number, [line]) for number, line in enumerate(lines, 1)), hints)
     else:
@@ -49,24 +50,37 @@ def read_delimited(table: Table, content: bytes, hints: Hints) -> None:
 def _delimiter(table: Table, extension: str, lines: Sequence[str], hints: Hints) -> str | None:
     """The file's delimiter, or None for plain text, in which a quote is a character like any other."""
     sample = [line[:_SAMPLE_CHARACTERS] for line in islice(filter(str.strip, lines), _SAMPLE_LINES)]
-    found, is_csv = _detected(sample, hints), extension == ".csv"
-
-    # The detector always finds something, even among the commas of one column of prose.
-    rows = [cells for _, cells in _records(Table(table.filename), sample, found)]
-    named = [cells for cells in rows[:TOP] if hints.known_in(cells) and max(map(len, cells)) <= 100]
-    if found == "\t" or any(len(cells) > 1 for cells in (named if is_csv else named[:1])):
-        return found
+    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+        return "\t"
+    # Below a header of one name, plain text is prose, whatever names a line of it holds.
+    lone = next((at for at, line in enumerate(sample[:TOP]) if hints.known_in([line.strip('"')])), None)
+    if mark := _header_delimiter(sample[: TOP if extension == ".csv" or lone is None else lone], hints):
+        return mark
     if extension == ".tsv":
         return "\t"
-    if not is_csv:
-        return _NO_DELIMITER if named and named[0] in rows[:2] else None
-    widths = Counter(map(len, rows))
-    if named or 2 * widths[1] >= len(rows):
+    if extension != ".csv":
+        return _NO_DELIMITER if lone in (0, 1) else None
+    if lone is not None:
         return _NO_DELIMITER
-    is_prose = _is_prose(sample, rows, found)
-    if is_prose and len(widths) == 1:
+
+    # The detector's search for URLs takes time by the square of a word's length.
+    text = re.sub(r"""([^\s,;|"']{40})[^\s,;|"']+""", r"\1", "\n".join(sample)[:_SAMPLE_CHARACTERS])
+    dialect = Detector().detect(text, delimiters=_MARKS)
+    mark = (dialect and dialect.delimiter) or ","
+    rows = [cells for _, cells in _records(Table(table.filename), sample, mark)]
+    if 2 * sum(len(cells) == 1 for cells in rows) >= len(rows):
+        return _NO_DELIMITER
+    if (is_prose := _is_prose(sample, rows, mark)) and len(set(map(len, rows))) == 1:
         table.warn('each whole line was taken for one cell. To split the lines, set "delimiter" to "," or ";".')
-    return _NO_DELIMITER if is_prose else found
+    return _NO_DELIMITER if is_prose else mark
+
+
+def _header_delimiter(lines: Sequence[str], hints: Hints) -> str | None:
+    """The mark that splits one of these lines into the most familiar names of columns, if any does."""
+    splits = [(mark, line.replace('"', "").split(mark)) for line in lines for mark in _MARKS if mark in line]
+    names = [(len(hints.known_in(cells)), mark) for mark, cells in splits if max(map(len, cells)) <= 100]
+    count, mark = max(names, key=itemgetter(0), default=(0, None))
+    return mark if count else None
 
 
 def _is_prose(sample: Sequence[str], rows: Sequence[Sequence[str]], mark: str) -> bool:
@@ -85,25 +99,6 @@ def _is_prose(sample: Sequence[str], rows: Sequence[Sequence[str]], mark: str) -
     )
 
 
-def _detected(sample: Sequence[str], hints: Hints) -> str:
-    """The delimiter that the detector finds.
-
-    Prose holds commas and semicolons, so the detector chooses only among those that a header or tabs allow.
-    """
-    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
-        return "\t"
-    lines = [line.replace('"', "") for line in sample[:TOP]]
-    names = {
-        mark: max((len(hints.known_in(line.split(mark))) for line in lines if mark in line), default=0)
-        for mark in ",;\t|"
-    }
-    allowed = [mark for mark in names if names[mark] == max(names.values())]
-    # Its search for URLs takes time by the square of a word's length.
-    text = re.sub(r"""([^\s,;|"']{40})[^\s,;|"']+""", r"\1", "\n".join(sample)[:_SAMPLE_CHARACTERS])
-    dialect = Detector().detect(text, delimiters=allowed) if sample and allowed[1:] else None
-    return (dialect and dialect.delimiter) or allowed[0]
-
-
 def _records(table: Table, lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """A record that is not valid CSV is its one line with the quotes kept, so a stray one swallows no other line."""
     at = wasted = 0
@@ -120,28 +115,12 @@ def _records(table: Table, lines: Sequence[str], delimiter: str) -> Iterator[tup
                     raise csv.Error
                 cells, used = read, reader.line_num
             except csv.Error:
-                cells = _rejoined(cells, delimiter)
                 strays.append(at + 1)
                 if (wasted := wasted + reader.line_num - 1) > 10 * len(lines):
-                    raise table.error(
-                        "opens a quote that is never closed. Close it, or double it.", strays[0]
-                    ) from None
+                    cause = "opens a quote that is never closed. Close it, or double it."
+                    raise table.error(cause, strays[0]) from None
         yield at + 1, cells
         at += used
     if strays:
         others = f", as were those of {len(strays) - 1:,} more lines" if strays[1:] else ""
         table.warn(f"has a stray quote, which was kept as text{others}.", strays[0])
-
-
-def _rejoined(pieces: list[str], delimiter: str) -> list[str]:
-    """A quoted text may hold delimiters although the quotes within it were not doubled."""
-    opens = next((at for at, piece in enumerate(pieces) if piece.startswith('"') and not piece.endswith('"')), None)
-    closes = max((at for at, piece in enumerate(pieces) if piece.endswith('"')), default=-1)
-    if (
-        delimiter == "\t"
-        or opens is None
-        or closes < opens
-        or any(each[:1] == '"' for each in pieces[opens + 1 : closes + 1])
-    ):
-        return pieces
-    return [*pieces[:opens], delimiter.join(pieces[opens : closes + 1])[1:-1], *pieces[closes + 1 :]]

@@ -8,7 +8,6 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
 from pplm.ingest.formats.decoding import decode
 from pplm.ingest.formats.headers import Hints
-from pplm.ingest.formats.markdown import unfenced
 from pplm.ingest.formats.records import fill_from_items
 from pplm.ingest.formats.yaml_files import fields_of, yaml_loader
 from pplm.ingest.table import Table
@@ -18,7 +17,7 @@ _ENTITY = re.compile(r"\[([^\[\]]++)](?:\([^()]*+\)|\{[^{}]*+}|\[\{[^\[\]]*+])")
 
 
 def read_rasa(table: Table, content: bytes, hints: Hints) -> None:
-    text = unfenced(decode(table, content, hints.encoding))
+    text = decode(table, content, hints.encoding)
     with yaml_loader(table, text) as loader:
         blocks = fields_of(loader.compose(text)).get("nlu")
     if blocks is None:

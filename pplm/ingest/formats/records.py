@@ -11,7 +11,6 @@ from pplm.errors import PplmError
 from pplm.ingest.chats import is_chat
 from pplm.ingest.formats.decoding import decode
 from pplm.ingest.formats.headers import Hints, fill
-from pplm.ingest.formats.markdown import unfenced
 from pplm.ingest.paths import at_path
 from pplm.ingest.table import Table, json_value
 from pplm.spec import limits
@@ -22,7 +21,7 @@ _PARQUET_SECONDS = 60
 
 def read_json_rows(table: Table, content: bytes, hints: Hints) -> None:
     """Fill the table from one JSON document or one on each line, whichever the extension says."""
-    text = unfenced(decode(table, content, hints.encoding))
+    text = decode(table, content, hints.encoding)
     first, _, rest = text.strip().partition("\n")
     is_lines = table.filename.lower().endswith("l") and not first.startswith("[")
     is_lines = is_lines or bool(rest and first.startswith("[{") and first.rstrip().endswith("}]"))  # of bare chats
