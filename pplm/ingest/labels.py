@@ -11,6 +11,7 @@ from pplm.ingest.columns import as_text
 from pplm.ingest.paths import listed
 from pplm.ingest.table import Table
 from pplm.spec.datasets.examples import matching_label
+from pplm.spec.datasets.labels import label_key
 
 _WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
 _ROWS, _NAMES = ("examples", "test"), ("labels", "per_label", "class_weights")
@@ -45,7 +46,7 @@ def labels_of(table: Table, column: str) -> list[str]:
         if parts := _joined(label, first_lines):
             fix = "Keep one, or rename it if it is a label of its own"
             raise table.error(f"has several labels ({_shown(parts)}), and a text takes one. {fix}.", first_lines[label])
-        spelt[label] = twin = alike.setdefault(" ".join(normalize("NFKC", label).casefold().split()).rstrip("."), label)
+        spelt[label] = twin = alike.setdefault(label_key(label), label)
         if not matching_label(label, [twin]):
             cause = f"has the label {quoted(label)}, and {table.unit} {first_lines[twin]} has {quoted(twin)}"
             raise table.error(f"{cause}. Spell them alike.", first_lines[label])

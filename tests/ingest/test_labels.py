@@ -60,6 +60,11 @@ def test_labellers_who_disagree_and_a_label_in_two_cases_are_refused_by_their_li
         task("a.csv", as_csv([["text", "label"], *KEPT, ["It is loud", "Fault"]]))
 
 
+def test_a_label_with_a_space_and_with_an_underscore_is_refused_by_its_line():
+    with pytest.raises(InvalidInput, match=r'line 3: has the label "no_fault", and line 2 has "no fault"'):
+        task("a.csv", as_csv([["text", "label"], ["It is fine", "no fault"], ["It works well", "no_fault"]]))
+
+
 def test_a_line_of_fasttext_with_no_label_is_refused():
     with pytest.raises(InvalidInput, match='line 3: has nothing under "label"'):
         task("a.txt", saved("fasttext.txt") + b"_label_fault It is loud")
