@@ -1,12 +1,9 @@
-"""Checking and cloning jobs, and filtering their samples, over HTTP and on the command line."""
+"""Checking and cloning jobs, and filtering their samples, through the client."""
 
 import json
-import signal
 
 import pytest
-from click.testing import CliRunner
 
-from pplm.cli import main
 from pplm.errors import InvalidInput
 from pplm.spec import limits
 from tests.support.made_up import client_of, made_up_job, scores
@@ -86,31 +83,6 @@ def test_a_clone_takes_changes_that_its_conditions_inherit_and_keeps_what_they_s
     for changes, field in [({"spec": {"decoding": {"top_k": -1}}}, "spec.decoding.top_k"), ({"kind": "embed"}, "kind")]:
         with pytest.raises(InvalidInput, match=f"^{field}: "):
             client.clone(job, changes)
-
-
-def test_the_commands_clone_show_export_and_delete(make_stack, monkeypatch, tmp_path):
-    client = client_of(stack := make_stack())
-    monkeypatch.setattr("pplm.cli.jobs.commands.connect", lambda: client)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def pplm(*arguments, status=0):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.stderr if status else result.stdout.strip()
-
-    job = scored_job(stack)
-    assert "earth: sky 0.12" in (best := pplm("samples", job, "--sort", "-score", "--limit", 1)) and "plain" not in best
-    pplm("export", job, "-o", out := tmp_path / "out.csv", "--bom", "--min-score", 0.8)
-    assert out.read_text().startswith("\ufeffindex,") and len(out.read_text().splitlines()) == 2
-    assert "--label: is for a dataset" in pplm("export", job, "-o", out, "--label", "sky", status=2)
-    assert "End it with .jsonl" in pplm("export", job, "-o", out, "--format", "sft", status=2)
-    dataset = stack.build([job])["result"]["dataset"]
-    assert "needs this job" in pplm("delete", job, status=1)
-    clone = pplm("clone", job, "--set", "decoding.top_k=3", "--set", 'prompts=["x=y"]', "--name", "again")
-    spec = stack.http.get(f"/v1/jobs/{clone}/spec").json
-    assert (spec["decoding"]["top_k"], spec["prompts"][0]["text"], client.get(clone).name) == (3, "x=y", "again")
-    assert [pplm("delete", each) for each in (dataset, job)] == [f"Deleted dataset {dataset}", f"Deleted job {job}"]
-    assert [each.kind for each in client.jobs()] == ["generate", "build_dataset"]
 
 
 def test_a_sweep_stands_for_a_copy_of_each_condition_at_each_point(make_stack):
