@@ -8,8 +8,8 @@ from pplm.version import __version__ as __version__
 if TYPE_CHECKING:
     from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
-    from pplm.in_process import synthesize
     from pplm.library import generate
+    from pplm.library.synthesis import synthesize
     from pplm.spec.datasets.dataset import Dataset
     from pplm.spec.files import File
     from pplm.spec.job import Job
@@ -27,7 +27,7 @@ _MODULES = {
     "PplmError": "pplm.errors",
     "Sample": "pplm.spec.sample",
     "generate": "pplm.library",
-    "synthesize": "pplm.in_process",
+    "synthesize": "pplm.library.synthesis",
 }
 
 

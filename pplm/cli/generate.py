@@ -9,16 +9,16 @@ from typing import Any
 
 import click
 
-from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.client.paths import read_bounded
 from pplm.errors import invalid
+from pplm.jobs.admission import admit
+from pplm.jobs.deployment import Deployment
 from pplm.settings import Settings
 from pplm.spec.attributes.references import key_as_attribute
-from pplm.spec.job import NewJob
-from pplm.spec.parsing import parse, read_json
+from pplm.spec.parsing import check_plain, read_json
 from pplm.store.database import EMBEDDED_FILE
-from pplm.store.results.attributes import StoredAttributes
-from pplm.store.results.models import list_models, read_model
+from pplm.store.deployment import StoredDeployment
+from pplm.store.results.models import read_model
 from pplm.store.schema import open_database
 
 
@@ -52,16 +52,16 @@ def print_samples(
         "constraints": _constraints(**constraints),
         "steering": {"method": method, "strength": strength},
     }
-    spec = parse(NewJob, {"spec": asked}).spec
     has_database = settings.database_url or (settings.home / EMBEDDED_FILE).exists()
     database = open_database(settings) if has_database else None
-    store, trained = (StoredAttributes(database), list_models(database)) if database else (GivenAttributes(()), [])
-    pinned = resolve(spec, store, None, trained)
+    check_plain(body := {"spec": asked})
+    job = admit(body, StoredDeployment(database, None) if database else Deployment())
 
     # After the checks, since torch takes seconds to import.
     import torch
 
-    from pplm.library import run_spec
+    from pplm.jobs.generate.pipeline import GeneratePipeline
+    from pplm.library.driver import run_here
     from pplm.models.loading import LoadedBackbones
     from pplm.models.memory import tune_process
 
@@ -72,8 +72,9 @@ def print_samples(
     backbones = LoadedBackbones(
         settings.device, settings.dtype, partial(read_model, database, ()) if database else None
     )
-    made = run_spec(spec, pinned, backbones, settings.cuda_graphs)
-    click.echo("\n\n---\n\n".join(sample.prompt * (spec.task == "continue") + sample.completion for sample in made))
+    made = run_here(GeneratePipeline, job, backbones, settings.cuda_graphs)[0].samples()
+    continues = job.new.spec.task == "continue"
+    click.echo("\n\n---\n\n".join(sample.prompt * continues + sample.completion for sample in made))
 
 
 def _constraints(

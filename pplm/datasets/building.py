@@ -11,13 +11,11 @@ from pplm.datasets.splits import Splits, split, split_warnings
 from pplm.datasets.wording import overlap_warnings, unseen
 from pplm.datasets.worth import Labelled, measure_worth
 from pplm.errors import PplmError, quoted
-from pplm.jobs.revise_dataset.spec import RevisionSpec
-from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec import limits
-from pplm.spec.datasets.build import DatasetSpec
 from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.datasets.examples import Example
 from pplm.spec.datasets.labels import meaning_of
+from pplm.spec.fields import Request
 from pplm.spec.resolved import Resolved
 
 
@@ -34,16 +32,15 @@ class Built:
             for start in range(0, len(rows), limits.PAGE):
                 yield [each.row(name) for each in rows[start : start + limits.PAGE]]
 
-    def about(
-        self, spec: DatasetSpec | SynthesizeSpec | RevisionSpec, sources: Mapping[str, Resolved]
-    ) -> dict[str, Any]:
+    def about(self, spec: Request, sources: Mapping[str, Resolved]) -> dict[str, Any]:
         """The fields of its Dataset. The user's real texts are left out, since they would be published with it."""
+        fields = spec.model_dump(exclude={"examples", "test", "decisions"})
         return {
-            "name": spec.name,
+            "name": fields["name"],
             "rows": self.report["rows"],
             "labels": {label: each["rows"] for label, each in self.report["labels"].items()},
             "splits": self.report["splits"],
-            "spec": spec.model_dump(exclude={"examples", "test", "decisions"}),
+            "spec": fields,
             "sources": sources,
             "report": self.report,
             "warnings": self.warnings,

@@ -2,52 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
+from pplm.catalog.resolve import Pinned
 from pplm.catalog.trained import TrainedModel, chosen_model
 from pplm.errors import invalid
+from pplm.jobs.deployment import Deployment as Deployment
 from pplm.spec.files import FileField
-from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.resolved import Resolved
 
-if TYPE_CHECKING:
-    from pplm.catalog.resolve import Pinned
-    from pplm.spec.datasets.dataset import Dataset
-    from pplm.spec.datasets.review import Decision
-
 SpecT = TypeVar("SpecT")
 Output = Literal["samples", "embeddings", "dataset", "metrics"]
-
-
-class Deployment(Protocol):
-    """What a server has, as far as a spec can name it."""
-
-    @property
-    def models(self) -> Sequence[str]:
-        """The pretrained models that it allows."""
-
-    @property
-    def trained(self) -> Sequence[TrainedModel]:
-        """Every version of the generators that users have trained."""
-
-    def pin_attributes(self, spec: GenerateSpec) -> Mapping[str, "Pinned"]:
-        """Check the spec against its model and attributes, write their versions into it, and return them by key."""
-
-    def job(self, job_id: str) -> Job:
-        """A stored job. Raises NotFound."""
-
-    def generate_spec(self, job_id: str) -> GenerateSpec:
-        """The spec of a stored `generate` job."""
-
-    def spec(self, job_id: str) -> dict[str, Any]:
-        """The spec of a stored job of any kind, unchecked."""
-
-    def dataset(self, dataset_id: str) -> "Dataset":
-        """A stored dataset. Raises NotFound."""
-
-    def decisions(self, dataset_id: str) -> list["Decision"]:
-        """The decisions that are stored on a dataset's rows."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +21,18 @@ class Needs:
     """What a job needs in order to run, and what was learnt in finding that out."""
 
     model: str | None = None  # that a worker must have in PPLM_MODELS; None if any worker will do
-    attributes: Mapping[str, "Pinned"] = field(default_factory=dict)
+    attributes: Mapping[str, Pinned] = field(default_factory=dict)
     jobs: Sequence[str] = ()  # that must end before it starts
     resolved: Resolved = field(default_factory=Resolved)
     warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A job that has been admitted."""
+
+    new: Submitted
+    needs: Needs
 
 
 class Kind(Generic[SpecT]):
@@ -90,7 +64,7 @@ class Kind(Generic[SpecT]):
 def model_needs(
     model: str,
     version: int | None,
-    attributes: Mapping[str, "Pinned"],
+    attributes: Mapping[str, Pinned],
     resolved: Resolved,
     warnings: Sequence[str] = (),
 ) -> Needs:

@@ -5,14 +5,11 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import safetensors.torch
 import torch
 
-from pplm.errors import InvalidInput
-from pplm.jobs.generate.contexts import checked_lengths
-from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.models.base import Backbone
 from pplm.models.devices import choose_device, choose_dtype
 from pplm.models.int8.products import has_int8_kernel
@@ -32,7 +29,6 @@ from pplm.models.trained.tuned.backbone import TunedBackbone
 from pplm.models.trained.tuned.network import TunedNetwork
 from pplm.models.trained.vae.backbone import LatentBackbone
 from pplm.models.trained.vae.network import VaeNetwork
-from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.resolved import Resolved
 
 _MODELS_KEPT = 2
@@ -41,6 +37,13 @@ _MAX_IDLE_MODEL_SHARE = (
 )  # of the memory. A larger model is unloaded for another job's, whose batches count on the room.
 _BY_OBJECTIVE = {"seq2seq": Seq2seqBackbone, "causal": MaskedBackbone, "permutation": PermutedBackbone}
 FindTrained = Callable[[str, str], bytes | None]  # by name and revision
+
+
+class NamesAModel(Protocol):
+    model: str
+    revision: str | None
+    adapter: str | None
+    adapter_revision: str | None
 
 
 def load_backbone(
@@ -153,17 +156,11 @@ class LoadedBackbones:
         """A model beside the one that was used last."""
         return self._get(_Wanted(name, revision, self._dtype(dtype), adapter), is_alone=False)
 
-    def for_spec(
-        self, spec: GenerateSpec | SynthesizeSpec, raise_if_cancelled: Callable[[], None] = lambda: None
-    ) -> Backbone[Any]:
-        """The backbone to begin a job on."""
-        # Other kinds stay in float32, in which a stored spec and seed go on giving the same text.
-        prefers_int8 = self._is_auto and isinstance(spec, SynthesizeSpec) and has_int8_kernel(self.device)
+    def for_spec(self, spec: NamesAModel, prefers_int8: bool = False, general: bool = False) -> Backbone[Any]:
+        """The backbone to begin a job on. prefers_int8: whether `auto` may give up a little exactness for speed."""
+        dtype = torch.int8 if prefers_int8 and self._is_auto and has_int8_kernel(self.device) else self.dtype
         adapter = Adapter(spec.adapter, spec.adapter_revision) if spec.adapter else None
-        wanted = _Wanted(spec.model, spec.revision, torch.int8 if prefers_int8 else self.dtype, adapter)
-        if isinstance(spec, GenerateSpec) and _is_too_short(self._get(wanted), spec, raise_if_cancelled):
-            wanted = replace(wanted, general=True)
-        return self._get(wanted)
+        return self._get(_Wanted(spec.model, spec.revision, dtype, adapter, general))
 
     def pinned(self, resolved: Resolved) -> Backbone[Any]:
         """The backbone that a job began on."""
@@ -215,14 +212,3 @@ class LoadedBackbones:
             while unwanted:
                 self._loaded.remove(unwanted.pop())
             release_memory(self.device)
-
-
-def _is_too_short(backbone: Backbone[Any], spec: GenerateSpec, raise_if_cancelled: Callable[[], None]) -> bool:
-    """Whether the job's texts need more of the model's context than its fast backbone has."""
-    if not (isinstance(backbone, CausalBackbone) and backbone.is_cut_short):
-        return False
-    try:
-        checked_lengths(backbone, spec, 0, raise_if_cancelled)
-    except InvalidInput:
-        return True
-    return False

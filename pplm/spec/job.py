@@ -11,6 +11,7 @@ from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.resolved import Resolved
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Phase = Literal["prepare", "work", "finish"]  # of a pipeline's `plan`, `run` and `finish`
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 _EXAMPLE: JsonValue = {

@@ -84,7 +84,7 @@ def test_a_disturbed_job_and_its_spec_give_the_rows_of_an_undisturbed_one(stack)
     assert len(stack.http.get(f"{path}/export?partial=true", buffered=True).data.splitlines()) == 6
 
     lease = leases.claim(stack.database, stack.worker.claimant)
-    commit = stack.worker._handlers["synthesize"].work(lease, lambda: None)
+    commit = stack.worker.handler.run(lease, lambda: None)
     stack.http.post(f"{path}/cancel")
     with pytest.raises(LeaseLost):
         commit()
@@ -158,6 +158,6 @@ def test_with_no_server_it_gives_the_job_s_dataset_and_saves_it(make_stack, tmp_
     made.save(tmp_path / "folder"), made.save(tmp_path / "test.parquet", split="test"), made.save(tmp_path / "a.jsonl")
     assert pd.read_parquet(tmp_path / "test.parquet").equals(pd.read_parquet(tmp_path / "folder/data/test.parquet"))
     assert texts(map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())) == texts(stack.rows(job))
-    for wrong, words in (({"file": "0" * 32}, "only a server has"), ({"model": "gpt2"}, "no chat template")):
+    for wrong, words in (({"file": "0" * 32}, "only the API can read"), ({"model": "gpt2"}, "no chat template")):
         with pytest.raises(pplm.InvalidInput, match=words):
             pplm.synthesize(TASK | wrong)

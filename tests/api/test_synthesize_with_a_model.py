@@ -27,7 +27,7 @@ def test_lost_leases_other_workers_and_a_cancel_leave_the_rows_that_the_library_
         assert 0 < stack.job(job_id)["progress"]["done"] < 12
 
         lease = leases.claim(stack.database, stack.worker.claimant)
-        late = stack.worker._handlers["synthesize"].work(lease, lambda: None)
+        late = stack.worker.handler.run(lease, lambda: None)
         stack.http.post(f"{path}/cancel"), stack.http.post(f"{path}/resume")
         Worker(stack.settings, stack.database, stack.broker).work()
         with pytest.raises(LeaseLost):
@@ -54,4 +54,4 @@ def test_many_jobs_that_take_turns_replay_no_chunk_and_leave_nothing_held(make_s
     stack.http.post(f"/v1/jobs/{ids.pop(0)}/cancel")
     stack.work()
     assert {stack.job(each)["status"] for each in ids} == {"succeeded"}
-    assert len(made) == 12 and not stack.worker._handlers["synthesize"]._kept
+    assert len(made) == 12 and not stack.worker.handler._kept

@@ -9,13 +9,14 @@ from pathlib import Path
 from random import Random
 
 from pplm.jobs.embed import embedding
+from pplm.jobs.embed import pipeline as embed
 from pplm.jobs.generate.generation import Generation
+from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.models import loading
 from pplm.store.queue import leases, retries
 from pplm.store.queue.transitions import chunk_of
 from pplm.training import features
 from pplm_workers import worker
-from pplm_workers.handlers import embed, train_generator
 from pplm_workers.runtime import sweeper
 from pplm_workers.runtime.heartbeat import Heartbeat
 from tests.support.generators import small_vaes

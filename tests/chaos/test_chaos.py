@@ -46,7 +46,7 @@ def calm(tmp_path_factory, tiny_model):
 
 
 @pytest.fixture
-def weather(tmp_path, calm, program, request):
+def run_storm(tmp_path, calm, program, request):
     """Runs jobs through a storm, and checks all that is promised of them."""
 
     def run(stack, kinds, faults, *changed, only=None, patience=180):
@@ -113,20 +113,20 @@ def check_promises(deployment, users, undisturbed):
 
 
 @pytest.mark.parametrize("stack", ["servers", "embedded"])
-def test_every_job_comes_through_whole(weather, stack, request, tmp_path):
+def test_every_job_comes_through_whole(run_storm, stack, request, tmp_path):
     faults = request.config.getoption("--chaos-faults")
-    print(weather(stack, KINDS, faults, changes.slow_checks, changes.dies_once_in_each_phase))
+    print(run_storm(stack, KINDS, faults, changes.slow_checks, changes.dies_once_in_each_phase))
     deaths = [path.name.split()[2:] for path in tmp_path.glob("home/died in *")]
-    # Builds and revisions are one step, and the others have three phases.
-    assert {kind for kind, _ in deaths} == set(KINDS) and len(deaths) == 3 * len(KINDS) - 4, deaths
+    # Builds and revisions have no chunks.
+    assert {kind for kind, _ in deaths} == set(KINDS) and len(deaths) == 3 * len(KINDS) - 2, deaths
 
 
 # Few users, for a short queue. Behind a backlog, a frozen worker is back before its chunk is claimed again.
-def test_it_fails_without_fencing(weather):
+def test_it_fails_without_fencing(run_storm):
     with pytest.raises(AssertionError, match=r"a step was reopened|a job did not succeed"):
-        weather("servers", ["generate"] * 2, 6, changes.slow_tokens, changes.no_fencing, only="freeze_worker")
+        run_storm("servers", ["generate"] * 2, 6, changes.slow_tokens, changes.no_fencing, only="freeze_worker")
 
 
-def test_it_fails_without_the_sweeper(weather):
+def test_it_fails_without_the_sweeper(run_storm):
     with pytest.raises(AssertionError, match="a job never ended"):
-        weather("embedded", ["revise_dataset"], 0, changes.dies_once_in_each_phase, changes.no_sweeper, patience=6)
+        run_storm("embedded", ["revise_dataset"], 0, changes.dies_once_in_each_phase, changes.no_sweeper, patience=6)

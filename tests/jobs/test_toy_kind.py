@@ -1,8 +1,7 @@
-"""A kind of job is one spec and one handler. The one here is known to no other file."""
+"""A kind of job is one spec and one pipeline. The one here is known to no other file."""
 
 import json
 import time
-from functools import partial
 from types import SimpleNamespace
 from typing import Literal
 
@@ -14,15 +13,13 @@ from pplm.cli.jobs import run
 from pplm.client.calls import Calls
 from pplm.errors import InvalidInput, invalid
 from pplm.jobs.kind import Kind, Needs
+from pplm.jobs.pipeline import Output, Pipeline, Plan, Result
+from pplm.jobs.pipelines import PIPELINES
 from pplm.jobs.registry import KINDS
 from pplm.spec.datasets.examples import Example
 from pplm.spec.fields import Request
 from pplm.spec.files import FileField
 from pplm.spec.job import Submitted
-from pplm.store.queue import phases
-from pplm.store.queue.checkpoints import read_checkpoints
-from pplm_workers.handlers.base import Handler
-from pplm_workers.handlers.registry import HANDLERS
 
 
 class CountSpec(Request):
@@ -51,28 +48,25 @@ class CountWords(Kind[CountSpec]):
         yield [["words", job.result["words"]]]
 
 
-class CountHandler(Handler):
-    def prepare(self, lease, check):
-        plan = [[(at, at + 1)] for at in range(self._spec(lease).total())]
-        return partial(phases.complete_prepare, self._database, lease, {"device": "cpu"}, plan, [])
+class CountPipeline(Pipeline):
+    def plan(self, step):
+        return Plan(chunks=[[(at, at + 1)] for at in range(self.spec.total())])
 
-    def work(self, lease, check):
-        words = len(self._spec(lease).rows[lease.ranges[0][0]].text.split())
-        return partial(phases.complete_checkpoint, self._database, lease, b"%d" % words, 1, 0.1)
+    def run(self, chunk, step):
+        return Output(checkpoint=b"%d" % len(self.spec.rows[chunk[0][0]].text.split()), units=1)
 
-    def finish(self, lease, check):
-        words = sum(map(int, read_checkpoints(self._database, lease.job_number)))
-        return partial(phases.complete_job, self._database, lease, {"words": words})
+    def finish(self, step):
+        return Result({"words": sum(map(int, step.checkpoints()))})
 
 
-def test_every_kind_has_a_handler_and_a_body_of_its_own_name():
-    assert KINDS.keys() == HANDLERS.keys()
+def test_every_kind_has_a_pipeline_and_a_body_of_its_own_name():
+    assert KINDS.keys() == PIPELINES.keys()
     assert [kind.body.model_fields["kind"].annotation for kind in KINDS.values()] == [Literal[name] for name in KINDS]
 
 
 def test_a_new_kind_runs_from_the_terminal_through_the_api_and_a_worker(make_stack, monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(KINDS, "count_words", CountWords())
-    monkeypatch.setitem(HANDLERS, "count_words", CountHandler)
+    monkeypatch.setitem(PIPELINES, "count_words", CountPipeline)
     stack = make_stack()
     client = Connection(stack.settings.model_copy(update={"url": "http://localhost"}))
     client._calls = Calls("http://localhost", None, httpx.WSGITransport(stack.app))

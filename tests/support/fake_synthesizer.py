@@ -32,6 +32,7 @@ class FakeSynthesizer:
     masked = memory_bytes = 0
 
     def __init__(self, backbone, spec):
+        self.backbone = backbone
         self._spec, self._history, self._rows = spec, [], Counter()
         self.drawn, self.removed, self.stopped = Counter(), defaultdict(Counter), {}
 
@@ -71,5 +72,4 @@ class FakeSynthesizer:
 
 
 def use_fake_synthesizer(monkeypatch):
-    for module in ("pplm.in_process", "pplm_workers.handlers.synthesize"):
-        monkeypatch.setattr(f"{module}.Synthesizer", FakeSynthesizer)
+    monkeypatch.setattr("pplm.jobs.synthesize.pipeline.Synthesizer", FakeSynthesizer)

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from pplm.datasets import pool
+from pplm.jobs.build_dataset import pipeline as build_dataset
+from pplm.jobs.build_dataset import rescoring
 from pplm.store.queue import workers
 from pplm_workers import worker
-from pplm_workers.handlers import build_dataset, rescoring
 from pplm_workers.runtime import headroom
 from tests.support.made_up import made_up_job, scores
 from tests.support.models import tiny_tokenizer, word_examples
@@ -67,13 +68,13 @@ def test_trimmed_rows_are_scored_and_filtered_as_they_stand_and_only_once(shorte
 
     other = worker.Worker(stack.settings.model_copy(update={"models": ("gpt2",)}), stack.database, stack.broker)
     passed = stack.submit_build([job], trim_to_sentence=True, dedupe="none").json["id"]
-    other.work()
+    other.work(), other.work()
     assert stack.job(passed)["status"] == "running"
     stack.work()
     assert stack.rows(stack.job(passed)) == rows
     workers.retire(stack.database, stack.worker.profile.name)
     alone = stack.submit_build([job], trim_to_sentence=True).json["id"]
-    other.work()
+    other.work(), other.work()
     assert "keep the scores of their whole samples. No live worker serves" in stack.job(alone)["warnings"][0]
 
 

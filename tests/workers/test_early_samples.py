@@ -4,7 +4,6 @@ import pytest
 
 from pplm.errors import Unavailable
 from pplm.store.queue import leases, phases
-from pplm_workers.handlers import generate
 from tests.support.stack import fake_sample
 
 RAGGED = {"decoding": {"max_new_tokens": 30, "stop": [" "]}, "samples_per_prompt": 3, "batch_size": 9}
@@ -22,7 +21,7 @@ def after_first_store(monkeypatch):
                 action()
 
         monkeypatch.setattr(phases, "add_samples", add_and_act)
-        monkeypatch.setattr(generate, "_SECONDS_BETWEEN_STORES", 0)
+        monkeypatch.setattr("pplm_workers.step._SECONDS_BETWEEN_STORES", 0)
 
     return arrange
 

@@ -7,10 +7,12 @@ import torch
 from sqlalchemy import select
 
 from pplm.jobs.embed import embedding
+from pplm.jobs.embed import pipeline as embed
+from pplm.jobs.generate import pipeline as generate
+from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.models.trained.vae.backbone import LatentBackbone
 from pplm.store import tables
 from pplm_workers import worker
-from pplm_workers.handlers import embed, generate, train_generator
 from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
 from tests.support.generators import REVIEWS, small_vaes
 from tests.support.models import word_examples
@@ -64,7 +66,7 @@ def test_a_long_step_pauses_for_a_more_urgent_job(stack, monkeypatch, kind, phas
     head = {"name": "kind", "model": stack.model, "examples": word_examples()[::9], "seed": 0}
     spec = {"embed": EMBED, "train_vae": VAE, "train_classifier": head}[kind]
     expected, urgent, seen, checks = outcome(stack, submit(stack, kind, spec)), [], [], count()
-    check, finish = Heartbeat.raise_if_cancelled, generate.GenerateHandler.finish
+    check, finish = Heartbeat.raise_if_cancelled, generate.GeneratePipeline.finish
 
     def check_and_submit(heartbeat):
         if (heartbeat.lease.kind, heartbeat.lease.phase) == (kind, phase):
@@ -76,7 +78,7 @@ def test_a_long_step_pauses_for_a_more_urgent_job(stack, monkeypatch, kind, phas
     monkeypatch.setattr(worker, "TURN_SECONDS", 0)
     monkeypatch.setattr(Heartbeat, "raise_if_cancelled", check_and_submit)
     # Loading a model may draw from torch's own generator too.
-    monkeypatch.setattr(generate.GenerateHandler, "finish", lambda *step: (torch.rand(9), finish(*step))[1])
+    monkeypatch.setattr(generate.GeneratePipeline, "finish", lambda *step: (torch.rand(9), finish(*step))[1])
     assert outcome(stack, submit(stack, kind, spec)) == expected and "succeeded" in seen
 
 
@@ -85,9 +87,9 @@ def test_a_large_model_s_slice_ends_early_for_a_more_urgent_job_only(stack, monk
     monkeypatch.setattr(train_generator, "SLICE_SECONDS", 1e-6)
     monkeypatch.setattr(train_generator, "_SLICE_BYTES", 1e-6)
     monkeypatch.setattr(train_generator, "_PROGRESS_SECONDS", 0)
-    job_id, resumed = submit(stack, "train_vae", VAE), train_generator.GeneratorHandler._resumed
+    job_id, resumed = submit(stack, "train_vae", VAE), train_generator.TrainingPipeline._resumed
     monkeypatch.setattr(
-        train_generator.GeneratorHandler, "_resumed", lambda *step: stack.submit(priority, **PLAIN) and resumed(*step)
+        train_generator.TrainingPipeline, "_resumed", lambda *step: stack.submit(priority, **PLAIN) and resumed(*step)
     )
     stack.work(2)
     assert stack.job(job_id)["progress"]["done"] == steps

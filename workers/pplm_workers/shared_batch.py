@@ -8,22 +8,21 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from threading import Event
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pplm.decode.scheduler import Scheduler
 from pplm.errors import Unavailable
+from pplm.jobs.generate.pipeline import GeneratePipeline
 from pplm.jobs.generate.runs import Run
-from pplm.models.base import Backbone
-from pplm.models.loading import LoadedBackbones
-from pplm.settings import Settings
 from pplm.store.database import Database
-from pplm.store.queue import jobs, leases, phases
+from pplm.store.queue import leases
 from pplm.store.queue.leases import Claimant, Lease
-from pplm_workers.handlers.base import Commit, drift_warnings, pinned_backbone
-from pplm_workers.handlers.generate import GenerateHandler
+from pplm_workers.handler import Handler
+from pplm_workers.results import Commit
 from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
+from pplm_workers.step import LeasedStep
 
 # Runs a step that began at a given time, and settles its lease. One that returns None goes on, and gives True.
 Settle = Callable[[Lease, Callable[[], Commit | None], float], bool]
@@ -39,7 +38,6 @@ _TEXT_SECONDS = 0.05
 _FIRST_CLAIMS = 64
 # From this attempt on a chunk runs alone, so that one which breaks every batch fails no other job.
 _ALONE_AFTER_ATTEMPTS = 2
-_JOBS_KEPT = 1_024
 log = logging.getLogger(__name__)
 
 
@@ -69,42 +67,17 @@ class SharedHeartbeat(Heartbeat):
                 log.warning("Could not renew the leases: %s", error)
 
 
-class SharedHandler(GenerateHandler):
-    """A `generate` job's steps, with a chunk's start apart from its end."""
-
-    def __init__(self, database: Database, backbones: LoadedBackbones, settings: Settings) -> None:
-        super().__init__(database, backbones, settings)
-        self._inputs = lru_cache(_JOBS_KEPT)(partial(jobs.get_inputs, database))
-        self._generation = lru_cache(_JOBS_KEPT)(self._new_generation)
-        backbones.before_unloading.append(self.release)
-
-    def release(self) -> None:
-        self._inputs.cache_clear()
-        self._generation.cache_clear()
-
-    def start(self, lease: Lease, scheduler: Scheduler | None) -> tuple[Run, Scheduler]:
-        """Queue the chunk in this scheduler, or else in a new one."""
-        with pinned_backbone(self._backbones, lease) as backbone:
-            generation = self._generation(lease.job_id, scheduler.backbone if scheduler else backbone)
-        scheduler = scheduler or Scheduler(backbone, lease.resolved["batch_size"], generation.policy)
-        return generation.start(lease.ranges, scheduler), scheduler
-
-    def end(self, lease: Lease, run: Run, backbone: Backbone[Any], seconds: float) -> Commit:
-        made = run.result()
-        self._check_files(lease)
-        warnings = drift_warnings(lease.resolved, self._environment(backbone)) + made.warnings
-        return partial(phases.complete_chunk, self._database, lease, made.samples, seconds, warnings)
-
-
 class _Member(NamedTuple):
     lease: Lease
+    pipeline: GeneratePipeline
+    step: LeasedStep
     run: Run
     started_at: float
 
 
 class SharedBatch:
     def __init__(
-        self, database: Database, claimant: Claimant, handler: SharedHandler, heartbeat: SharedHeartbeat, settle: Settle
+        self, database: Database, claimant: Claimant, handler: Handler, heartbeat: SharedHeartbeat, settle: Settle
     ) -> None:
         self._database, self._claimant, self._handler = database, claimant, handler
         self._heartbeat, self._settle, self._first = heartbeat, settle, heartbeat.lease
@@ -140,7 +113,7 @@ class SharedBatch:
         if lease.phase == "work":
             self._waiting.append(lease)
         else:
-            self._step(lease, partial(getattr(self._handler, lease.phase), lease, self._heartbeat.raise_if_cancelled))
+            self._step(lease, partial(self._handler.run, lease, self._heartbeat.raise_if_cancelled))
         self._arrived_at = time.monotonic()
 
     def _step(self, lease: Lease, step: Callable[[], Commit | None], started_at: float | None = None) -> None:
@@ -151,8 +124,12 @@ class SharedBatch:
 
     def _start_due(self) -> None:
         def start(lease: Lease) -> None:
-            run, self._scheduler = self._handler.start(lease, self._scheduler)
-            self._members.append(_Member(lease, run, time.monotonic()))
+            pipeline, step = self._handler.take(lease), self._handler.step(lease, self._heartbeat.raise_if_cancelled)
+            backbone = step.backbone()
+            generation = pipeline.generation(self._scheduler.backbone if self._scheduler else backbone, step)
+            scheduler = self._scheduler or Scheduler(backbone, lease.resolved["batch_size"], generation.policy)
+            run, self._scheduler = generation.start(lease.ranges, scheduler), scheduler
+            self._members.append(_Member(lease, pipeline, step, run, time.monotonic()))
 
         while self._waiting and (not self._members or self._fits(self._waiting[0])):
             lease = self._waiting.popleft()
@@ -207,11 +184,11 @@ class SharedBatch:
         return bool(ended)
 
     def _end(self, member: _Member) -> Commit:
-        if not (member.run.is_done and self._scheduler):
+        if not member.run.is_done:
             member.run.cancel()
             raise leases.LeaseLost
-        return self._handler.end(
-            member.lease, member.run, self._scheduler.backbone, time.monotonic() - member.started_at
+        return self._handler.complete(
+            member.pipeline, member.step, member.pipeline.output(member.run.result(), member.step)
         )
 
     def _claim(self) -> list[Lease]:

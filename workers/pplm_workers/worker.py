@@ -19,6 +19,7 @@ import pplm
 from pplm import logs
 from pplm.broker import Broker
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
+from pplm.jobs.pipelines import PIPELINES
 from pplm.jobs.registry import kind_of
 from pplm.models.devices import device_name, is_usable
 from pplm.models.loading import LoadedBackbones
@@ -29,10 +30,10 @@ from pplm.store.queue import leases, retries
 from pplm.store.queue.leases import Claimant, Lease, LeaseLost
 from pplm.store.results.blobs import clear_discarded
 from pplm.store.results.models import read_model
-from pplm_workers.handlers.base import Commit
-from pplm_workers.handlers.registry import HANDLERS
+from pplm_workers.handler import Handler
+from pplm_workers.results import Commit
 from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
-from pplm_workers.shared_batch import SharedBatch, SharedHandler, SharedHeartbeat
+from pplm_workers.shared_batch import SharedBatch, SharedHeartbeat
 
 PREPARE_SECONDS = 45.0
 CHUNK_SECONDS = 45.0  # of generating, before it looks for more urgent jobs
@@ -61,8 +62,7 @@ class Worker:
         self.busy = False
         self.is_broken = False  # its device is, so it takes no more work
         self.heartbeat: Heartbeat | None = None  # of the step in hand
-        self._handlers = {kind: handler(database, self.backbones, settings) for kind, handler in HANDLERS.items()}
-        self._shared_handler = SharedHandler(database, self.backbones, settings)
+        self.handler = Handler(database, self.claimant, self.backbones, settings.cuda_graphs)
         self._paused = 0  # long steps, each within the one before
         self._gave_way: Lease | None = None  # the first of a shared batch that has ended for other jobs' sake
 
@@ -88,29 +88,26 @@ class Worker:
 
     def _take_up(self, lease: Lease) -> None:
         self._gave_way = None
-        for kind, handler in self._handlers.items():
-            if kind != lease.kind:
-                handler.release()
+        self.handler.make_room(lease)
         (self._run_shared if lease.shares_batch else self._run)(lease)
 
     def _run(self, lease: Lease) -> None:
         with Heartbeat(self.database, lease, self.claimant.lease_seconds, self.stopping) as self.heartbeat:
-            handler, check = self._handlers[lease.kind], self.heartbeat.raise_if_cancelled
-            if lease.phase in handler.long_phases:
-                check = self._pausing(self.heartbeat, TURN_SECONDS, takes_turns=True)
+            raise_if_cancelled = self.heartbeat.raise_if_cancelled
+            if lease.phase in PIPELINES[lease.kind].long_phases:
+                raise_if_cancelled = self._pausing(self.heartbeat, TURN_SECONDS, takes_turns=True)
             elif lease.phase == "work" and kind_of(lease.kind).decodes:
                 # A batch is sized to the whole memory, so a second one joins it only if it must.
-                check = self._pausing(self.heartbeat, CHUNK_SECONDS, takes_turns=False)
+                raise_if_cancelled = self._pausing(self.heartbeat, CHUNK_SECONDS, takes_turns=False)
             elif lease.phase == "prepare":
-                check = self._giving_way(self.heartbeat)
-            step = partial(getattr(handler, lease.phase), lease, check)
-            self._settle(self.heartbeat, lease, step, time.monotonic())
+                raise_if_cancelled = self._giving_way(self.heartbeat)
+            self._settle(self.heartbeat, lease, partial(self.handler.run, lease, raise_if_cancelled), time.monotonic())
 
     def _giving_way(self, heartbeat: Heartbeat) -> Callable[[], None]:
-        """A check that also stops a long step for a more urgent job. Prepare needs it, as it is not cut into chunks."""
+        """A `raise_if_cancelled` that also stops a long step for a more urgent job. A plan has no chunks to end."""
         look_at = time.monotonic() + PREPARE_SECONDS
 
-        def check() -> None:
+        def raise_if_cancelled() -> None:
             nonlocal look_at
             heartbeat.raise_if_cancelled()
             if time.monotonic() >= look_at:
@@ -119,23 +116,23 @@ class Worker:
                         raise Stopping
                 look_at = time.monotonic() + 1
 
-        return check
+        return raise_if_cancelled
 
     def _pausing(self, heartbeat: Heartbeat, after: float, *, takes_turns: bool) -> Callable[[], None]:
-        """A `check` that now and then serves other jobs, while the step keeps its lease and all that it has done.
+        """A `raise_if_cancelled` that now and then serves other jobs, while the step keeps its lease and its work.
 
         takes_turns: whether jobs of the same priority are served too.
         """
         due = time.monotonic() + after
 
-        def check() -> None:
+        def raise_if_cancelled() -> None:
             nonlocal due
             if time.monotonic() >= due:
                 self._serve_others(heartbeat, takes_turns)
                 due = time.monotonic() + TURN_SECONDS
             heartbeat.raise_if_cancelled()
 
-        return check
+        return raise_if_cancelled
 
     def _serve_others(self, paused: Heartbeat, takes_turns: bool) -> None:
         """Run the steps of more urgent jobs until there are none, and those of equals for a turn."""
@@ -160,13 +157,12 @@ class Worker:
     def _run_shared(self, first: Lease) -> None:
         with SharedHeartbeat(self.database, first, self.claimant.lease_seconds, self.stopping) as heartbeat:
             self.heartbeat, settle = heartbeat, partial(self._settle, heartbeat)
-            batch = SharedBatch(self.database, self.claimant, self._shared_handler, heartbeat, settle)
+            batch = SharedBatch(self.database, self.claimant, self.handler, heartbeat, settle)
             try:
                 with suppress(Stopping), logs.about(worker=self.claimant.name):
                     batch.run(interrupts_a_step=self._paused > 0)
             finally:
                 self._gave_way = first if batch.gives_way else None
-                self._shared_handler.release()
                 for lease in heartbeat.held.values():
                     with suppress(LeaseLost):
                         leases.hand_back(self.database, lease)

@@ -30,7 +30,7 @@ class BuildDataset(Kind[DatasetSpec]):
         if (total := sum(job.progress.total for job in jobs)) > limits.DATASET_SAMPLES:
             most = f"{limits.DATASET_SAMPLES:,}"
             raise invalid("spec.jobs", f"make {total:,} samples, and a build reads at most {most}. Name fewer.")
-        sources = [Source(job_id, deployment.generate_spec(job_id)) for job_id in spec.jobs]
+        sources = [Source(job_id, deployment.inputs(job_id)[0]) for job_id in spec.jobs]
         _check_sources(spec, sources)
         warnings = [*_relabel_avoided(spec, sources), *_example_warnings(spec, sources)]
         check_test(spec.test, labels := labels_of(spec, sources), "spec.test")

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from pplm.errors import FieldError, InvalidInput, invalid, quoted
-from pplm.jobs.generate.warnings import doubts
+from pplm.jobs.generate.warnings import spec_warnings
 from pplm.models.base import Backbone
+from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.requests import Context, PromptRequest, Refused
 from pplm.models.trained.backbone import TrainedBackbone
 from pplm.spec import limits
@@ -74,4 +75,15 @@ def checked_lengths(
     if errors:
         raise InvalidInput(*errors[:_ERRORS_SHOWN])
     noted = [f"{count:,} of {len(lengths):,} prompts {note}." for note, count in sorted(notes.items())]
-    return lengths, [*noted, *doubts(spec, isinstance(backbone, TrainedBackbone), raise_if_cancelled)]
+    return lengths, [*noted, *spec_warnings(spec, isinstance(backbone, TrainedBackbone), raise_if_cancelled)]
+
+
+def is_too_short(backbone: Backbone[Any], spec: GenerateSpec, raise_if_cancelled: Callable[[], None]) -> bool:
+    """Whether the job's texts need more of the model's context than its fast backbone has."""
+    if not (isinstance(backbone, CausalBackbone) and backbone.is_cut_short):
+        return False
+    try:
+        checked_lengths(backbone, spec, 0, raise_if_cancelled)
+    except InvalidInput:
+        return True
+    return False

@@ -1,17 +1,14 @@
 """The `generate` job. The engine runs its spec directly, so that stands in `pplm.spec`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from pplm.catalog.resolve import Pinned, resolve
 from pplm.jobs.kind import Deployment, Kind, Needs, model_needs, pin_model
 from pplm.spec.files import FileField
 from pplm.spec.generation.expansion import check_expansion
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.narrowing import preview_of
 from pplm.spec.job import NewJob
-
-if TYPE_CHECKING:
-    from pplm.catalog.resolve import Pinned
 
 PROMPTS_FILE = FileField("prompts_file", "prompts", "prompts")
 
@@ -27,12 +24,13 @@ class Generate(Kind[GenerateSpec]):
 
     def admit(self, spec: GenerateSpec, deployment: Deployment) -> Needs:
         check_expansion(spec)
-        attributes, trained = deployment.pin_attributes(spec), pin_model(spec, deployment)
+        attributes = resolve(spec, deployment.attributes, deployment.models, deployment.trained)
+        trained = pin_model(spec, deployment)
         return generation_needs(spec, trained.version if trained else None, attributes)
 
     def preview(self, spec: GenerateSpec, samples: int) -> GenerateSpec:
         return preview_of(spec, samples)
 
 
-def generation_needs(spec: GenerateSpec, model_version: int | None, attributes: Mapping[str, "Pinned"]) -> Needs:
+def generation_needs(spec: GenerateSpec, model_version: int | None, attributes: Mapping[str, Pinned]) -> Needs:
     return model_needs(spec.model, model_version, attributes, {"seed": spec.seed, "task": spec.task})

@@ -16,15 +16,15 @@ _NAMED = re.compile(r"\{\{?\s*(\w++)\s*(?:[!:][^{}]{0,20})?\}\}?|\$(\w+)|%\((\w+
 _SCHEMA_KEYWORDS = frozenset(("type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"))
 
 
-def doubts(spec: GenerateSpec, is_trained: bool, raise_if_cancelled: Callable[[], None]) -> Iterator[str]:
+def spec_warnings(spec: GenerateSpec, is_trained: bool, raise_if_cancelled: Callable[[], None]) -> Iterator[str]:
     """is_trained: whether the model is a trained generator, which may draw a latent or a length."""
     names = {"text", *(key for prompt in spec.prompts for key in prompt.metadata)}
     found: dict[str, list[str]] = {}
     for condition in spec.conditions:
-        for doubt in _of_condition(spec, condition, names, is_trained):
-            found.setdefault(doubt, []).append(condition.name)
-    for doubt, own in found.items():
-        yield f"In {_first_of('condition', own)}, {doubt}"
+        for warning in _of_condition(spec, condition, names, is_trained):
+            found.setdefault(warning, []).append(condition.name)
+    for warning, own in found.items():
+        yield f"In {_first_of('condition', own)}, {warning}"
 
     marked: dict[str, str] = {}
     unfilled: dict[str, str] = {}

@@ -67,13 +67,13 @@ class ReviseDataset(Kind[RevisionSpec]):
         check_labels(spec.decisions, dataset, "spec.decisions")
         if sum(each.status == "rejected" for each in spec.decisions) >= dataset.rows:
             raise invalid("spec.decisions", "reject every row. Keep some.")
-        earlier = deployment.spec(dataset.job)
-        spec.examples = spec.examples or list(map(Example.model_validate, earlier.get("examples", ())))
+        earlier, _ = deployment.inputs(dataset.job)
+        spec.examples = spec.examples or getattr(earlier, "examples", [])
         if spec.test and not unseen(spec.test, spec.examples):
             raise invalid(
                 "spec.test", "holds only the examples, which the rows were written to be like. Give other real rows."
             )
-        spec.test = spec.test or list(map(Example.model_validate, earlier.get("test", ())))
+        spec.test = spec.test or earlier.test
         for field, rows in (("spec.test", spec.test), ("spec.examples", spec.examples)):
             check_test(rows, list(dataset.labels), field)
         warnings = list(overlap_warnings(spec.test, spec.examples))

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -11,9 +10,9 @@ from sqlalchemy.exc import IntegrityError
 
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable, quoted
-from pplm.jobs.kind import Needs
-from pplm.spec.generation.generate import GenerateSpec
-from pplm.spec.job import ACTIVE, Job, Status, Submitted
+from pplm.jobs.kind import Accepted as Accepted
+from pplm.jobs.registry import kind_of, spec_type
+from pplm.spec.job import ACTIVE, Job, Status
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
@@ -21,14 +20,6 @@ from pplm.store.queue.transitions import JobRow, add_chunks, end_job, find_job, 
 from pplm.store.queue.views import job_views
 from pplm.store.results.attributes import StoredAttributes
 from pplm.store.tables import attributes, chunks, job_inputs, jobs
-
-
-@dataclass(frozen=True)
-class Accepted:
-    """A job that has been admitted, with what its kind says that it needs."""
-
-    new: Submitted
-    needs: Needs
 
 
 def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
@@ -120,13 +111,14 @@ def get_spec(database: Database, job_id: str) -> dict[str, Any]:
     return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
 
 
-def get_inputs(database: Database, job_id: str) -> tuple[GenerateSpec, dict[str, Pinned]]:
+def get_inputs(database: Database, job_id: str) -> tuple[Any, dict[str, Pinned]]:
+    """The job's spec as it was admitted, and its attributes."""
     with database.read() as connection:
         job = find_job(connection, job_id)
         inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
     stored = StoredAttributes(database)
     pinned = {key: Pinned.from_json(pin, stored) for key, pin in inputs.attributes.items()}
-    return GenerateSpec.model_validate(json.loads(inputs.spec)), pinned
+    return spec_type(kind_of(job.kind)).model_validate(json.loads(inputs.spec)), pinned
 
 
 def cancel_job(database: Database, job_id: str) -> Job:

@@ -10,11 +10,11 @@ from uuid import uuid4
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, func, literal, select, update
 
 from pplm.errors import PplmError
-from pplm.spec.job import ACTIVE
+from pplm.spec.job import ACTIVE, Phase
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
 from pplm.store.queue.sources import awaits_a_source
-from pplm.store.queue.transitions import UNLEASED, JobRow, Phase, chunk_of, fail_job, update_job
+from pplm.store.queue.transitions import UNLEASED, JobRow, chunk_of, fail_job, update_job
 from pplm.store.tables import Utc, chunks, jobs
 
 _PATIENCE = timedelta(minutes=1)

@@ -6,17 +6,22 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
-from pplm.spec.attributes.head import HeadDefinition
+from pplm.jobs.kind import Accepted
+from pplm.spec.attributes.base import Definition
+from pplm.spec.job import Phase
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
 from pplm.store import tables
 from pplm.store.database import Database, now
+from pplm.store.queue.jobs import insert_job, job_values
 from pplm.store.queue.leases import Lease, holding, settling
+from pplm.store.queue.sources import add_sources
 from pplm.store.queue.transitions import JobRow, add_chunks, end_job, update_job
 from pplm.store.results.attributes import add_version
 from pplm.store.results.blobs import Blob, replace_blobs
+from pplm.store.results.models import add_model
 from pplm.store.results.samples import sample_row
-from pplm.store.tables import checkpoints, chunks
+from pplm.store.tables import checkpoints, chunks, job_sources
 
 _INDEXES_A_STATEMENT = 2_000
 
@@ -37,28 +42,114 @@ def complete_prepare(
         replace_blobs(connection, job.number, blob)
         connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
         add_chunks(connection, job.number, "work", 1, plan)
+        if not plan:
+            _add_step(connection, job, "finish")
         resolved = {**job.resolved, **pinned}
         warnings = [*job.warnings, *warnings]
-        update_job(connection, job, device_type=pinned["device"], resolved=resolved, warnings=warnings, served_at=None)
+        update_job(
+            connection, job, device_type=pinned.get("device"), resolved=resolved, warnings=warnings, served_at=None
+        )
 
 
 def add_samples(database: Database, lease: Lease, samples: Sequence[Sample], seconds: float) -> None:
     """Store some of a chunk's samples before its end. Those that an earlier attempt stored stay as they are."""
     rows = list(map(sample_row, samples))
     with holding(database, lease) as (connection, job):
-        _add_samples(connection, job, _unstored(connection, job, rows), seconds, [])
+        _add_progress(connection, job, _unstored(connection, job, rows), 0, seconds, [])
+
+
+def show_progress(
+    database: Database, lease: Lease, done: int, curve: Sequence[Mapping[str, float]], seconds_left: float
+) -> None:
+    """Store a training's progress. It stands still, and never goes back, while a slice that was lost is done again."""
+    with holding(database, lease) as (connection, job):
+        if done >= job.done:
+            update_job(connection, job, done=done, curve=curve)
+        update_job(connection, job, expected_at=now(connection) + timedelta(seconds=seconds_left))
 
 
 def complete_chunk(
-    database: Database, lease: Lease, samples: Sequence[Sample], seconds: float, warnings: Sequence[str] = ()
+    database: Database,
+    lease: Lease,
+    samples: Sequence[Sample],
+    seconds: float,
+    warnings: Sequence[str] = (),
+    checkpoint: bytes | None = None,
+    blob: Blob | None = None,
+    units: int = 0,
+    has_next: bool = False,
 ) -> None:
-    """Store those of a chunk's samples that are not stored yet and mark it done, together."""
+    """Store what a chunk has made and is not stored yet, mark it done, and add the step that follows, together."""
     rows = list(map(sample_row, samples))
     with settling(database, lease, "done") as (connection, job):
-        _add_samples(connection, job, _unstored(connection, job, rows), seconds, warnings)
+        if checkpoint is not None:
+            connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=checkpoint))
+        if blob:
+            replace_blobs(connection, job.number, blob)
+        _add_progress(connection, job, _unstored(connection, job, rows), units, seconds, warnings)
         undone = exists().where(chunks.c.job_number == job.number, chunks.c.state.in_(("pending", "leased")))
-        if not connection.scalar(select(undone)):
-            _add_finish(connection, job)
+        if has_next:
+            _add_step(connection, job, "work")
+        elif not connection.scalar(select(undone)):
+            _add_step(connection, job, "finish")
+            update_job(connection, job, served_at=None)
+
+
+def postpone(database: Database, lease: Lease, top_ups: Sequence[Accepted], model: str | None) -> None:
+    """Put a build's step back and submit its top-ups, together. model: that the next worker must serve."""
+    values = list(map(job_values, top_ups))
+    with settling(database, lease, "pending") as (connection, job):
+        rows = [insert_job(connection, own | {"priority": job.priority}, inputs) for own, inputs in values]
+        if rows:
+            latest = select(func.max(job_sources.c.round)).where(job_sources.c.job_number == job.number)
+            add_sources(connection, job.number, [row.id for row in rows], connection.execute(latest).scalar_one() + 1)
+            update_job(connection, job, total=job.total + sum(row.total for row in rows), retries=0)
+        update_job(connection, job, model=model)
+
+
+def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:
+    with settling(database, lease, "done") as (connection, job):
+        _succeed(connection, job, result, warnings)
+
+
+def complete_attribute(
+    database: Database,
+    lease: Lease,
+    metrics: Mapping[str, Any],
+    warnings: Sequence[str],
+    name: str,
+    definition: Definition,
+) -> None:
+    """Store the attribute and end the job together, so that a job makes exactly one version."""
+    with settling(database, lease, "done") as (connection, job):
+        version = add_version(connection, name, definition, metrics)
+        _succeed(connection, job, {"attribute": name, "version": version, **metrics}, warnings)
+
+
+def complete_generator(
+    database: Database,
+    lease: Lease,
+    metrics: Mapping[str, Any],
+    warnings: Sequence[str],
+    name: str,
+    weights: Blob,
+    facts: Mapping[str, Any],
+) -> None:
+    """Store the model and end the job together, likewise."""
+    with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, weights)
+        _succeed(
+            connection,
+            job,
+            {"model": name, **add_model(connection, name, weights, facts, metrics), **metrics},
+            warnings,
+        )
+
+
+def _succeed(connection: Connection, job: JobRow, result: Mapping[str, Any], warnings: Sequence[str]) -> None:
+    replace_blobs(connection, job.number, None)
+    connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
+    end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
 
 
 def _unstored(connection: Connection, job: JobRow, rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
@@ -70,80 +161,27 @@ def _unstored(connection: Connection, job: JobRow, rows: Sequence[Mapping[str, A
     return [row for row in rows if row["index"] not in stored]
 
 
-def complete_checkpoint(database: Database, lease: Lease, content: bytes, count: int, seconds: float) -> None:
-    """Store what a chunk has made of so many units, and mark it done, together."""
-    with settling(database, lease, "done") as (connection, job):
-        connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=content))
-        _add_progress(connection, job, count, seconds, [])
-        if job.done + count == job.total:
-            _add_finish(connection, job)
-
-
-def complete_sequential_chunk(
-    database: Database,
-    lease: Lease,
-    samples: Sequence[Sample],
-    checkpoint: bytes,
-    is_last: bool,
+def _add_progress(
+    connection: Connection,
+    job: JobRow,
+    rows: Sequence[Mapping[str, Any]],
+    units: int,
     seconds: float,
     warnings: Sequence[str],
 ) -> None:
-    """Store a chunk's samples, if it has any, and what the next one starts from, and add the next step, together."""
-    rows = list(map(sample_row, samples))
-    with settling(database, lease, "done") as (connection, job):
-        connection.execute(insert(checkpoints).values(job_number=job.number, chunk=lease.chunk, content=checkpoint))
-        _add_samples(connection, job, rows, seconds, warnings)
-        if is_last:
-            _add_finish(connection, job)
-        else:
-            add_chunks(connection, job.number, "work", lease.chunk + 1, [[]])
-
-
-def _add_samples(
-    connection: Connection, job: JobRow, rows: Sequence[Mapping[str, Any]], seconds: float, warnings: Sequence[str]
-) -> None:
+    """Store samples, count them and so many other units as done, and estimate the job's end from its pace so far."""
     # Numbered under the job's lock. A database's own ids are not in commit order, so a reader would skip some.
     if numbered := [{**row, "job_number": job.number, "sequence": at} for at, row in enumerate(rows, job.done + 1)]:
         connection.execute(insert(tables.samples), numbered)
-    tokens = job.tokens + sum(len(row["token_ids"]) for row in rows)
-    _add_progress(connection, job, len(rows), seconds, warnings, tokens=tokens)
-
-
-def _add_progress(
-    connection: Connection, job: JobRow, count: int, seconds: float, warnings: Sequence[str], **values: Any
-) -> None:
-    """Count so many more units as done, and estimate the job's end from its pace so far."""
-    done, work_seconds = job.done + count, job.work_seconds + seconds
-    leased = select(func.count()).where(chunks.c.job_number == job.number, chunks.c.state == "leased")
-    if done:
+    done, work_seconds = job.done + len(rows) + units, job.work_seconds + seconds
+    values = {"done": done, "work_seconds": work_seconds, "warnings": list(dict.fromkeys([*job.warnings, *warnings]))}
+    if done > job.done:
+        leased = select(func.count()).where(chunks.c.job_number == job.number, chunks.c.state == "leased")
         workers = 1 + connection.execute(leased).scalar_one()
         values["expected_at"] = now(connection) + timedelta(seconds=(job.total - done) * work_seconds / done / workers)
-    warnings = list(dict.fromkeys([*job.warnings, *warnings]))
-    update_job(connection, job, done=done, work_seconds=work_seconds, warnings=warnings, **values)
+    update_job(connection, job, tokens=job.tokens + sum(len(row["token_ids"]) for row in rows), **values)
 
 
-def _add_finish(connection: Connection, job: JobRow) -> None:
+def _add_step(connection: Connection, job: JobRow, phase: Phase) -> None:
     last = select(func.max(chunks.c.number)).where(chunks.c.job_number == job.number)
-    add_chunks(connection, job.number, "finish", connection.execute(last).scalar_one() + 1, [[]])
-    update_job(connection, job, served_at=None)
-
-
-def complete_job(database: Database, lease: Lease, result: Mapping[str, Any], warnings: Sequence[str] = ()) -> None:
-    with settling(database, lease, "done") as (connection, job):
-        replace_blobs(connection, job.number, None)
-        end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
-
-
-def complete_classifier(
-    database: Database,
-    lease: Lease,
-    name: str,
-    head: HeadDefinition,
-    metrics: Mapping[str, Any],
-    warnings: Sequence[str],
-) -> None:
-    """Store the head and end the job together, so that a job makes exactly one version."""
-    with settling(database, lease, "done") as (connection, job):
-        result = {"attribute": name, "version": add_version(connection, name, head, metrics), **metrics}
-        connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
-        end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
+    add_chunks(connection, job.number, phase, connection.execute(last).scalar_one() + 1, [[]])

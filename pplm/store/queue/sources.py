@@ -1,14 +1,13 @@
 """The jobs that a build reads. It is not claimed while any of them is queued or running."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, exists, func, insert, select
+from sqlalchemy import ColumnElement, Connection, exists, func, insert, select
 
 from pplm.errors import Conflict
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
-from pplm.store.queue.transitions import JobRow
+from pplm.store.queue.transitions import JobRow, find_job
 from pplm.store.tables import datasets, job_sources, jobs
 
 _source = jobs.alias("source")
@@ -35,11 +34,11 @@ def source_jobs(connection: Connection, job_number: int, only_top_ups: bool = Fa
     ).all()
 
 
-def list_sources(database: Database, job_number: int) -> Sequence[Row[Any]]:
-    """The `source_id` and `round` of each job that a build reads."""
+def list_sources(database: Database, job_id: str) -> dict[str, int]:
+    """The id of each job that a build reads, with its round of top-ups."""
     with database.read() as connection:
-        query = select(job_sources).where(job_sources.c.job_number == job_number)
-        return connection.execute(query.order_by(job_sources.c.position)).all()
+        query = select(job_sources).where(job_sources.c.job_number == find_job(connection, job_id).number)
+        return {row.source_id: row.round for row in connection.execute(query.order_by(job_sources.c.position))}
 
 
 def refuse_if_needed(connection: Connection, job: JobRow) -> None:

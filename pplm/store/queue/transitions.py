@@ -1,17 +1,16 @@
 """The pieces that state changes are made of. Each change locks the job's row before it touches a chunk."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
 
 from pplm.errors import NotFound, PplmError, as_failure, quoted
-from pplm.spec.job import Status
+from pplm.spec.job import Phase, Status
 from pplm.store.database import now
 from pplm.store.queue.webhooks import add_call
 from pplm.store.tables import chunks, jobs
 
-Phase = Literal["prepare", "work", "finish"]
 JobRow = Row[Any]
 UNLEASED = {"token": None, "expires_at": None}
 _CHUNKS_A_STATEMENT = 2_000

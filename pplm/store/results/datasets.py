@@ -12,28 +12,11 @@ from pplm.spec.datasets.dataset import Dataset, DatasetRow, DatasetSummary
 from pplm.spec.datasets.filters import folded
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
-from pplm.store.queue.jobs import Accepted, insert_job, job_values
 from pplm.store.queue.leases import Lease, holding, settling
-from pplm.store.queue.sources import add_sources
-from pplm.store.queue.transitions import JobRow, end_job, update_job
+from pplm.store.queue.transitions import JobRow, end_job
 from pplm.store.tables import checkpoints, dataset_rows, datasets, job_sources, jobs
 
 _DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
-
-
-def start_top_up(database: Database, lease: Lease, top_ups: Sequence[Accepted], top_up_round: int) -> None:
-    """Submit the jobs and put the build's step back, together. It runs again when they have ended."""
-    values = list(map(job_values, top_ups))
-    with settling(database, lease, "pending") as (connection, job):
-        rows = [insert_job(connection, *each) for each in values]
-        add_sources(connection, job.number, [row.id for row in rows], top_up_round)
-        update_job(connection, job, total=job.total + sum(row.total for row in rows), retries=0, model=None)
-
-
-def pass_on(database: Database, lease: Lease, model: str) -> None:
-    """Put the build's step back, for a worker that serves this model."""
-    with settling(database, lease, "pending") as (connection, job):
-        update_job(connection, job, model=model)
 
 
 def write_rows(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Connection, RowMapping, func, select
+from sqlalchemy import Column, Connection, RowMapping, select
 
 from pplm.errors import Conflict
 from pplm.jobs.registry import kind_of
@@ -54,37 +54,15 @@ def read_by_index(database: Database, job_id: str, indexes: Sequence[int]) -> li
         return fetch(connection, find_job(connection, job_id).number, samples.c["index"], indexes)
 
 
-def read_in_order(database: Database, job_id: str, count: int, only_short: bool = False) -> Iterator[list[Sample]]:
+def read_in_order(database: Database, job_id: str, count: int = limits.SAMPLES) -> Iterator[list[Sample]]:
     """The first `count` samples committed, in index order. A page is a transaction, so a slow reader holds none."""
     index = -1
     while count:
         with database.read() as connection:
             job = find_job(connection, job_id)
             query = select(samples).where(samples.c.job_number == job.number, samples.c.index > index)
-            query = query.where(~samples.c.accepted) if only_short else query
             rows = connection.execute(query.order_by(samples.c.index).limit(limits.PAGE)).mappings().all()
         if not rows:
             return
         index = rows[-1]["index"]
         yield [_sample(row) for row in rows if row["sequence"] <= count]
-
-
-def some_scores(database: Database, job_id: str, about: int = 20_000) -> list[tuple[str, dict[str, float]]]:
-    """The condition and the attributes' scores of each sample. Of a large job, it reads about so many."""
-    with database.read() as connection:
-        job = find_job(connection, job_id)
-        # By a prime, so that the samples read do not fall in step with the conditions.
-        is_read = samples.c.index % 10_007 * 6_181 % 10_007 < 10_007 * about // max(job.done, about)
-        query = select(samples.c.condition, samples.c.attribute_scores).where(
-            samples.c.job_number == job.number, is_read
-        )
-        return [(condition, scores) for condition, scores in connection.execute(query)]
-
-
-def count_by_condition(database: Database, job_id: str) -> dict[str, dict[str, int]]:
-    accepted = func.count().filter(samples.c.accepted)
-    with database.read() as connection:
-        of_job = samples.c.job_number == find_job(connection, job_id).number
-        query = select(samples.c.condition, func.count(), accepted).where(of_job).group_by(samples.c.condition)
-        rows = connection.execute(query.order_by(func.min(samples.c.index))).all()
-    return {condition: {"samples": total, "accepted": passed} for condition, total, passed in rows}

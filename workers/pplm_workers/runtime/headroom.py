@@ -20,7 +20,7 @@ _STATM = Path("/proc/self/statm")
 
 
 def within_memory(step: Callable[[Callable[[], None]], Result], raise_if_cancelled: Callable[[], None]) -> Result:
-    """Run a step with a `check` that also watches the memory. Running out fails the job, with the remedy."""
+    """Run a step with a `raise_if_cancelled` that also watches the memory. Running out fails the job."""
     due = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def watching() -> None:

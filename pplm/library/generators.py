@@ -1,5 +1,6 @@
 """The trained generators that `pplm.generate` can use: one in a folder, or those in the database of the settings."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def versions(model: str, backbones: LoadedBackbones) -> list[TrainedModel]:
     """Those of the trained generator that a spec's `model` names, oldest first. A pretrained model has none."""
-    if (file := Path(model, FILE_NAME)).is_file():
+    if os.path.isfile(file := Path(model, FILE_NAME)):  # noqa: PTH113 (the name is unchecked, and may be too long)
         revision = _revision(file, tuple(folder_stamp(model)))
         try:
             network = cast(TrainedBackbone, backbones.get(model, revision)).network
@@ -58,7 +59,7 @@ def _revision(file: Path, stamp: object) -> str:
 @contextmanager
 def _database_for(model: str) -> Iterator["Database | None"]:
     """The database, if there is one and the name can be a trained model's. Other names load no service package."""
-    if "/" in full_name(model) or Path(model, "config.json").exists():
+    if "/" in full_name(model) or os.path.exists(Path(model, "config.json")):  # noqa: PTH110
         yield None
         return
     from pplm.settings import Settings

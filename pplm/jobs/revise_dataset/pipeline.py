@@ -7,14 +7,30 @@ from typing import Any
 from pplm.datasets.building import Built, add_worth
 from pplm.datasets.pool import Candidate
 from pplm.datasets.report import make_report
-from pplm.errors import invalid, quoted
+from pplm.errors import NotFound, PplmError, invalid, quoted
+from pplm.jobs.pipeline import Pipeline, Result, Step
+from pplm.jobs.products import NewDataset
 from pplm.jobs.revise_dataset.spec import RevisionSpec
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.labels import meaning_of
 from pplm.spec.datasets.review import changed
 
 
-def revise(
+class RevisionPipeline(Pipeline[RevisionSpec]):
+    long_phases = ("finish",)
+
+    def finish(self, step: Step) -> Result:
+        spec = self.spec
+        try:
+            parent = step.deployment.dataset(spec.dataset)
+            built = _revised(spec, parent, step.deployment.rows(parent.id), step.raise_if_cancelled)
+        except NotFound:
+            raise PplmError(f"Dataset {spec.dataset} has been deleted. Revise another.", "source_failed") from None
+        about = built.about(spec, parent.sources) | {"spec": parent.spec | {"name": spec.name}}
+        return Result(product=NewDataset(built, about, parent.id, spec.decisions or ()))
+
+
+def _revised(
     spec: RevisionSpec, parent: Dataset, rows: Iterable[tuple[int, DatasetRow]], raise_if_cancelled: Callable[[], None]
 ) -> Built:
     """Every row that was not rejected keeps its id, its split and its place. rows: the parent's, by id."""

@@ -1,7 +1,7 @@
 """A build's scoring of the samples that it has trimmed. Each page's scores are a checkpoint, so none is made twice."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Self
 
@@ -10,39 +10,16 @@ from pplm.datasets.sources import Source
 from pplm.errors import PplmError, Unavailable
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.generate.rescoring import rescored
-from pplm.models.loading import LoadedBackbones
+from pplm.jobs.pipeline import Postponed, Step
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample, Scores
-from pplm.store.database import Database
-from pplm.store.queue.checkpoints import read_checkpoints, write_checkpoint
-from pplm.store.queue.leases import Lease
-from pplm.store.queue.workers import list_workers
-
-
-class ServedElsewhere(Exception):
-    """Another live worker has the model, and this one has not."""
-
-    def __init__(self, model: str) -> None:
-        self.model = model
 
 
 class Rescorer:
     """Must be given the same pages in the same order by every attempt of a build."""
 
-    def __init__(
-        self,
-        database: Database,
-        backbones: LoadedBackbones,
-        served: Sequence[str],
-        lease: Lease,
-        raise_if_cancelled: Callable[[], None],
-    ) -> None:
-        self._database, self._backbones, self._served, self._lease = database, backbones, served, lease
-        self._check, self._stored, self._pages = (
-            raise_if_cancelled,
-            read_checkpoints(database, lease.job_number),
-            count(),
-        )
+    def __init__(self, step: Step) -> None:
+        self._step, self._backbones, self._stored, self._pages = step, step.backbones, step.checkpoints(), count()
         self._generation: Generation | None = None
         self._unscored: dict[str, str] = {}  # why, by job
 
@@ -64,7 +41,7 @@ class Rescorer:
     def scores(
         self, source: Source, resolved: Resolved, pins: Mapping[str, Pinned], trimmed: Sequence[tuple[Sample, str]]
     ) -> list[Scores]:
-        """Raises ServedElsewhere. If no worker can run the model, the samples keep the scores that they have."""
+        """Raises Postponed if only other workers can run the model. If none can, the samples keep their scores."""
         number, wanted = next(self._pages), [sample.index for sample, _ in trimmed]
         record = json.loads(next(self._stored, "{}"))
         if (record.get("job"), record.get("indexes")) == (source.id, wanted) and "scores" in record:
@@ -78,21 +55,21 @@ class Rescorer:
                 if isinstance(error, Unavailable) or error.code == "out_of_memory":
                     raise
                 self._unscored[source.id] = str(error)
-        write_checkpoint(self._database, self._lease, number, json.dumps(record).encode())
+        self._step.save_checkpoint(number, json.dumps(record).encode())
         return scores
 
     def _scored(
         self, source: Source, resolved: Resolved, pins: Mapping[str, Pinned], trimmed: Sequence[tuple[Sample, str]]
     ) -> list[Scores]:
-        if not source.is_trained and (model := resolved["model"]) not in self._served:
-            if any(model in each.models for each in list_workers(self._database)):
-                raise ServedElsewhere(model)
+        if not source.is_trained and (model := resolved["model"]) not in (self._step.deployment.models or ()):
+            if self._step.deployment.is_served(model):
+                raise Postponed(model=model)
             raise PplmError(f"No live worker serves {model}. Start one that has it in PPLM_MODELS, and build again.")
         order = sorted(range(len(trimmed)), key=lambda at: len(trimmed[at][0].prompt) + len(trimmed[at][1]))
         size, scores = resolved.get("batch_size", 1), dict[int, Scores]()
         for start in range(0, len(order), size):
             # Only between batches, since another job's step may run within it, and may unload the model.
-            self._check()
+            self._step.raise_if_cancelled()
             batch = order[start : start + size]
             made = rescored(self._generation_of(source, resolved, pins), [trimmed[at] for at in batch])
             scores |= dict(zip(batch, made, strict=True))

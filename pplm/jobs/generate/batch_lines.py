@@ -1,26 +1,18 @@
 """Planning a job of an OpenAI batch, in which a prompt that the model cannot take fails its own line and no other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from pplm.catalog.resolve import Pinned
 from pplm.errors import InvalidInput
 from pplm.jobs.generate.contexts import checked_lengths
 from pplm.jobs.generate.generation import Generation, Plan
-from pplm.spec.generation.generate import GenerateSpec
-from pplm.store.database import Database
-from pplm.store.queue.leases import Lease
-from pplm.store.results.batches import refuse_lines
+from pplm.jobs.pipeline import Step
 
 
-def plan_without_refused(
-    database: Database,
-    lease: Lease,
-    whole: Generation,
-    generation_of: Callable[[GenerateSpec], Generation],
-    raise_if_cancelled: Callable[[], None],
-) -> Plan:
+def plan_without_refused(whole: Generation, attributes: Mapping[str, Pinned], step: Step) -> Plan:
     """Store which lines are refused, and plan the others. The spec stays whole, so its samples keep their indexes."""
-    spec = whole.spec
+    spec, raise_if_cancelled = whole.spec, step.raise_if_cancelled
     try:
         plan = whole.plan(raise_if_cancelled)
     except InvalidInput as error:
@@ -29,11 +21,11 @@ def plan_without_refused(
         ):
             raise
         kept = [at for at, prompt in enumerate(spec.prompts) if prompt.metadata["line"] not in refused]
-        refuse_lines(database, lease, refused, len(kept) * spec.samples_per_prompt or spec.total())
+        step.refuse_lines(refused, len(kept) * spec.samples_per_prompt or spec.total())
         if not kept:
             raise
     else:
-        refuse_lines(database, lease, {}, spec.total())
+        step.refuse_lines({}, spec.total())
         return plan
 
     def in_whole(start: int, stop: int) -> tuple[int, int]:
@@ -42,9 +34,8 @@ def plan_without_refused(
         shift = (kept[at] - at) * spec.samples_per_prompt
         return start + shift, stop + shift
 
-    plan = generation_of(spec.model_copy(update={"prompts": [spec.prompts[at] for at in kept]})).plan(
-        raise_if_cancelled
-    )
+    smaller = spec.model_copy(update={"prompts": [spec.prompts[at] for at in kept]})
+    plan = Generation(whole.backbone, smaller, attributes, load=step.backbones.get).plan(raise_if_cancelled)
     left_out = f"The model cannot take {len(refused):,} of this job's lines. The batch's error file says why."
     chunks = [[in_whole(*each) for each in chunk] for chunk in plan.chunks]
     return replace(plan, chunks=chunks, warnings=[*plan.warnings, left_out])

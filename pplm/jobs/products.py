@@ -1,0 +1,33 @@
+"""What a job can leave behind besides its samples. Each is stored in the transaction that ends the job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pplm.datasets.building import Built
+from pplm.spec.attributes.base import Definition
+from pplm.spec.datasets.review import Decision
+
+
+@dataclass(frozen=True)
+class NewAttribute:
+    name: str
+    definition: Definition
+
+
+@dataclass(frozen=True)
+class NewGenerator:
+    name: str
+    weights: bytes
+    facts: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class NewDataset:
+    built: Built
+    about: Mapping[str, Any]  # the fields of its Dataset
+    parent: str | None = None  # the version before
+    decisions: Sequence[Decision] = ()  # that made it from its parent
+
+
+Product = NewAttribute | NewGenerator | NewDataset

@@ -1,0 +1,47 @@
+"""Storing a job's result. What is large is written first, and nobody sees it until the commit ends the job."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+from pplm.datasets.building import Built
+from pplm.datasets.doubt import LabelJudge
+from pplm.jobs.pipeline import Result
+from pplm.jobs.products import NewAttribute, NewDataset, NewGenerator
+from pplm.store.database import Database
+from pplm.store.queue import phases
+from pplm.store.results import datasets, revisions
+from pplm_workers.step import LeasedStep
+
+# The transaction that completes a step.
+Commit = Callable[[], None]
+
+
+def store_result(database: Database, step: LeasedStep, result: Result) -> Commit:
+    ending = database, step.lease, result.values, result.warnings
+    match result.product:
+        case None:
+            return partial(phases.complete_job, *ending)
+        case NewAttribute(name, definition):
+            return partial(phases.complete_attribute, *ending, name, definition)
+        case NewGenerator(name, weights, facts):
+            return partial(phases.complete_generator, *ending, name, step.write_blob(weights), facts)
+        case NewDataset(built, about, parent, decisions):
+            _write_rows(database, step, built)
+            if parent is None:
+                return partial(datasets.complete_dataset, database, step.lease, about)
+            revisions.mark_kept(database, step.lease, [each.row for each in decisions if each.status in (None, "kept")])
+            return partial(revisions.complete_version, database, step.lease, parent, about, decisions)
+
+
+def _write_rows(database: Database, step: LeasedStep, built: Built) -> None:
+    judge = LabelJudge([label for label, each in built.report["labels"].items() if each["rows"]])
+    for rows in built.pages():
+        if judge.has_learned_enough:
+            break
+        step.raise_if_cancelled()
+        judge.learn(rows)
+    ids = iter(built.ids or range(built.report["rows"]))
+    for rows in built.pages():
+        step.raise_if_cancelled()
+        datasets.write_rows(database, step.lease, list(islice(ids, len(rows))), rows, judge.judge(rows))
