@@ -20,7 +20,7 @@ __all__ = ["Client", "Dataset", "File", "InvalidInput", "Job", "PplmError", "Sam
 # Imported on first use, so that the API and `pplm --help` never load torch.
 _MODULES = {
     "Client": "pplm.client",
-    "Dataset": "pplm.jobs.build_dataset.spec",
+    "Dataset": "pplm.spec.datasets.dataset",
     "File": "pplm.spec.files",
     "InvalidInput": "pplm.errors",
     "Job": "pplm.spec.job",
