@@ -3,6 +3,7 @@
 import gc
 import inspect
 import os
+import shutil
 import signal
 import sqlite3
 from functools import partial
@@ -112,24 +113,33 @@ def database_url(request):
 
 
 @pytest.fixture(scope="session")
-def _sqlite_without_fsync():
-    """No test cuts the power, so this process need not wait for the disk at each commit."""
+def migrated_home(tmp_path_factory, tiny_model):
+    """A PPLM_HOME with an empty database and queue, which are copied far sooner than they are made."""
     from sqlalchemy import Engine, event
 
+    from tests.support.stack import Stack
+
     @event.listens_for(Engine, "connect")
-    def _(connection, _record):
+    def skip_fsync(connection, _):
+        """No test cuts the power, so this process need not wait for the disk at each commit."""
         if isinstance(connection, sqlite3.Connection):
             connection.execute("PRAGMA synchronous=OFF")
 
+    home = tmp_path_factory.mktemp("migrated") / "home"
+    Stack(home=home, tiny_model=tiny_model).database.engine.dispose()
+    return home
+
 
 @pytest.fixture
-def make_stack(tmp_path, tiny_model, _sqlite_without_fsync):
+def make_stack(tmp_path, tiny_model, migrated_home):
     from tests.support.stack import Stack
 
-    made = []
+    home, made = tmp_path / "home", []
 
     def make(**settings):
-        made.append(Stack(home=tmp_path / "home", tiny_model=tiny_model, **settings))
+        if not (home.exists() or settings.get("database_url")):
+            shutil.copytree(migrated_home, home, ignore=shutil.ignore_patterns("*-shm"))
+        made.append(Stack(home=home, tiny_model=tiny_model, **settings))
         return made[-1]
 
     yield make
