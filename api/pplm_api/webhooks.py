@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 import httpx
 from standardwebhooks import Webhook
 
-import pplm
 from pplm.errors import InvalidInput, invalid, quoted
 from pplm.settings import Settings
 from pplm.store.database import Database
 from pplm.store.queue import webhooks
 from pplm.store.queue.webhooks import DueCall
+from pplm.version import __version__
 
 TIMEOUT_SECONDS: float = 15
 _PORTS = {"http": 80, "https": 443}
@@ -50,7 +50,7 @@ def send_due(settings: Settings, database: Database) -> int:
     """
 
     async def send_all() -> None:
-        headers = {"Content-Type": "application/json", "User-Agent": f"pplm/{pplm.__version__}"}
+        headers = {"Content-Type": "application/json", "User-Agent": f"pplm/{__version__}"}
         async with httpx.AsyncClient(headers=headers, follow_redirects=False, timeout=None) as client:
             await asyncio.gather(*(_attempt(settings, database, client, call) for call in calls))
 

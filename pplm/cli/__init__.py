@@ -16,7 +16,7 @@ INTERRUPTED = 130
 # Each command's place below this package, and its line in `pplm --help`.
 _COMMANDS = {
     "synthesize": ("jobs.run:synthesize", "Make a labelled dataset from a description."),
-    "generate": ("generate_flags:generate", "Print a steered continuation of a prompt."),
+    "generate": ("generate:generate", "Print a steered continuation of a prompt."),
     "run": ("jobs.run:run", "Run a job from a file, and write what it makes."),
     "preview": ("jobs.preview:preview", "Show a few of a job's samples, and the time of them all."),
     "train": ("jobs.run:train", "Train an attribute on labelled examples."),

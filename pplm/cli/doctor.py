@@ -15,19 +15,18 @@ import click
 import torch
 
 from pplm.broker import Broker
-from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.cli.connection import Connection
 from pplm.cli.options import start
 from pplm.errors import PplmError, quoted
-from pplm.library import run_spec
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.generate.pipeline import GeneratePipeline
+from pplm.library.driver import admit_here, run_here
 from pplm.models.devices import choose_device, choose_dtype, device_name, is_usable
 from pplm.models.loading import LoadedBackbones
 from pplm.models.memory import total_memory, tune_process
 from pplm.models.pretrained.adapters import CONFIG_FILE
 from pplm.settings import Settings
-from pplm.spec.job import NewJob
 from pplm.spec.known_models import can_generate, full_name
-from pplm.spec.parsing import parse
 from pplm.store.database import EMBEDDED_FILE, Database
 from pplm.store.queue.workers import list_workers
 from pplm.store.room import check_room
@@ -159,11 +158,10 @@ def _folders(settings: Settings) -> Findings:
 
 
 def _job(settings: Settings, backbones: LoadedBackbones, model: str) -> Findings:
-    spec = parse(NewJob, {"spec": {**_JOB, "model": model}}).spec
-    pinned = resolve(spec, GivenAttributes(()), None)
-    backbone, began = backbones.for_spec(spec), time.perf_counter()
+    job = admit_here("generate", {**_JOB, "model": model}, Deployment())
+    backbone, began = backbones.for_spec(job.new.spec), time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as noted:
-        first, again = (run_spec(spec, pinned, backbones, settings.cuda_graphs) for _ in range(2))
+        first, again = (run_here(GeneratePipeline, job, backbones, settings.cuda_graphs).samples for _ in range(2))
     if [each.token_ids for each in first] != [each.token_ids for each in again]:
         raise PplmError(f"{model} gave other text for the same seed. Try PPLM_DTYPE=float32, and no PPLM_CUDA_GRAPHS.")
     kind = "general" if backbone.provenance.general_backbone else "fast"

@@ -1,5 +1,6 @@
 """`pplm generate`."""
 
+import logging
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,11 +10,11 @@ from typing import Any
 
 import click
 
+from pplm.cli.options import start
 from pplm.client.paths import read_bounded
 from pplm.errors import invalid
 from pplm.jobs.admission import admit
 from pplm.jobs.deployment import Deployment
-from pplm.settings import Settings
 from pplm.spec.attributes.references import key_as_attribute
 from pplm.spec.parsing import check_plain, read_json
 from pplm.store.database import EMBEDDED_FILE
@@ -22,8 +23,25 @@ from pplm.store.results.models import read_model
 from pplm.store.schema import open_database
 
 
-def print_samples(
-    settings: Settings,
+@click.command()
+@click.argument("prompt")
+@click.option("-a", "--attribute", "attributes", multiple=True, metavar="NAME[@VERSION][:LABEL]", help="Repeatable.")
+@click.option("-w", "--words", multiple=True, metavar="WORD,WORD", help="A bag of your own words.")
+@click.option("-d", "--description", "descriptions", multiple=True, metavar="TEXT", help='Such as "a formal letter".')
+@click.option("--against", multiple=True, metavar="TEXT", help="What to tell the description apart from.")
+@click.option("-n", "--samples", default=1, show_default=True)
+@click.option("-m", "--model", default="gpt2", show_default=True, help="A name on the Hub, or a folder.")
+@click.option("--max-new-tokens", type=int, help="[default: 40, or what the constraints need]")
+@click.option("--method", type=click.Choice(["adaptive", "original"]), help="[default: adaptive]")
+@click.option("--strength", type=float, help="From 0, unsteered, to 2.  [default: 1]")
+@click.option("--seed", type=int, help="[default: random]")
+@click.option("--include", multiple=True, metavar="WORD,WORD", help="Words or phrases that each text must hold.")
+@click.option("--exclude", multiple=True, metavar="WORD,WORD", help="Words or phrases that no text may hold.")
+@click.option("--min-words", type=int)
+@click.option("--max-words", type=int)
+@click.option("--regex", metavar="PATTERN", help="Each completion matches it whole.")
+@click.option("--json-schema", metavar="FILE|JSON", help="Each completion is JSON that it accepts.")
+def generate(
     prompt: str,
     attributes: Sequence[str],
     words: Sequence[str],
@@ -37,6 +55,8 @@ def print_samples(
     seed: int | None,
     **constraints: Any,
 ) -> None:
+    """Print a steered continuation of PROMPT, with no server."""
+    settings = start(logging.WARNING)
     named = list(map(key_as_attribute, attributes))
     bags = [{"words": _listed([bag])} for bag in words]
     if against and not descriptions:
@@ -72,7 +92,7 @@ def print_samples(
     backbones = LoadedBackbones(
         settings.device, settings.dtype, partial(read_model, database, ()) if database else None
     )
-    made = run_here(GeneratePipeline, job, backbones, settings.cuda_graphs)[0].samples()
+    made = run_here(GeneratePipeline, job, backbones, settings.cuda_graphs).samples
     continues = job.new.spec.task == "continue"
     click.echo("\n\n---\n\n".join(sample.prompt * continues + sample.completion for sample in made))
 

@@ -8,8 +8,7 @@ from typing import Any
 from pplm.datasets.pool import STEPS, Candidate, Pool, losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import Splits, split, split_warnings
-from pplm.datasets.wording import overlap_warnings, unseen
-from pplm.datasets.worth import Labelled, measure_worth
+from pplm.datasets.worth import Labelled, measure_worth, overlap_warnings, unseen
 from pplm.errors import PplmError, quoted
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import DatasetRow

@@ -42,11 +42,11 @@ def generate(
     backbones = loaded_backbones(device, dtype)
     trained = generators.versions(str(spec.get("model") or DEFAULT_MODEL), backbones)
     job = admit_here("generate", spec, Deployment(trained=trained, attributes=GivenAttributes(attributes)))
-    return list(run_here(GeneratePipeline, job, backbones, cuda_graphs)[0].samples())
+    return run_here(GeneratePipeline, job, backbones, cuda_graphs).samples
 
 
 def run_spec(
     spec: GenerateSpec, pinned: Mapping[str, Pinned], backbones: LoadedBackbones, cuda_graphs: bool = False
 ) -> list[Sample]:
     job = Accepted(NewJob.model_construct(spec=spec), generation_needs(spec, None, pinned))
-    return list(run_here(GeneratePipeline, job, backbones, cuda_graphs)[0].samples())
+    return run_here(GeneratePipeline, job, backbones, cuda_graphs).samples

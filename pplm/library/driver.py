@@ -6,17 +6,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pplm.client import paths
 from pplm.jobs.admission import admit
 from pplm.jobs.deployment import Deployment
 from pplm.jobs.kind import Accepted
-from pplm.jobs.pipeline import Pipeline, Result, Step
+from pplm.jobs.pipeline import Pipeline, Step
+from pplm.jobs.products import Product
 from pplm.models.loading import LoadedBackbones
 from pplm.spec.files import StoredFile
 from pplm.spec.parsing import check_plain
 from pplm.spec.sample import Sample
+
+_CALLER = 4  # the frame of whoever called `pplm.generate` or `pplm.synthesize`
+
+
+class Finished(NamedTuple):
+    id: str
+    samples: list[Sample]  # in index order
+    warnings: list[str]
+    product: Product | None
 
 
 def admit_here(kind: str, spec: Mapping[str, Any], deployment: Deployment) -> Accepted:
@@ -31,7 +41,7 @@ def admit_here(kind: str, spec: Mapping[str, Any], deployment: Deployment) -> Ac
 
 
 @dataclass
-class LocalStep(Step):
+class _LocalStep(Step):
     """Every step of one job."""
 
     made: list[Sample] = field(default_factory=list)
@@ -48,15 +58,15 @@ class LocalStep(Step):
         for sentence in sentences:
             if sentence not in self.warnings:
                 self.warnings.append(sentence)
-                warnings.warn(sentence, stacklevel=4)
+                warnings.warn(sentence, stacklevel=_CALLER)
 
 
 def run_here(
     kind: type[Pipeline[Any]], job: Accepted, backbones: LoadedBackbones, cuda_graphs: bool = False
-) -> tuple[LocalStep, Result]:
+) -> Finished:
     pipeline = kind(job.new.spec, job.needs.attributes)
     job_id = sha256(job.new.spec.model_dump_json(exclude={"test"}).encode()).hexdigest()[:32]
-    step = LocalStep(job_id, job.needs.resolved, backbones, cuda_graphs)
+    step = _LocalStep(job_id, job.needs.resolved, backbones, cuda_graphs)
     step.warn(job.needs.warnings)
     plan = pipeline.plan(step)
     step.resolved, chunks = step.resolved | plan.resolved, deque(plan.chunks)
@@ -72,4 +82,4 @@ def run_here(
             chunks.append([])
     result = pipeline.finish(step)
     step.warn(result.warnings)
-    return step, result
+    return Finished(job_id, list(step.samples()), step.warnings, result.product)

@@ -52,10 +52,10 @@ def synthesize(spec: Mapping[str, Any], *, device: str = "auto", dtype: str = "a
     """
     job = admit_here("synthesize", spec, Deployment())
     _import_sklearn()
-    step, result = run_here(SynthesizePipeline, job, loaded_backbones(device, dtype))
-    made = cast(NewDataset, result.product)
-    about = {**made.about, "warnings": step.warnings}
-    dataset = Dataset(id=step.job_id, job=step.job_id, created_at=datetime.now(UTC), **about)
+    done = run_here(SynthesizePipeline, job, loaded_backbones(device, dtype))
+    made = cast(NewDataset, done.product)
+    about = {**made.about, "warnings": done.warnings}
+    dataset = Dataset(id=done.id, job=done.id, created_at=datetime.now(UTC), **about)
     return SynthesizedDataset(dataset, [row for page in made.built.pages() for row in page])
 
 

@@ -7,6 +7,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 import torch
+from pplm_workers.handlers import train_generator
 from sqlalchemy import func, select, update
 
 from pplm.spec.known_models import KNOWN_MODELS
@@ -14,7 +15,6 @@ from pplm.store import tables
 from pplm.store.queue import leases
 from pplm.store.queue.leases import LeaseLost
 from pplm.store.results import blobs
-from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, TEXTS, causal_base, masked_base, small_vaes
 from tests.support.models import word_examples
 

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
+from pplm_workers.handlers.revise_dataset import RevisionHandler
 
 from pplm.errors import InvalidInput, PplmError
 from pplm.store.queue import leases
-from pplm_workers.handlers.revise_dataset import RevisionHandler
 from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
 from tests.support.made_up import client_of, made_up_job
 

@@ -1,11 +1,11 @@
 import pytest
+from pplm_workers.handlers import train_classifier
 
 from pplm.jobs.train_classifier.fitting import train
 from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.store.queue.checkpoints import read_checkpoints
 from pplm.store.results.attributes import StoredAttributes
 from pplm.training import features
-from pplm_workers.handlers import train_classifier
 from tests.support.models import word_examples
 
 TWO_EACH = [{"text": text, "label": label} for text, label in zip("abcd", (0, 0, True, True), strict=True)]

@@ -2,26 +2,21 @@
 
 import re
 
-import pytest
-
 from benchmarks.speed import __main__ as command
-from benchmarks.speed import memory, mixed, random_models
+from benchmarks.speed import methods, random_models
 from benchmarks.speed.bench import Target
 from tests.support.shared import ROOT
 
 TINY = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 2, "vocab_size": 1000}
 
 
-@pytest.mark.parametrize(("part", "targets"), [("methods", 4), ("mixed", 2), ("memory", 1)])
-def test_a_part_runs_on_a_random_model_and_its_status_follows_its_verdicts(part, targets, monkeypatch, capsys):
+def test_every_contender_writes_all_of_its_tokens(monkeypatch):
     monkeypatch.setitem(random_models.CONFIGURATIONS, "random-tiny", TINY)
-    monkeypatch.setattr(mixed, "LONGEST", 20)
-    monkeypatch.setattr(memory, "JOBS", memory.JOBS[:2])
+    timings = {}
+    monkeypatch.setattr(methods, "print_table", lambda measured, _: timings.update(measured))
     sizes = ["--rows", "4", "--tokens", "3", "--rounds", "1", "--device", "cpu"]
-    status = command.main([part, "--model", "random-tiny", "--prompts", str(ROOT / "examples/prompts.txt"), *sizes])
-
-    verdicts = re.findall(r"^(Met|MISSED): .*, \d+\.\d\d× ", capsys.readouterr().out, re.MULTILINE)
-    assert (len(verdicts), status) == (targets, int("MISSED" in verdicts))
+    command.main(["methods", "--model", "random-tiny", "--prompts", str(ROOT / "examples/prompts.txt"), *sizes])
+    assert [each.work.tokens for each in timings.values()] == [3, 3 * methods.LOOP_ROWS] + [12] * 7
 
 
 def test_a_target_is_missed_on_either_side():

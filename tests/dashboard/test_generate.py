@@ -5,9 +5,9 @@ import re
 from threading import Event
 
 from playwright.sync_api import expect
+from pplm_workers.handlers import generate
 
 from pplm.store.queue import phases
-from pplm_workers.handlers import generate
 from tests.support.browsing import MARKUP
 from tests.support.models import WORDS
 from tests.support.stack import job_body

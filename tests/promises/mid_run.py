@@ -9,10 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from pplm_workers.handlers import embed, train_generator
+
 import pplm
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.queue import leases
-from pplm_workers.handlers import embed, train_generator
 from tests.promises.stored import MODEL, RELEASES
 from tests.support.generators import REVIEWS
 from tests.support.models import word_examples

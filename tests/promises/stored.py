@@ -8,11 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from pplm_workers.handlers import train_generator
+
 import pplm
 from pplm.datasets.export.formats import FORMATS
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
-from pplm_workers.handlers import train_generator
 from tests.support.generators import PAIRS, REVIEWS, causal_base, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import Stack, job_body

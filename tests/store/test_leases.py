@@ -8,11 +8,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
+from pplm.spec.datasets.filters import SampleFilter
 from pplm.store import tables
 from pplm.store.queue import jobs, leases, phases, retries
 from pplm.store.queue.leases import Claimant, LeaseLost
 from pplm.store.results import samples
+from pplm.store.results.sample_search import find_samples
 from tests.support.stack import fake_sample
+
+pytestmark = pytest.mark.both_databases
 
 PINNED = {"device": "cpu", "batch_size": 2, "model_revision": None}
 LONG_AGO = datetime.now(UTC) - timedelta(hours=1)
@@ -176,7 +180,8 @@ def test_racing_workers_store_each_sample_once_and_a_live_reader_sees_each_once(
     with ThreadPoolExecutor(4) as pool:
         workers = [pool.submit(work) for _ in range(4)]
         while not done and not any(worker.done() and worker.exception() for worker in workers):
-            page, cursor, done = samples.read_committed(stack.database, job_id, cursor, 7)
+            found = find_samples(stack.database, job_id, SampleFilter(), cursor, 7)
+            page, cursor, done = found.items, int(found.next), found.done
             seen += [sample.index for sample in page]
     assert [worker.result() for worker in workers] == [None] * 4
     assert sorted(seen) == list(range(120))
@@ -186,7 +191,7 @@ def test_racing_workers_store_each_sample_once_and_a_live_reader_sees_each_once(
 def test_whatever_a_model_writes_is_stored_exactly(stack, me, prepared, text):
     job_id = prepared(1)
     complete(stack, leases.claim(stack.database, me), text)
-    assert samples.read_committed(stack.database, job_id, 0, 1)[0] == [fake_sample(0, text)]
+    assert samples.read_by_index(stack.database, job_id, [0]) == [fake_sample(0, text)]
 
 
 def test_an_export_is_in_index_order_and_leaves_out_what_came_after_it_began(stack, me, prepared, monkeypatch):

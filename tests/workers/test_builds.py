@@ -48,6 +48,7 @@ def flat(scores):
     return {"perplexity": scores["perplexity"], "distinct": scores["distinct"], **scores["attributes"]}
 
 
+@pytest.mark.slow
 def test_trimmed_rows_are_scored_and_filtered_as_they_stand_and_only_once(shorter, monkeypatch):
     stack, job, expected = shorter
     rows = stack.rows(stack.build([job], trim_to_sentence=True, dedupe="none"))
@@ -78,6 +79,7 @@ def test_trimmed_rows_are_scored_and_filtered_as_they_stand_and_only_once(shorte
     assert "keep the scores of their whole samples. No live worker serves" in stack.job(alone)["warnings"][0]
 
 
+@pytest.mark.both_databases
 def test_a_long_build_gives_way_to_a_more_urgent_job_but_not_to_a_lesser(stack, monkeypatch):
     source, seen = two_samples(stack), {}
     monkeypatch.setattr(worker, "TURN_SECONDS", 0)

@@ -6,6 +6,8 @@ from pplm.errors import Unavailable
 from pplm.store.queue import leases, phases
 from tests.support.stack import fake_sample
 
+pytestmark = pytest.mark.both_databases
+
 RAGGED = {"decoding": {"max_new_tokens": 30, "stop": [" "]}, "samples_per_prompt": 3, "batch_size": 9}
 
 

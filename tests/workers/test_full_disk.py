@@ -3,10 +3,13 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from sqlalchemy import event
 
 from pplm.store import room
 from tests.support.stack import job_body
+
+pytestmark = pytest.mark.both_databases
 
 LARGE = {"text": "A", "metadata": {"notes": "x" * 16_000}}
 

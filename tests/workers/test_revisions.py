@@ -15,6 +15,7 @@ from tests.support.servers import wait_for
 from tests.support.stack import job_body
 
 OLD, NEW = "a" * 40, "b" * 40
+pytestmark = pytest.mark.slow
 
 
 def retrain(folder):

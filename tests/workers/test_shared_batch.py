@@ -43,6 +43,7 @@ def steps(monkeypatch):
     return seen
 
 
+@pytest.mark.both_databases
 def test_waiting_jobs_share_each_token_step_and_one_that_fails_fails_alone(stack, steps):
     good, bad = [request(stack, "sea" * at) for at in range(6)], request(stack, "1" * 200)
     stack.work(1)
@@ -65,6 +66,7 @@ def test_no_batch_is_larger_than_any_of_its_jobs_allows(make_stack, steps):
     assert (statuses(stack, *made), steps) == (["succeeded"] * 5, [2] * 5 + [3] * 5)
 
 
+@pytest.mark.slow
 def test_leases_are_renewed_text_is_stored_and_a_cancelled_job_leaves(make_stack, database_url, steps):
     stack = make_stack(database_url=database_url, lease_seconds=2)
     kept, cancelled = request(stack, tokens=20, streams=True), request(stack, tokens=20)
@@ -100,6 +102,7 @@ def test_a_stopping_worker_hands_every_chunk_back(make_stack, steps):
     assert {(each.job_id, each.phase, each.attempts) for each in again} == {(each, "work", 0) for each in made}
 
 
+@pytest.mark.slow
 def test_a_job_that_breaks_its_batch_takes_no_other_down(make_stack, monkeypatch):
     stack, advance = make_stack(), Scheduler._advance
 

@@ -14,11 +14,6 @@ from pplm.store.queue import leases, phases, retries
 from tests.support.servers import wait_for
 
 
-@pytest.fixture
-def stack(make_stack):
-    return make_stack()
-
-
 def before_decoding(monkeypatch, action):
     run = Generation.run
     monkeypatch.setattr(
@@ -65,6 +60,7 @@ def test_a_model_is_loaded_once_for_many_jobs(stack, monkeypatch):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
 def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(stack, monkeypatch):
     tries = []
     before_decoding(monkeypatch, lambda _: tries.append(1) or 1 / 0)
@@ -74,6 +70,7 @@ def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(st
     assert "ZeroDivisionError" in stack.job(job_id)["error"]["detail"]
 
 
+@pytest.mark.slow
 def test_a_cancel_reaches_a_worker_in_the_middle_of_a_chunk(stack, monkeypatch):
     job_id = stack.submit()
     before_decoding(monkeypatch, lambda check: stack.http.post(f"/v1/jobs/{job_id}/cancel") and wait_for(check, 30))

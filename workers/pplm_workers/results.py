@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from pplm.datasets.building import Built
-from pplm.datasets.doubt import LabelJudge
+from pplm.datasets.label_errors import score_labels
 from pplm.jobs.pipeline import Result
 from pplm.jobs.products import NewAttribute, NewDataset, NewGenerator
 from pplm.store.database import Database
@@ -35,13 +35,8 @@ def store_result(database: Database, step: LeasedStep, result: Result) -> Commit
 
 
 def _write_rows(database: Database, step: LeasedStep, built: Built) -> None:
-    judge = LabelJudge([label for label, each in built.report["labels"].items() if each["rows"]])
-    for rows in built.pages():
-        if judge.has_learned_enough:
-            break
-        step.raise_if_cancelled()
-        judge.learn(rows)
+    labels = [label for label, each in built.report["labels"].items() if each["rows"]]
     ids = iter(built.ids or range(built.report["rows"]))
-    for rows in built.pages():
+    for rows, doubts in score_labels(labels, built.pages, step.raise_if_cancelled):
         step.raise_if_cancelled()
-        datasets.write_rows(database, step.lease, list(islice(ids, len(rows))), rows, judge.judge(rows))
+        datasets.write_rows(database, step.lease, list(islice(ids, len(rows))), rows, doubts)

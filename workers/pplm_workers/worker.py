@@ -15,7 +15,6 @@ from threading import Event
 import torch
 from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wait_fixed
 
-import pplm
 from pplm import logs
 from pplm.broker import Broker
 from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
@@ -30,6 +29,7 @@ from pplm.store.queue import leases, retries
 from pplm.store.queue.leases import Claimant, Lease, LeaseLost
 from pplm.store.results.blobs import clear_discarded
 from pplm.store.results.models import read_model
+from pplm.version import __version__
 from pplm_workers.handler import Handler
 from pplm_workers.results import Commit
 from pplm_workers.runtime.heartbeat import Heartbeat, Stopping
@@ -56,7 +56,7 @@ class Worker:
             device=str(self.backbones.device),
             device_name=device_name(self.backbones.device),
             threads=torch.get_num_threads(),
-            version=pplm.__version__,
+            version=__version__,
         )
         self.stopping = Event()
         self.busy = False

@@ -5,8 +5,7 @@ from typing import Any
 from pplm.decode.batching import Ranges
 from pplm.jobs.generate.batch_lines import plan_without_refused
 from pplm.jobs.generate.contexts import is_too_short
-from pplm.jobs.generate.generation import Generation
-from pplm.jobs.generate.runs import ChunkResult
+from pplm.jobs.generate.generation import ChunkResult, Generation
 from pplm.jobs.generate.summary import Summary
 from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, drift_warnings, provenance
 from pplm.models.base import Backbone

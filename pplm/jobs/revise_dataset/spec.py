@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pplm.datasets.wording import dataset_summary, overlap_warnings, unseen
+from pplm.datasets.wording import dataset_summary
+from pplm.datasets.worth import overlap_warnings, unseen
 from pplm.errors import NotFound, invalid
 from pplm.jobs.kind import Deployment, Kind, Needs
 from pplm.spec import limits

@@ -18,7 +18,7 @@ from pplm.spec.generation.generate import DEFAULT_MODEL, Revision
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.known_models import check_adapter
 from pplm.spec.model_options import AdapterOptions
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 
 
 class ClassifierSpec(AdapterOptions):

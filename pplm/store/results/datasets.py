@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, delete, insert, select
 from pplm.errors import NotFound, quoted
 from pplm.jobs.registry import kind_of
 from pplm.spec.datasets.dataset import Dataset, DatasetRow, DatasetSummary
-from pplm.spec.datasets.filters import folded
+from pplm.spec.datasets.filters import search_key
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.leases import Lease, holding, settling
@@ -31,7 +31,7 @@ def write_rows(
         {
             **{"number": row_id, "split": row.split, "label": row.label, "doubt": doubt, "suggested": suggested},
             **{"perplexity": row.scores.perplexity, "length": len(row.text)},
-            **{"folded": folded(row.text), "content": row.model_dump_json()},
+            **{"folded": search_key(row.text), "content": row.model_dump_json()},
         }
         for row_id, row, (doubt, suggested) in zip(ids, rows, doubts, strict=True)
     ]

@@ -8,7 +8,6 @@ from sqlalchemy import Column, Connection, RowMapping, select
 from pplm.errors import Conflict
 from pplm.jobs.registry import kind_of
 from pplm.spec import limits
-from pplm.spec.job import ACTIVE
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
 from pplm.store.queue.transitions import find_job
@@ -29,17 +28,6 @@ def _sample(row: RowMapping) -> Sample:
 def refuse_without_samples(kind: str) -> None:
     if not kind_of(kind).stores_samples:
         raise Conflict(f"A {kind} job makes no samples. Read the job's result instead.", "no_samples")
-
-
-def read_committed(database: Database, job_id: str, after: int, limit: int) -> tuple[list[Sample], int, bool]:
-    """Samples in commit order, the cursor to go on from, and whether no more will come."""
-    with database.read() as connection:
-        job = find_job(connection, job_id)
-        refuse_without_samples(job.kind)
-        query = select(samples).where(samples.c.job_number == job.number, samples.c.sequence > after)
-        rows = connection.execute(query.order_by(samples.c.sequence).limit(limit)).mappings().all()
-    cursor = rows[-1]["sequence"] if rows else after
-    return list(map(_sample, rows)), cursor, job.status not in ACTIVE and cursor >= job.done
 
 
 def fetch(connection: Connection, job_number: int, by: Column[int], ids: Sequence[int]) -> list[Sample]:
