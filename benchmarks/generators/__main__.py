@@ -24,11 +24,10 @@ _FILES = {
 PARTS = {part.__name__: part for part in _FILES}
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--out", type=Path, default=Path("build/generators"), help="delete it to train afresh")
-    parser.add_argument("--quick", action="store_true", help="two steps on a few rows; no target is checked")
     parser.add_argument("--device", default="auto")
     data.add_option(parser)
     options = parser.parse_args(arguments)
@@ -36,16 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
     data.require(options.data, *(_FILES[PARTS[name]] for name in options.parts or PARTS))
-    folder = options.out / "quick" if options.quick else options.out
-    bench = Bench(options.data, folder, choose_device(options.device), options.quick)
-    missed = 0
+    bench = Bench(options.data, options.out, choose_device(options.device))
     for name in options.parts or PARTS:
         print(f"\n## {name}")
         for line in PARTS[name](bench):
             print(line if isinstance(line, Figure) else f"    {line}", flush=True)
-            missed += isinstance(line, Figure) and line.is_missed
-    return int(missed > 0 and not options.quick)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

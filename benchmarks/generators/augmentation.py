@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.data import read_rows
-from benchmarks.generators.bench import Bench, Figure, Record, completions
+from benchmarks.generators.bench import Bench, Figure, Record
 from benchmarks.generators.vae import CONDITIONS, OPPOSITE, YELP, flipped, trained
 from benchmarks.worth.runs import real_rows
 from benchmarks.worth.students import Students
@@ -16,17 +15,16 @@ _SEEDS = 3
 
 
 def worth(bench: Bench) -> Iterator[Figure | str]:
-    train, test, students = read_rows(bench.data, f"{YELP}.jsonl", "train"), bench.rows(YELP, "test"), Students()
-    each, scores = 4 if bench.quick else _EACH_LABEL, defaultdict(list)
-    for seed in range(1 if bench.quick else _SEEDS):
+    train, test, students = bench.rows(YELP, "train"), bench.rows(YELP, "test"), Students()
+    each, scores = _EACH_LABEL, defaultdict(list)
+    for seed in range(_SEEDS):
         real = real_rows(train, each, seed)
         result = trained(bench, name := f"few_{seed}", real)
-        backbone = bench.backbone(name)
-        drawn = completions(backbone, [""], conditions=CONDITIONS, samples_per_prompt=each)
+        drawn = bench.write(name, [""], conditions=CONDITIONS, samples_per_prompt=each)
         added: dict[str, list[Record]] = {
             "nothing": [],
             "samples": _rows(drawn, [label for label in OPPOSITE for _ in range(each)]),
-            "rewrites": _rows(flipped(backbone, real), [OPPOSITE[row["label"]] for row in real]),
+            "rewrites": _rows(flipped(bench, name, real), [OPPOSITE[row["label"]] for row in real]),
             "as many real rows": real_rows(train, each, seed + _SEEDS),
         }
         for kind, rows in added.items():

@@ -10,7 +10,7 @@ from typing import Any
 
 from sacrebleu import BLEU
 
-from benchmarks.generators.bench import Bench, Figure, Record, completions
+from benchmarks.generators.bench import Bench, Figure, Record
 
 NEW_TOKENS = 80
 # Model-written, before any text was generated. None is in the data.
@@ -39,16 +39,16 @@ def bleu(texts: Sequence[str], wanted: Mapping[str, list[str]]) -> float:
     return float(BLEU(lowercase=True).corpus_score(texts, list(zip_longest(*wanted.values()))).score)
 
 
-def figures(name: str, bench: Bench, least_bleu: float | None, **decoding: Any) -> Iterator[Figure | str]:
+def figures(name: str, bench: Bench, **decoding: Any) -> Iterator[Figure | str]:
     """BLEU on the test sources, and how often a name that the model has never seen comes out right."""
-    backbone, wanted = bench.backbone(name), references(bench)
+    wanted = references(bench)
     decoding["max_new_tokens"] = NEW_TOKENS
-    texts = completions(backbone, list(wanted), decoding=decoding)
-    yield Figure(f"{name}: BLEU", bleu(texts, wanted), least_bleu)
+    texts = bench.write(name, list(wanted), decoding=decoding)
+    yield Figure(f"{name}: BLEU", bleu(texts, wanted))
     draw = Random(0)
     names = [draw.choice(UNSEEN_NAMES) for _ in range(min(len(wanted), _RENAMED))]
     sources = [_NAME.sub(new, old) for old, new in zip(draw.sample(list(wanted), len(names)), names, strict=True)]
-    renamed = completions(backbone, sources, decoding=decoding)
+    renamed = bench.write(name, sources, decoding=decoding)
     right = fmean(new in text for new, text in zip(names, renamed, strict=True))
-    yield Figure(f"{name}: holds the unseen name, of {len(names)}", right, least_bleu and 0.95)
+    yield Figure(f"{name}: holds the unseen name, of {len(names)}", right)
     yield from (f"{source} → {text}" for source, text in zip(sources[:_SHOWN], renamed, strict=False))

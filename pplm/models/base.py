@@ -69,7 +69,7 @@ class Provenance:
     dtype: str
     adapter: str | None = None
     adapter_revision: str | None = None
-    general_backbone: bool = False  # so that it has no `prime`, `probe` or `look_ahead`
+    general_backbone: bool = False  # so that it has no `probe` or `look_ahead`
 
     def resolved(self) -> Resolved:
         """What a job records of it, which leaves out what does not apply."""
@@ -124,9 +124,6 @@ class Backbone(Protocol[CacheT]):
 
     def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:
         """A copy of these rows that serves only probes with a `mid_hidden`, and so need not hold the lower layers."""
-
-    def prime(self, cache: CacheT, rows: Tensor, primers: Sequence[Sequence[int]]) -> CacheT:
-        """A copy of these rows, each with a primer for new tokens to attend to. It takes up none of the context."""
 
     def step(self, cache: CacheT, tokens: Tensor) -> Tensor:
         """Add a token to each row and return its hidden state. tokens: [rows]."""

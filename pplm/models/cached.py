@@ -163,7 +163,6 @@ class CachedBackbone(ABC):
         cache = KVCache(
             tables,
             length,
-            primed=torch.zeros_like(length),
             mid_hidden=torch.zeros(len(length), hidden_size, dtype=self._dtype, device=self.device),
             openings=lengths,
             reach=tables[0].shape[2],
@@ -212,18 +211,6 @@ class CachedBackbone(ABC):
             return cache.select_sharing(rows, self._lower_layers, self._group)
         return cache.select(rows, self._lower_layers)
 
-    def prime(self, cache: KVCache, rows: Tensor, primers: Sequence[Sequence[int]]) -> KVCache:
-        primers = [primer[: self.context_length - 1] for primer in primers]
-        primed, counts = cache.select(rows), rows.new_tensor(list(map(len, primers)))
-        # A primer shares the positions of the text's last tokens, so it is near at hand and uses none of the context.
-        shift = (primed.length - 1 - counts).clamp(min=0)
-        tables = self._prefill([[self._start_id, *primer] for primer in primers], shift[:, None]).tables
-        longest = max(map(len, primers))
-        slots = (torch.arange(longest, device=self.device) + 1 + longest - counts[:, None]).clamp(max=longest)
-        own = torch.arange(len(rows), device=self.device)[:, None]
-        primed.prepend([table[own, :, slots].transpose(1, 2) for table in tables], counts)
-        return primed
-
     def _prefill_in_pieces(self, contexts: Sequence[Sequence[int]], conditioning: Tensor | None) -> Nodes:
         """Each context by itself. They are all given the nodes of the longest."""
         width = max(1, *map(len, contexts))
@@ -232,7 +219,7 @@ class CachedBackbone(ABC):
         tables: list[Tensor] = []
         for first in range(0, len(contexts), size):
             hidden, pieces, _ = self._prefill(
-                contexts[first : first + size], 0, None if conditioning is None else conditioning[first : first + size]
+                contexts[first : first + size], None if conditioning is None else conditioning[first : first + size]
             )
             sums.append(hidden.sum(1))
             tables = tables or [each.new_zeros(each.shape[1], len(contexts), width, each.shape[3]) for each in pieces]
@@ -241,16 +228,14 @@ class CachedBackbone(ABC):
         paths = [list(range(at * width - len(context), at * width)) for at, context in enumerate(contexts, 1)]
         return Nodes([table.flatten(1, 2) for table in tables], paths, torch.cat(sums))
 
-    def _prefill(
-        self, contexts: Sequence[Sequence[int]], shift: Tensor | int = 0, conditioning: Tensor | None = None
-    ) -> _Prefilled:
-        """One pass over whole contexts. `shift` moves every position but the first."""
+    def _prefill(self, contexts: Sequence[Sequence[int]], conditioning: Tensor | None = None) -> _Prefilled:
+        """One pass over whole contexts."""
         width = max(1, *map(len, contexts))
         padded = [[self._start_id] * (width - len(context)) + list(context) for context in contexts]
         padding = torch.tensor([width - len(context) for context in contexts], device=self.device)
         positions = torch.arange(width, device=self.device) - padding[:, None]
         tokens, present = torch.tensor(padded, device=self.device), positions >= 0
-        hidden, prefill = self._read_whole(tokens, present, positions + shift * (positions > 0), conditioning)
+        hidden, prefill = self._read_whole(tokens, present, positions, conditioning)
         tables = [table[:, :, :width] for table in prefill.tables]
         return _Prefilled(hidden.masked_fill(~present[..., None], 0), tables, prefill.group)
 
@@ -327,7 +312,7 @@ class CachedBackbone(ABC):
         return self._run(embeddings, self._next_places(read.cache, embeddings.shape[1]), read, read.cache.conditioning)
 
     def _next_places(self, cache: KVCache, count: int) -> Tensor:
-        return (cache.lengths() - cache.primed)[:, None] + torch.arange(count, device=self.device)
+        return cache.lengths()[:, None] + torch.arange(count, device=self.device)
 
     def _run(
         self, embeddings: Tensor, positions: Tensor, attend: attention.Pass, conditioning: Tensor | None

@@ -175,21 +175,7 @@ def test_a_tiny_gradient_survives_float16():
     torch.testing.assert_close(norms(torch.float16), norms(torch.float32), atol=0, rtol=0.05)
 
 
-def test_a_primer_reaches_its_own_row_alone_whatever_the_batch(pair):
-    backbone, _ = pair
-    contexts, cache, _, last = started(backbone)
-    primers = [[5, 6], [7], [8, 9, 10, 11], []]
-    primed = backbone.step(backbone.prime(cache, torch.arange(4), primers), last)
-    assert ((primed - backbone.step(cache, last)).abs().amax(1) > 1e-3).tolist() == [True, True, True, False]
-    for row, context in enumerate(contexts):
-        alone = backbone.prime(
-            backbone.start([context], 1, None if cache.conditioning is None else cache.conditioning[[row]])[0],
-            torch.arange(1),
-            [primers[row]],
-        )
-        torch.testing.assert_close(primed[row], backbone.step(alone, last[[row]])[0], atol=1e-4, rtol=0)
-
-
+@pytest.mark.slow
 def test_the_vocabulary_finds_related_words():
     backbone = pretrained.get("distilbert/distilgpt2")
     vocabulary = backbone.vocabulary

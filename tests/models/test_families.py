@@ -81,6 +81,7 @@ def test_long_rope_is_right_on_each_side_of_its_switch_and_across_it():
 
 
 @pytest.mark.parametrize("family", ["lfm2", "mamba", "bloom"])
+@pytest.mark.slow
 def test_on_the_general_backbone_a_steered_text_does_not_depend_on_its_batch(family):
     backbone = pair(family)[0]
     rows, scored = every_kind_of_sequence(backbone)

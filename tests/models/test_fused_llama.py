@@ -18,7 +18,10 @@ from pplm.models.linear import CAN_PACK
 from pplm.models.pretrained.causal import CausalBackbone
 from tests.support.models import WORDS, bag_term, make_sequence, stock_model, tiny_tokenizer
 
-pytestmark = pytest.mark.skipif(not CAN_PACK, reason="there is an int8 kernel only on x86, with oneDNN")
+pytestmark = [
+    pytest.mark.slow,  # Numba compiles the kernels
+    pytest.mark.skipif(not CAN_PACK, reason="there is an int8 kernel only on x86, with oneDNN"),
+]
 SIZES = {"intermediate_size": 64, "num_key_value_heads": 2}
 
 
@@ -114,7 +117,6 @@ print(kernels.attend(*inputs, np.full(64, 70), 100, draw(64, 5, 3, 180)).tobytes
 """
 
 
-@pytest.mark.slow
 def test_a_machines_first_run_rounds_as_the_later_ones_that_read_its_kernels_from_disk(tmp_path):
     empty = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     first, later = (subprocess.check_output([sys.executable, "-c", ATTEND], env=empty) for _ in range(2))

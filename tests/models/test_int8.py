@@ -86,6 +86,7 @@ def test_logits_stay_true_when_the_hidden_state_is_huge_where_tokens_hardly_diff
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_a_models_distribution_and_steering_gradient_stay_those_of_float32(family):
     exact = tiny_backbone(family)
     rounded = CausalBackbone(quantize(copy.deepcopy(stock_model(family)), CPU), tiny_tokenizer(), "tiny")
@@ -107,6 +108,7 @@ def test_a_models_distribution_and_steering_gradient_stay_those_of_float32(famil
     assert rounded.weight_bytes < 0.75 * exact.weight_bytes
 
 
+@pytest.mark.slow
 def test_a_job_runs_in_int8_from_a_half_precision_folder_and_repeats(tmp_path):
     copy.deepcopy(stock_model("llama")).bfloat16().save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
@@ -124,6 +126,7 @@ def test_a_job_runs_in_int8_from_a_half_precision_folder_and_repeats(tmp_path):
 
 
 @pytest.mark.parametrize("family", FAST | GENERAL)
+@pytest.mark.slow
 def test_every_family_keeps_its_backbone_and_nearly_its_logits(family):
     model, kind = family_model(family), CausalBackbone if family in FAST else GeneralBackbone
     backbone = kind(quantize(copy.deepcopy(model), CPU), tiny_tokenizer(), "tiny")

@@ -19,7 +19,7 @@ from pplm.models.loading import LoadedBackbones
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.requests import PromptRequest
 from pplm.settings import Settings
-from pplm.spec.attributes.bag import Bag
+from pplm.steering.bag.model import Bag
 from tests.support.families import family_model
 from tests.support.models import WORDS, stock_model, tiny_tokenizer
 
@@ -58,12 +58,14 @@ def tuned(tmp_path_factory, tiny_model):
     return str(folder), greedy(model)
 
 
+@pytest.mark.slow
 def test_an_adapter_writes_what_peft_does_and_leaves_the_model_as_it_was(tiny_model, tuned):
     spec = {**PLAIN, "model": tiny_model, "decoding": GREEDY}
     assert pplm.generate({**spec, "adapter": tuned[0]})[0].token_ids == tuned[1]
     assert pplm.generate(spec)[0].token_ids == greedy(stock_model()) != tuned[1]
 
 
+@pytest.mark.slow
 def test_a_job_pins_its_adapter_which_must_be_allowed(make_stack, tiny_model, tuned, tmp_path):
     adapter = shutil.copytree(tuned[0], tmp_path / "adapter")
     stack, spec = make_stack(extra_models=(str(adapter),)), {**PLAIN, "model": tiny_model, "decoding": GREEDY}
@@ -78,6 +80,7 @@ def test_a_job_pins_its_adapter_which_must_be_allowed(make_stack, tiny_model, tu
         stack.worker.backbones.pinned(resolved)
 
 
+@pytest.mark.slow
 def test_an_adapter_that_does_not_fit_is_refused(tiny_model, tuned, tmp_path):
     deeper = stock_model().config.to_dict() | {"n_layer": 3}
     other = saved(tmp_path, type(stock_model())(type(stock_model().config)(**deeper)))
@@ -142,6 +145,7 @@ def test_a_job_that_passes_long_ropes_switch_moves_to_the_general_backbone(make_
 
 
 @pytest.mark.parametrize("family", ["gemma3", "mistral3"])
+@pytest.mark.slow
 def test_a_multimodal_model_loads_without_its_vision_tower(tmp_path, family):
     model = family_model(family)
     spec = {**PLAIN, "model": saved(tmp_path, model), "prompts": ["1234567890" * 3], "decoding": GREEDY}
@@ -168,7 +172,7 @@ def test_a_bag_is_spelt_as_within_a_sentence_by_sentencepiece(prepends):
         backend.pre_tokenizer = None
     backbone, at = CausalBackbone(family_model("mistral"), tokenizer, "pieces"), pieces.index
     bag = Bag(backbone, ["moon", "月"])
-    assert bag.single_tokens.tolist() == [at("▁moon")] and [at("月"), -1] in bag.forms.tokens.tolist()
+    assert bag.target_tokens().tolist() == [at("▁moon")] and [at("月"), -1] in bag.forms.tokens.tolist()
     assert backbone.context("moon") == tokenizer("moon")["input_ids"] == [1, at("▁moon")]
     chat = PromptRequest("continue", ("",), messages=[{"role": "user", "content": "moon"}])
     assert backbone.build_context(chat).tokens.count(tokenizer.bos_token_id) == 1
@@ -200,6 +204,7 @@ def test_a_template_gets_the_jobs_variables_and_its_day(make_stack, tmp_path):
     assert backbone.decode(keywords_context(backbone, task, "a")).startswith("<|end|>03 Feb 2001 ")
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_unloads_the_other_model_and_is_then_reported_as_such(tiny_model, monkeypatch):
     loaded, load, room = LoadedBackbones("cpu"), AutoModelForCausalLM.from_pretrained, [1]
 

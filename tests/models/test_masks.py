@@ -16,7 +16,7 @@ def network_of(objective, family):
 def influence(network, tokens, order, present=None):
     """[slot, slot]: whether the first's hidden state changes with the second's token."""
     present = torch.ones_like(tokens, dtype=torch.bool) if present is None else present
-    changed = tokens.repeat(TOKENS + 1, 1) + torch.eye(TOKENS + 1, TOKENS).long() * (tokens != network.sep_id)
+    changed = tokens.repeat(TOKENS + 1, 1) + torch.eye(TOKENS + 1, TOKENS).long() * (tokens != network.end_id)
     with torch.no_grad():
         hidden = network.read(
             changed, present.expand_as(changed), *(each.expand_as(changed) for each in (order[:-1], order[1:]))
@@ -40,7 +40,7 @@ def test_a_slot_sees_those_before_it_and_no_later_one_nor_padding(objective, fam
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_source_sees_itself_whole_and_a_target_sees_it_and_its_own_past(family):
     network, tokens = network_of("seq2seq", family), torch.arange(10, 10 + TOKENS)
-    tokens[4] = network.sep_id
+    tokens[4] = network.end_id
     expected = torch.ones(TOKENS, TOKENS).tril().bool()
     expected[:, :4], expected[:, 4] = True, False  # [SEP] is not changed
     assert torch.equal(influence(network, tokens, torch.arange(TOKENS + 1)), expected)

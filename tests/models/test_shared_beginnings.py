@@ -19,6 +19,7 @@ endings = st.lists(st.lists(st.integers(1, 3), max_size=5), min_size=2, max_size
 @settings(max_examples=15)
 @given(common=st.integers(0, 4), endings=endings, piece=st.sampled_from([1, 3, 100]), slots=st.sampled_from([0, 8, 99]))
 @torch.no_grad()
+@pytest.mark.slow
 def test_any_contexts_give_the_states_of_a_stock_pass_over_each(common, endings, piece, slots):
     backbone, contexts = tiny_backbone("llama"), [[0, *[5] * common, *ending] for ending in endings]
     with (
@@ -81,6 +82,7 @@ def test_a_long_prompt_is_attended_to_a_block_at_a_time():
 
 @pytest.mark.parametrize("seed", range(4))
 @torch.no_grad()
+@pytest.mark.slow
 def test_perturbed_rows_that_share_join_and_leave_go_on_as_copies_of_them_would(seed):
     backbone, draw = tiny_backbone("llama"), random.Random(seed)
     rows, plain, upper, kinds = [], None, None, set()  # a row is its next token and two caches that share nothing

@@ -194,6 +194,7 @@ values = st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(st
 
 @settings(max_examples=500)
 @given(path=st.sampled_from(list(paths(FULL))[1:]), value=values)
+@pytest.mark.slow
 def test_any_value_anywhere_is_either_storable_or_refused(path, value):
     body = parent = copy.deepcopy(FULL)
     for key in path[:-1]:

@@ -26,8 +26,8 @@ from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.jobs.train_generator import vocabularies
 from pplm.jobs.train_generator.spec import MaskedLmSpec, VaeSpec
 from pplm.jobs.train_generator.trainer import Run
-from pplm.models.loading import trained_backbone
 from pplm.models.requests import PromptRequest
+from pplm.models.trained.loading import trained_backbone
 from pplm.spec.job import NewJob
 from pplm.spec.parsing import parse
 from pplm.steering.sequence import uniforms

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pplm.jobs.train_generator import vocabularies
-from pplm.jobs.train_generator.objective import Check, Objective
+from pplm.jobs.train_generator.objective import Objective
 from pplm.jobs.train_generator.spec import MaskedLmSpec
 from pplm.models.pretrained.files import load_masked
 from pplm.models.trained import pointers
@@ -23,67 +23,61 @@ _FORWARD_SHARE = 0.2
 _BACKWARD_SHARE = 0.1
 
 
-class MaskedLmObjective(Objective[MaskedNetwork, MaskedLmSpec]):
-    network_type = MaskedNetwork
+def new_masked_lm(spec: MaskedLmSpec) -> MaskedNetwork:
+    """The base model, with the vocabulary and the pointers that the spec asks for."""
+    base, base_tokenizer, revision = load_masked(spec.base, spec.revision)
+    sources, outputs = [each.source or "" for each in spec.examples], [each.output for each in spec.examples]
+    saved = vocabularies.pretrained(base_tokenizer, outputs)
+    tokenizer, kept = TextTokenizer(saved), list(range(base.config.vocab_size))
+    lengths = Counter(min(len(tokens), spec.max_text_tokens) for tokens in tokenizer.encode(outputs))
+    if spec.keep_tokens:
+        saved, kept = vocabularies.cut_down(saved, sources + outputs)
+    if spec.pointers:
+        kept = kept[: TextTokenizer(saved).size] + vocabularies.last_tokens(base_tokenizer, pointers.STAND_INS)
+        saved["pointers"] = len(pointers.STAND_INS)
+    # Dropout on attention's weights rules out the fused kernels.
+    off = {name: 0.0 for name in ("attention_dropout", "attention_probs_dropout_prob") if hasattr(base.config, name)}
+    about = {
+        "kind": "masked_lm",
+        "objective": spec.objective,
+        "config": saved_config(base.config, vocab_size=len(kept), **off),
+        "speller": saved,
+        "tokens": {name: kept.index(getattr(base_tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")},
+        "max_source_tokens": spec.max_source_tokens,
+        "lengths": sorted(lengths.items()),
+        "origin": {"model_revision": revision},
+    }
+    if spec.pointers:
+        about["pointers"] = pointers.fitted(sources, outputs)
+    network = MaskedNetwork(about)
+    network.start_from(base, kept)
+    return network
 
+
+class MaskedLmObjective(Objective[MaskedNetwork, MaskedLmSpec]):
     def __init__(self, network: MaskedNetwork, spec: MaskedLmSpec) -> None:
-        super().__init__(network, spec, network.tokenizer)
+        super().__init__(network, spec)
         self.check_room(network.context_length - 2 - spec.has_pairs)
         if spec.labels():
             self.warnings.append("A masked model takes no labels, so they are left out. train_vae uses them.")
 
-    @classmethod
-    def new_network(cls, spec: MaskedLmSpec) -> MaskedNetwork:
-        base, base_tokenizer, revision = load_masked(spec.base, spec.revision)
-        saved = vocabularies.pretrained(base_tokenizer, [example.output for example in spec.examples])
-        tokenizer, kept = TextTokenizer(saved), list(range(base.config.vocab_size))
-        outputs = tokenizer.encode([example.output for example in spec.examples])
-        if spec.keep_tokens:
-            sources = tokenizer.encode([example.source or "" for example in spec.examples])
-            saved, kept = vocabularies.cut_down(saved, {token for tokens in sources + outputs for token in tokens})
-        copying = {}
-        if spec.pointers:
-            kept = kept[: TextTokenizer(saved).size] + vocabularies.last_tokens(base_tokenizer, pointers.STAND_INS)
-            saved["pointers"] = len(pointers.STAND_INS)
-            pairs = [example.source or "" for example in spec.examples], [example.output for example in spec.examples]
-            copying = {"format": 2, "pointers": pointers.fitted(*pairs)}
-        # Dropout on attention's weights rules out the fused kernels.
-        off = {
-            name: 0.0 for name in ("attention_dropout", "attention_probs_dropout_prob") if hasattr(base.config, name)
-        }
-        about = {
-            "kind": "masked_lm",
-            "objective": spec.objective,
-            "config": saved_config(base.config, vocab_size=len(kept), **off),
-            "speller": saved,
-            "tokens": {
-                name: kept.index(getattr(base_tokenizer, f"{name}_token_id")) for name in ("cls", "sep", "mask")
-            },
-            "max_source_tokens": spec.max_source_tokens,
-            "lengths": sorted(Counter(min(len(tokens), spec.max_text_tokens) for tokens in outputs).items()),
-            "origin": {"model_revision": revision},
-        }
-        network = MaskedNetwork(about | copying)
-        network.start_from(base, kept)
-        return network
-
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         return self._losses(batch).mean()
 
-    def measure(self, examples: Sequence[int], raise_if_cancelled: Check) -> dict[str, float]:
+    def measure(self, examples: Sequence[int], raise_if_cancelled: Callable[[], None]) -> dict[str, float]:
         losses = torch.cat([self._losses(batch) for batch in self.in_batches(examples, raise_if_cancelled)])
         return {"loss": round(losses.mean().item(), 4)}
 
-    def report(self, raise_if_cancelled: Check) -> tuple[dict[str, Any], list[str]]:
+    def report(self, raise_if_cancelled: Callable[[], None]) -> tuple[dict[str, Any], list[str]]:
         result, warnings = super().report(raise_if_cancelled)
         perplexity = round(math.exp(min(result["loss"], 700)), 3)
         return result | {"perplexity": perplexity, "vocabulary_size": self.network.head.out_features}, warnings
 
     def _losses(self, batch: Sequence[int]) -> Tensor:
         """The loss of each token that is predicted."""
-        network, sep = self.network, [self.network.sep_id]
+        network, sep = self.network, [self.network.end_id]
         sources = [self.sources[at] + sep if self.spec.has_pairs else [] for at in batch]
-        rows = [[network.cls_id, *source, *self.outputs[at], *sep] for source, at in zip(sources, batch, strict=True)]
+        rows = [[network.start_id, *source, *self.outputs[at], *sep] for source, at in zip(sources, batch, strict=True)]
         tokens, present = padded(rows, network.device)
         positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
         if network.objective == "permutation":

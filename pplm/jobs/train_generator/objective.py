@@ -4,16 +4,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from pplm.errors import invalid
 from pplm.jobs.train_generator.spec import TrainingSpec
 from pplm.models.trained.format import Network
-from pplm.models.trained.tokenizer import TextTokenizer
 
-Check = Callable[[], None]
 NetworkT = TypeVar("NetworkT", bound=Network)
 SpecT = TypeVar("SpecT", bound=TrainingSpec)
 _MOST_HELD_OUT = 1000
@@ -23,10 +21,8 @@ _SORTED_BATCHES = 16  # so many batches' examples are sorted by length together,
 class Objective(ABC, Generic[NetworkT, SpecT]):
     """A network and the examples that it learns from. Examples go by their position in the spec."""
 
-    network_type: ClassVar[type[Network]]
-
-    def __init__(self, network: NetworkT, spec: SpecT, tokenizer: TextTokenizer) -> None:
-        self.network, self.spec = network, spec
+    def __init__(self, network: NetworkT, spec: SpecT) -> None:
+        self.network, self.spec, tokenizer = network, spec, network.tokenizer
         self.training, self.held_out = split(spec)
         outputs = tokenizer.encode([example.output for example in spec.examples])
         sources = tokenizer.encode([example.source or "" for example in spec.examples])
@@ -43,23 +39,18 @@ class Objective(ABC, Generic[NetworkT, SpecT]):
         if lost := sum(tokenizer.unknown in source + output for source, output in zip(sources, outputs, strict=True)):
             self.warnings.append(f"{lost:,} examples have characters that the base model lacks, and reads as [UNK].")
 
-    @classmethod
-    @abstractmethod
-    def new_network(cls, spec: SpecT) -> NetworkT:
-        """The network before the first step. Its `about` has the `origin`: the revisions that it starts from."""
-
     @abstractmethod
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         """The batch's mean loss for each token."""
 
     @abstractmethod
-    def measure(self, examples: Sequence[int], raise_if_cancelled: Check) -> dict[str, float]:
+    def measure(self, examples: Sequence[int], raise_if_cancelled: Callable[[], None]) -> dict[str, float]:
         """A point of the training curve."""
 
     def held_out_loss(self, point: Mapping[str, float]) -> float:
         return point["loss"]
 
-    def report(self, raise_if_cancelled: Check) -> tuple[dict[str, Any], list[str]]:
+    def report(self, raise_if_cancelled: Callable[[], None]) -> tuple[dict[str, Any], list[str]]:
         """The job's result, and warnings about it."""
         return self.measure(self.held_out, raise_if_cancelled), []
 
@@ -74,7 +65,7 @@ class Objective(ABC, Generic[NetworkT, SpecT]):
     def length(self, example: int) -> int:
         return len(self.sources[example]) + len(self.outputs[example])
 
-    def in_batches(self, examples: Sequence[int], raise_if_cancelled: Check) -> Iterator[list[int]]:
+    def in_batches(self, examples: Sequence[int], raise_if_cancelled: Callable[[], None]) -> Iterator[list[int]]:
         ordered = sorted(examples, key=self.length)
         for first in range(0, len(ordered), self.spec.batch_size):
             raise_if_cancelled()

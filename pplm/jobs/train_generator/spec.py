@@ -17,7 +17,7 @@ from pplm.spec.generation.generate import Revision
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.known_models import checked_base, checked_model, full_name
 from pplm.spec.resolved import Resolved
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
 
 DEFAULT_BASE = "distilbert/distilbert-base-uncased"
 DEFAULT_DECODER = "distilbert/distilgpt2"
@@ -58,7 +58,7 @@ _Example = Annotated[TrainingExample, BeforeValidator(_text_as_example, json_sch
 
 
 class TrainingSpec(Request):
-    """What both trainings take. Where 0 is the default, validating puts in a value that suits the examples."""
+    """What both trainings take. Where a field has no default, validating puts in one that suits the examples."""
 
     model_config = ConfigDict(json_schema_extra=optional_in_schema("examples"))
 
@@ -107,12 +107,14 @@ class TrainingSpec(Request):
         """A key that examples share if they are to be held out together."""
         return dedup_key(example.source or example.output)
 
-    def _complete(self, batch_size: int, learning_rate: float, epochs: int, steps: tuple[int, int]) -> Self:
-        """Fill in the defaults. steps: the fewest and the most that make so many epochs."""
-        self.batch_size = self.batch_size or batch_size
-        self.learning_rate = self.learning_rate or learning_rate
-        wanted = math.ceil(epochs * len(self.examples) / self.batch_size)
-        self.steps = self.steps or min(max(wanted, steps[0]), steps[1])
+    def _fill(self, **defaults: object) -> None:
+        for name in defaults.keys() - self.model_fields_set:
+            setattr(self, name, defaults[name])
+
+    def _schedule(self, batch_size: int, learning_rate: float, epochs: int, steps: tuple[int, int]) -> Self:
+        """Fill in these defaults. steps: the fewest and the most that make so many epochs."""
+        self._fill(batch_size=batch_size, learning_rate=learning_rate)
+        self._fill(steps=min(max(math.ceil(epochs * len(self.examples) / self.batch_size), steps[0]), steps[1]))
         return self
 
 
@@ -134,7 +136,7 @@ class MaskedLmSpec(TrainingSpec):
         if self.pointers and not self.has_pairs:
             raise refuse("pointers", 'need examples with "source" and "target". Change them, or remove it.')
         self.pointers = self.has_pairs if self.pointers is None else self.pointers
-        return self._complete(16 if self.has_pairs else 32, 1.5e-4, 8, (100, 1000))
+        return self._schedule(16 if self.has_pairs else 32, 1.5e-4, 8, (100, 1000))
 
 
 class VaeSpec(TrainingSpec):
@@ -147,19 +149,22 @@ class VaeSpec(TrainingSpec):
     from_scratch: bool = Field(default=False, description="Train a small model from random weights.")
     latent_size: int = Field(default_factory=int, ge=2, le=1024, description="By default 256, or 32 for pairs.")
     kl_annealing: Literal["linear", "cyclical", "none"] = "linear"
-    free_bits: float | None = Field(
-        default=None,
+    free_bits: float = Field(
+        default_factory=float,
         ge=0,
         le=10,
         description="Free nats in each unit. By default 16 in all, 32 if the encoder learns, or 6 for pairs.",
     )
-    word_dropout: float | None = Field(
-        default=None, ge=0, le=1, description="Of the decoder's inputs. By default 0, or 0.1 if the encoder learns."
+    word_dropout: float = Field(
+        default_factory=float, ge=0, le=1, description="Of the decoder's inputs. By default 0.1 if the encoder learns."
     )
     encoder_steps: int = Field(default=1, ge=0, le=50, description="Extra ones before each of the first 2% of steps.")
     bow_weight: float = Field(default=0.3, ge=0, le=100, description="Of the loss of guessing a text's words from z.")
-    mean_share: float | None = Field(
-        default=None, ge=0, le=0.9, description="Of texts to decode from the posterior's mean, as a rewrite is."
+    mean_share: float = Field(
+        default_factory=float,
+        ge=0,
+        le=0.9,
+        description="Of texts to decode from z's mean, as a rewrite is.",
     )
     flow_steps: int = Field(default=0, ge=0, le=16, description="Coupling layers on the posterior.")
     scheduled_sampling: float = Field(
@@ -179,17 +184,15 @@ class VaeSpec(TrainingSpec):
         if self.from_scratch and self.decoder:
             raise refuse("from_scratch", "does not go with a decoder. Remove one of them.")
         self.decoder = None if self.from_scratch else self.decoder or DEFAULT_DECODER
-        self.latent_size = self.latent_size or (32 if self.has_pairs else 256)
-        if self.free_bits is None:
-            self.free_bits = min((6 if self.has_pairs else 16 if self.has_fixed_encoder else 32) / self.latent_size, 1)
-        if self.mean_share is None:
-            self.mean_share = 0 if self.has_pairs else 0.25 if self.has_fixed_encoder else 0.5
-        if self.word_dropout is None:
-            self.word_dropout = 0 if self.has_fixed_encoder else 0.1
+        nats, mean_share, word_dropout = (16, 0.25, 0.0) if self.has_fixed_encoder else (32, 0.5, 0.1)
+        if self.has_pairs:
+            nats, mean_share = 6, 0.0
+        self._fill(latent_size=32 if self.has_pairs else 256, mean_share=mean_share, word_dropout=word_dropout)
+        self._fill(free_bits=min(nats / self.latent_size, 1.0))
         if self.from_scratch:
-            return self._complete(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
+            return self._schedule(32 if self.has_pairs else 128, 3e-3, 12, (300, 3000))
         if self.encoder:
-            return self._complete(32, 1e-4, 5, (100, 5000))
+            return self._schedule(32, 1e-4, 5, (100, 5000))
         for name, (off, default) in _ENCODER_GUARDS.items():
             if getattr(self, name) not in (off, default):
                 raise refuse(name, "needs an encoder that learns. Remove it, set from_scratch, or name an encoder.")
@@ -199,7 +202,7 @@ class VaeSpec(TrainingSpec):
         if self.free_bits < 0.001:
             raise refuse("free_bits", "is all that z holds under a fixed encoder. Raise it to at least 0.001.")
         batch_size = 16 if self.has_pairs or len(self.examples) < 2000 else 64
-        return self._complete(batch_size, 6e-4, 1 if self.has_pairs else 2, (60, 600))
+        return self._schedule(batch_size, 6e-4, 1 if self.has_pairs else 2, (60, 600))
 
     def warnings(self) -> Iterator[str]:
         if self._ignored:

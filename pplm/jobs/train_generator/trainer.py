@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from random import Random
+from statistics import fmean
 from typing import Any, Self
 
 import safetensors.torch
@@ -13,14 +14,17 @@ import torch
 from transformers import PreTrainedModel
 
 from pplm.errors import PplmError
-from pplm.jobs.train_generator.masked import MaskedLmObjective
+from pplm.jobs.train_generator.masked import MaskedLmObjective, new_masked_lm
 from pplm.jobs.train_generator.muon import Muon
-from pplm.jobs.train_generator.objective import Check, Objective
+from pplm.jobs.train_generator.objective import Objective
 from pplm.jobs.train_generator.spec import TrainingSpec, VaeSpec
 from pplm.jobs.train_generator.tuned_vae import TunedObjective
+from pplm.jobs.train_generator.tuned_vae_start import new_tuned_vae
 from pplm.jobs.train_generator.vae import VaeObjective
+from pplm.jobs.train_generator.vae_start import new_vae
 from pplm.models.memory import is_out_of_memory
-from pplm.models.trained.format import as_tensor, from_tensor
+from pplm.models.trained.format import Network, as_tensor, from_tensor
+from pplm.models.trained.loading import load_network
 
 _WARM_UP = 0.06  # of the steps
 _CURVE_POINTS = 20
@@ -28,10 +32,11 @@ _CURVE_EXAMPLES = 128
 _OVERFITTING = 1.1  # times the lowest held-out loss
 
 
-def objective_of(spec: TrainingSpec) -> type[Objective[Any, Any]]:
-    if isinstance(spec, VaeSpec):
-        return TunedObjective if spec.has_fixed_encoder else VaeObjective
-    return MaskedLmObjective
+def _design(spec: TrainingSpec) -> tuple[Callable[[Any], Network], Callable[[Any, Any], Objective[Any, Any]]]:
+    """What makes the network before its first step, and the objective that trains it."""
+    if not isinstance(spec, VaeSpec):
+        return new_masked_lm, MaskedLmObjective
+    return (new_tuned_vae, TunedObjective) if spec.has_fixed_encoder else (new_vae, VaeObjective)
 
 
 def working_dtype(device: torch.device) -> torch.dtype:
@@ -42,19 +47,18 @@ def working_dtype(device: torch.device) -> torch.dtype:
 
 
 class Run:
+    """A training in progress: the network, its optimizers and the curve so far."""
+
     def __init__(self, objective: Objective[Any, Any], device: torch.device) -> None:
-        self.objective, self.spec, self.network, self._device = (
-            objective,
-            objective.spec,
-            objective.network.to(device),
-            device,
-        )
+        self.objective, self.spec, self._device = objective, objective.spec, device
+        self.network = objective.network.to(device)
         self.step = 0
         self.curve: list[dict[str, float]] = []
         self._losses: list[float] = []  # since the curve's last point
         self._weights = {name: each for name, each in self.network.named_parameters() if each.requires_grad}
         matrices = objective.fresh_matrices()
-        others = [each for each in self._weights.values() if not any(each is matrix for matrix in matrices)]
+        taken = set(matrices)
+        others = [each for each in self._weights.values() if each not in taken]
         self._optimizers = (
             torch.optim.AdamW(others, betas=(0.9, 0.98), fused=device.type != "mps"),
             Muon(matrices, working_dtype(device)),
@@ -68,23 +72,22 @@ class Run:
 
     @classmethod
     def begin(cls, spec: TrainingSpec, device: torch.device) -> Self:
-        kind = objective_of(spec)
+        new_network, objective = _design(spec)
         with torch.random.fork_rng([]):
             torch.manual_seed(spec.seed)
-            return cls(kind(kind.new_network(spec), spec), device)  # type: ignore[call-arg]
+            return cls(objective(new_network(spec), spec), device)
 
     @classmethod
     def resume(cls, spec: TrainingSpec, device: torch.device, checkpoint: bytes) -> Self:
-        tensors, kind = safetensors.torch.load(checkpoint), objective_of(spec)
-        run = cls(kind(kind.network_type.from_tensors(tensors), spec), device)  # type: ignore[call-arg]
+        tensors, (_, objective) = safetensors.torch.load(checkpoint), _design(spec)
+        run = cls(objective(load_network(tensors), spec), device)
         run.step, run.curve, run._losses = from_tensor(tensors["run"])
-        states = {
-            id(each): optimizer.state for optimizer in run._optimizers for each in optimizer.param_groups[0]["params"]
-        }
+        owners = {weight: each for each in run._optimizers for weight in each.param_groups[0]["params"]}
         for key, value in tensors.items():
             if "/" in key:
                 moment, name = key.split("/")
-                states[id(weight := run._weights[name])][weight][moment] = value.to(device, copy=True)
+                weight = run._weights[name]
+                owners[weight].state[weight][moment] = value.to(device, copy=True)
         return run
 
     def checkpoint(self) -> bytes:
@@ -97,19 +100,21 @@ class Run:
         content: bytes = self.network.to_bytes({**moments, "run": as_tensor([self.step, self.curve, self._losses])})
         return content
 
-    def advance(self, seconds: float = math.inf, raise_if_cancelled: Check = lambda: None) -> None:
+    def advance(self, seconds: float = math.inf, raise_if_cancelled: Callable[[], None] = lambda: None) -> None:
         """Train for at least one step, and more until the time is up or the run is over."""
         end, first = time.monotonic() + seconds, self.step
         while self.step < self.spec.steps and (self.step == first or time.monotonic() < end):
             with self._seeded(str(self.step), training=True) as random:
                 for frozen in self.objective.extra_updates(self.step):
-                    self._update(self._batch(random.randrange(self.spec.steps)), frozen, raise_if_cancelled)
-                self._losses.append(self._update(self._batch(self.step), [], raise_if_cancelled))
+                    raise_if_cancelled()
+                    self._update(self._batch(random.randrange(self.spec.steps)), frozen)
+                raise_if_cancelled()
+                self._losses.append(self._update(self._batch(self.step)))
             self.step += 1
             if self.step % math.ceil(self.spec.steps / _CURVE_POINTS) == 0 or self.step == self.spec.steps:
                 self._add_point(raise_if_cancelled)
 
-    def report(self, raise_if_cancelled: Check = lambda: None) -> tuple[dict[str, Any], list[str]]:
+    def report(self, raise_if_cancelled: Callable[[], None] = lambda: None) -> tuple[dict[str, Any], list[str]]:
         with self._seeded("report", training=False):
             result, warnings = self.objective.report(raise_if_cancelled)
         best = min(self.curve, key=self.objective.held_out_loss)
@@ -121,8 +126,7 @@ class Run:
         counts = {"training_examples": len(self.objective.training), "held_out_examples": len(self.objective.held_out)}
         return {"steps": self.step, **counts, **result}, warnings
 
-    def _update(self, batch: list[int], frozen: list[torch.nn.Parameter], raise_if_cancelled: Check) -> float:
-        raise_if_cancelled()
+    def _update(self, batch: list[int], frozen: Sequence[torch.nn.Parameter] = ()) -> float:
         dtype = working_dtype(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
             loss = self.objective.loss(batch, self.step)
@@ -140,12 +144,10 @@ class Run:
             optimizer.zero_grad()
         return loss.item()
 
-    def _add_point(self, raise_if_cancelled: Check) -> None:
+    def _add_point(self, raise_if_cancelled: Callable[[], None]) -> None:
         with self._seeded("curve", training=False):
             point = self.objective.measure(self.objective.held_out[:_CURVE_EXAMPLES], raise_if_cancelled)
-        self.curve.append(
-            {"step": self.step, "training_loss": round(sum(self._losses) / len(self._losses), 4), **point}
-        )
+        self.curve.append({"step": self.step, "training_loss": round(fmean(self._losses), 4), **point})
         self._losses = []
 
     def _batch(self, step: int) -> list[int]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from random import Random
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pplm.jobs.train_generator.spec import VaeSpec
-from pplm.jobs.train_generator.tuned_vae_start import encoder_text, new_tuned_vae
-from pplm.jobs.train_generator.vae import VaeObjective
+from pplm.jobs.train_generator.tuned_vae_start import encoder_text
+from pplm.jobs.train_generator.vae import Row, VaeObjective
 from pplm.models.trained.pointers import Span
 from pplm.models.trained.tuned import cues
 from pplm.models.trained.tuned.network import TunedNetwork
@@ -20,7 +20,6 @@ _LONGEST_BLANK = 4  # words
 
 
 class TunedObjective(VaeObjective):
-    network_type = TunedNetwork
     network: TunedNetwork
     weighted_examples = 50
 
@@ -31,27 +30,17 @@ class TunedObjective(VaeObjective):
         for name, weight in network.decoder.named_parameters():
             weight.requires_grad_(not (".mlp." in name and weight.ndim == 2))
 
-    @classmethod
-    def new_network(cls, spec: VaeSpec) -> TunedNetwork:
-        return new_tuned_vae(spec)
-
-    def extra_updates(self, step: int) -> list[list[nn.Parameter]]:
-        return []
-
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         spec, encoded = self.spec, self._encode(batch)
         if spec.has_pairs or step % 2 == 0:
-            rows, conditioning = self._rows(batch), self._draw(encoded, spec.mean_share or 0)[0]
+            rows, conditioning = self._rows(batch), self._draw(encoded, spec.mean_share)[0]
         else:
             rows = [self._from_template(at, Random(f"{spec.seed}/{step}/{at}")) for at in batch]
             no_z = torch.zeros_like(encoded.posterior.mean)
             conditioning = self.network.conditioning(no_z, encoded.labels, no_z[:, :1].bool())
-        losses = self._reconstruction(
-            rows, conditioning, spec.word_dropout or 0, spec.scheduled_sampling * step / spec.steps
-        )
-        return losses.sum() / sum(len(output) + 1 for _, output in rows)
+        return self._reconstruction(rows, conditioning, step).sum() / sum(len(output) + 1 for _, output in rows)
 
-    def _from_template(self, at: int, random: Random) -> tuple[list[int], list[int]]:
+    def _from_template(self, at: int, random: Random) -> Row:
         """The tokens of a template of the example, and of the text."""
         network, example = self.network, self.spec.examples[at]
         most = min(self.spec.max_text_tokens, network.context_length // 2 - 1)

@@ -6,12 +6,11 @@ from random import Random
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize, pad
 
 from pplm.jobs.train_generator import vocabularies
 from pplm.jobs.train_generator.spec import TrainingExample, VaeSpec
-from pplm.jobs.train_generator.vae_start import about_examples
+from pplm.jobs.train_generator.vae_start import about_examples, without_dropout
 from pplm.models.pretrained.causal import refuse_as_decoder
 from pplm.models.pretrained.files import load_causal
 from pplm.models.trained import pointers
@@ -47,7 +46,6 @@ def new_tuned_vae(spec: VaeSpec) -> TunedNetwork:
         about_examples(spec)
         | spec.model_dump(include={"free_bits", "max_text_tokens"})
         | {
-            "format": 2,
             "decoder": _decoder_config(base.config, vocab_size=len(kept), bos_token_id=start, eos_token_id=end),
             "embedding_scale": round(embeddings.std().item(), 4),
             "speller": saved,
@@ -57,15 +55,9 @@ def new_tuned_vae(spec: VaeSpec) -> TunedNetwork:
             "origin": {"decoder_revision": revision},
         }
     )
-    tables = {
-        id(weight)
-        for layer in (base.get_input_embeddings(), base.get_output_embeddings())
-        for weight in layer.parameters()
-    }
-    weights = base.state_dict(keep_vars=True)
-    network.decoder.load_state_dict(
-        {name: each[kept] if id(each) in tables else each for name, each in weights.items()}
-    )
+    by_token = {*base.get_input_embeddings().parameters(), *base.get_output_embeddings().parameters()}
+    weights = base.state_dict(keep_vars=True).items()
+    network.decoder.load_state_dict({name: each[kept] if each in by_token else each for name, each in weights})
     refuse_as_decoder(base, base_tokenizer, str(spec.decoder))  # now, and not after the training
     examples = Random(spec.seed).sample(spec.examples, min(len(spec.examples), _FITTED_TEXTS))
     _fit_encoder(network, network.tokenizer.encode(list(map(encoder_text, examples))))
@@ -77,23 +69,20 @@ def _vocabulary(tokenizer: Any, texts: Sequence[str]) -> tuple[dict[str, Any], l
     saved = vocabularies.pretrained(tokenizer)
     if (splitter := saved["tokenizer"]["pre_tokenizer"]) and splitter["type"] == "ByteLevel":
         splitter["add_prefix_space"] = True  # so that a word is the same token at the start of a text
-    whole = TextTokenizer(saved)
     if saved["tokenizer"]["model"]["type"] != "BPE":
-        return saved, list(range(whole.size))
-    used = {token for tokens in whole.encode(list(set(texts))) for token in tokens}
-    return vocabularies.cut_down(saved, used.union(range(_COMMON_TOKENS)))
+        return saved, list(range(TextTokenizer(saved).size))
+    return vocabularies.cut_down(saved, texts, _COMMON_TOKENS)
 
 
 def _decoder_config(config: Any, **changes: Any) -> dict[str, Any]:
     """Without dropout, and with GELU as one operation. On a CPU each would take a good part of a step."""
-    saved = saved_config(config, pad_token_id=None, **changes)
-    saved |= {name: 0.0 for name in saved if name.endswith(("pdrop", "dropout"))}
+    saved = without_dropout(saved_config(config, pad_token_id=None, **changes))
     return saved | {name: "gelu_pytorch_tanh" for name, value in saved.items() if value == "gelu_new"}
 
 
 def _fit_encoder(network: TunedNetwork, texts: list[list[int]]) -> None:
     """Weigh the tokens' vectors by IDF, and whiten the texts' sums of them (Su et al. 2021)."""
-    outputs: Tensor = network.decoder.get_output_embeddings().weight[: network.tokenizer.size]
+    outputs = network.head.weight[: network.tokenizer.size]
     counts = Counter(token for text in texts for token in set(text))
     holding = torch.tensor([counts[token] for token in range(len(outputs))])
     # A token that no text holds is mostly a piece of an unknown word, and those come several at a time.

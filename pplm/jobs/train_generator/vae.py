@@ -1,7 +1,7 @@
 """Trains a text VAE on its evidence lower bound, with the remedies for posterior collapse."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pplm.jobs.train_generator.objective import Check, Objective
+from pplm.jobs.train_generator.objective import Objective
 from pplm.jobs.train_generator.spec import VaeSpec
-from pplm.jobs.train_generator.vae_start import new_vae
 from pplm.models.trained.format import padded
 from pplm.models.trained.vae.network import Gaussian, VaeNetwork
 
@@ -23,6 +22,7 @@ _BLANKED_SHARE = 0.5  # of labelled texts, whose telling words the encoder does 
 _ACTIVE_VARIANCE = 0.01  # of a unit's mean over texts (Burda et al. 2016)
 _IMPORTANCE_SAMPLES = 20
 _COLLAPSED_NATS = 2.0
+Row = tuple[list[int], list[int]]  # the tokens that the decoder reads first, and those that it writes
 
 
 class _Encoded(NamedTuple):
@@ -37,22 +37,16 @@ def kl_weight(schedule: str, done: float) -> float:
 
 
 class VaeObjective(Objective[VaeNetwork, VaeSpec]):
-    network_type = VaeNetwork
     weighted_examples = 500  # that the perplexity is of. Each takes a pass for every importance sample.
 
     def __init__(self, network: VaeNetwork, spec: VaeSpec) -> None:
-        super().__init__(network, spec, network.tokenizer)
+        super().__init__(network, spec)
         self.check_room(network.context_length - 2)
         self._encoder_outputs = self._for_encoder([each.output for each in spec.examples], spec.max_text_tokens)
         self._encoder_sources = self._for_encoder([each.source or "" for each in spec.examples], spec.max_source_tokens)
         numbers = {label: at for at, label in enumerate(network.labels)}
         self._labels = [numbers.get(example.label or "", 0) for example in spec.examples]
         self._mean_length = fmean(len(tokens) + 1 for tokens in self.outputs)
-        self._head = network.decoder.get_output_embeddings()
-
-    @classmethod
-    def new_network(cls, spec: VaeSpec) -> VaeNetwork:
-        return new_vae(spec)
 
     def fresh_matrices(self) -> list[nn.Parameter]:
         stacks = () if self.spec.decoder else (self.network.encoder.transformer, self.network.decoder.base_model.h)
@@ -61,28 +55,27 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
     def extra_updates(self, step: int) -> list[list[nn.Parameter]]:
         """More updates of the encoder alone, so that it does not lag behind the decoder (He et al. 2019)."""
         network = self.network
+        if not self.spec.encoder_steps or step >= _EARLY * self.spec.steps:
+            return []
         parts = (network.decoder, network.lift, network.gates, network.to_words)
-        frozen = [weight for part in parts for weight in part.parameters()]
-        return [frozen] * self.spec.encoder_steps * (step < _EARLY * self.spec.steps)
+        return [[weight for part in parts for weight in part.parameters()]] * self.spec.encoder_steps
 
     def loss(self, batch: Sequence[int], step: int) -> Tensor:
         spec, done = self.spec, step / self.spec.steps
         encoded = self._encode(batch, _BLANKED_SHARE)
-        conditioning, kl, _ = self._draw(encoded, spec.mean_share or 0)
-        total = self._reconstruction(
-            self._rows(batch), conditioning, spec.word_dropout or 0, spec.scheduled_sampling * done
-        ).sum()
+        conditioning, kl, _ = self._draw(encoded, spec.mean_share)
+        total = self._reconstruction(self._rows(batch), conditioning, step).sum()
         tokens = sum(len(self.outputs[at]) + 1 for at in batch)
         # A batch holds texts of like length, and longer ones need more of z.
-        free = (spec.free_bits or 0) * tokens / self._mean_length
+        free = spec.free_bits * tokens / self._mean_length
         total = total + kl_weight(spec.kl_annealing, done) * kl.sum(0).clamp(min=free).sum()
         if spec.bow_weight:
             words, present = padded([self.outputs[at] for at in batch], conditioning.device)
-            log_probs = self._head(self.network.to_words(conditioning)).float().log_softmax(-1)
+            log_probs = self.network.head(self.network.to_words(conditioning)).float().log_softmax(-1)
             total = total - spec.bow_weight * (log_probs.gather(1, words) * present).sum()
         return total / tokens
 
-    def measure(self, examples: Sequence[int], raise_if_cancelled: Check) -> dict[str, float]:
+    def measure(self, examples: Sequence[int], raise_if_cancelled: Callable[[], None]) -> dict[str, float]:
         """A point of the training curve, in nats a text."""
         reconstruction, divergence, means = 0.0, 0.0, []
         for batch in self.in_batches(examples, raise_if_cancelled):
@@ -97,7 +90,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
     def held_out_loss(self, point: Mapping[str, float]) -> float:
         return point["reconstruction"] + point["kl"]
 
-    def report(self, raise_if_cancelled: Check) -> tuple[dict[str, Any], list[str]]:
+    def report(self, raise_if_cancelled: Callable[[], None]) -> tuple[dict[str, Any], list[str]]:
         result, warnings = super().report(raise_if_cancelled)
         result |= {"latent_size": self.spec.latent_size, "labels": self.network.labels}
         result["perplexity"] = round(self._perplexity(self.held_out[: self.weighted_examples], raise_if_cancelled), 3)
@@ -110,7 +103,7 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
             )
         return result, warnings
 
-    def _perplexity(self, examples: Sequence[int], raise_if_cancelled: Check) -> float:
+    def _perplexity(self, examples: Sequence[int], raise_if_cancelled: Callable[[], None]) -> float:
         """The perplexity for each token, from the importance-weighted bound on log p(x|c)."""
         total = 0.0
         for batch in self.in_batches(examples, raise_if_cancelled):
@@ -148,28 +141,25 @@ class VaeObjective(Objective[VaeNetwork, VaeSpec]):
             z = torch.where(is_exact, self.network.through_flow(posterior.at(noise * _EXACT_NOISE))[0], z)
         return self.network.conditioning(z, labels, is_exact), kl, log_ratio.sum(-1)
 
-    def _rows(self, batch: Sequence[int]) -> list[tuple[list[int], list[int]]]:
-        """The tokens that the decoder reads first, and those that it writes."""
+    def _rows(self, batch: Sequence[int]) -> list[Row]:
         return [(self.sources[at], self.outputs[at]) for at in batch]
 
-    def _reconstruction(
-        self, rows: Sequence[tuple[list[int], list[int]]], conditioning: Tensor, dropout: float = 0, guessed: float = 0
-    ) -> Tensor:
-        """−log p(x|z,c) of each row. dropout and guessed: the shares of inputs to blank, and to draw from the model."""
-        network, device = self.network, conditioning.device
-        tokens, present = padded(
-            [[*read, network.start_id, *written, network.end_id] for read, written in rows], device
-        )
+    def _reconstruction(self, rows: Sequence[Row], conditioning: Tensor, step: int | None = None) -> Tensor:
+        """−log p(x|z,c) of each row. In a training step, some inputs are blanked and some are the model's guesses."""
+        network, spec, device = self.network, self.spec, conditioning.device
+        dropout, guessed = (0, 0) if step is None else (spec.word_dropout, spec.scheduled_sampling * step / spec.steps)
+        texts = [[*read, network.start_id, *written, network.end_id] for read, written in rows]
+        tokens, present = padded(texts, device)
         inputs, positions = tokens[:, :-1], torch.arange(tokens.shape[1] - 1, device=device)[None]
         starts = torch.tensor([len(read) for read, _ in rows], device=device)[:, None]
         reached, is_text = (positions >= starts)[..., None], positions > starts
         if guessed:
             with torch.no_grad():
-                probs = self._head(network(network.embed(inputs), positions, conditioning, reached)).float().softmax(-1)
-            guesses = probs.flatten(0, 1).multinomial(1).view_as(inputs).roll(1, 1)
+                logits = network.head(network(network.embed(inputs), positions, conditioning, reached))
+            guesses = logits.float().softmax(-1).flatten(0, 1).multinomial(1).view_as(inputs).roll(1, 1)
             inputs = torch.where(is_text & (torch.rand(inputs.shape, device=device) < guessed), guesses, inputs)
         kept = ~(is_text & (torch.rand(inputs.shape, device=device) < dropout))
         hidden = network(network.embed(inputs) * kept[..., None], positions, conditioning, reached)
         predicted = present[:, 1:] & reached[..., 0]
-        losses = cross_entropy(self._head(hidden[predicted]).float(), tokens[:, 1:][predicted], reduction="none")
+        losses = cross_entropy(network.head(hidden[predicted]).float(), tokens[:, 1:][predicted], reduction="none")
         return losses.new_zeros(predicted.shape).masked_scatter(predicted, losses).sum(1)

@@ -19,6 +19,7 @@ _SMOOTHING = 2.0  # counts added to every token under every label
 
 
 def about_examples(spec: VaeSpec) -> dict[str, Any]:
+    """What every design of VAE stores of its spec."""
     return {
         "kind": "vae",
         "labels": spec.labels(),
@@ -27,6 +28,10 @@ def about_examples(spec: VaeSpec) -> dict[str, Any]:
         "learns_means": bool(spec.mean_share),
         **spec.model_dump(include={"latent_size", "flow_steps", "max_source_tokens"}),
     }
+
+
+def without_dropout(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {name: 0.0 for name in config if name.endswith(("pdrop", "dropout"))}
 
 
 def new_vae(spec: VaeSpec) -> VaeNetwork:
@@ -42,29 +47,15 @@ def _small(spec: VaeSpec, about: dict[str, Any]) -> VaeNetwork:
     positions = max(512, spec.max_source_tokens + spec.max_text_tokens + 2)
     shared = {"vocab_size": TextTokenizer(saved).size, "max_position_embeddings": positions, "initializer_range": 0.04}
     encoder = {"dim": WIDTH, "n_layers": ENCODER_LAYERS, "n_heads": 4, "hidden_dim": 2 * WIDTH, "pad_token_id": None}
-    decoder: dict[str, Any] = {
-        "n_embd": WIDTH,
-        "n_layer": DECODER_LAYERS,
-        "n_head": 4,
-        "n_inner": 3 * WIDTH,
-        "embd_pdrop": 0.0,
-    }
-    decoder |= {
-        "activation_function": "gelu",
-        "attn_pdrop": 0.0,
-        "resid_pdrop": 0.0,
-        "bos_token_id": 0,
-        "eos_token_id": 0,
-    }
+    decoder = {"n_embd": WIDTH, "n_layer": DECODER_LAYERS, "n_head": 4, "n_inner": 3 * WIDTH}
+    encoder_config = AutoConfig.for_model("distilbert", **shared, **encoder)
+    decoder_config = AutoConfig.for_model("gpt2", bos_token_id=0, eos_token_id=0, **shared, **decoder)
     return VaeNetwork(
         about
         | {
-            "encoder": saved_config(
-                AutoConfig.for_model("distilbert", attention_dropout=0.0, dropout=0.0, **shared, **encoder)
-            ),
-            "decoder": saved_config(AutoConfig.for_model("gpt2", **shared, **decoder)),
+            "encoder": without_dropout(saved_config(encoder_config)),
+            "decoder": without_dropout(saved_config(decoder_config, activation_function="gelu")),
             "speller": saved,
-            "encoder_speller": saved,
             "tokens": {"start": 0, "end": 0, "cls": 0, "blank": 1},
             "shares_embeddings": True,
             "origin": {},

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from pplm.models.trained.tokenizer import WORD
+from pplm.models.trained.tokenizer import WORD, TextTokenizer
 
 START, BLANK = "<|start|>", "<|blank|>"
 _LEARNT_TOKENS = 4096
@@ -51,11 +51,12 @@ def last_tokens(tokenizer: Any, words: Sequence[str]) -> list[int]:
     return [tokenizer.encode(f" {word}", add_special_tokens=False)[-1] for word in words]
 
 
-def cut_down(saved: dict[str, Any], used: set[int]) -> tuple[dict[str, Any], list[int]]:
-    """A vocabulary that spells the used tokens' texts as before, and the old number of each of its tokens.
+def cut_down(saved: dict[str, Any], texts: Iterable[str], first: int = 0) -> tuple[dict[str, Any], list[int]]:
+    """A vocabulary that spells these texts as before, and the old number of each of its tokens.
 
-    It keeps the single letters too, so that any other word is spelt in smaller pieces.
+    It also keeps so many `first` tokens, and the single letters, so that any other word is spelt in smaller pieces.
     """
+    used = set(range(first)).union(*TextTokenizer(saved).encode(list(set(texts))))
     tokenizer = saved["tokenizer"]
     model, added = dict(tokenizer["model"]), tokenizer["added_tokens"]
     kept = {piece for piece, number in model["vocab"].items() if number in used}

@@ -12,7 +12,7 @@ from pplm.models.kv import slots
 from pplm.models.kv.low_rank import LowRank
 from pplm.models.kv.shared_prompts import Shared
 
-_PER_ROW = ("primed", "mid_hidden", "length")
+_PER_ROW = ("mid_hidden", "length")
 Levels = tuple[Shared | None, Shared | None]  # a prefix, and what a group of rows has in common after it
 
 
@@ -35,7 +35,6 @@ class KVCache:
     # Always float32: a step is often smaller than a half-precision key's last bit.
     tables: list[Tensor]
     length: Tensor  # [rows], own slots in use
-    primed: Tensor  # [rows], slots that come before the text's and take up none of its positions
     mid_hidden: Tensor  # [rows, hidden], the last token as it entered the upper half of the layers
     openings: list[int]  # at least the own slots that each row had in use before its first step
     reach: int  # own slots that attention reads
@@ -119,7 +118,8 @@ class KVCache:
                 for piece, factor in zip(pieces, over_slots.split([each.shape[2] for each in pieces], 3), strict=True):
                     piece += factor.mT @ over_features
             chosen.tables[at] = slots.packed([*pieces, own], lengths)
-        chosen._grown(sum(lengths, torch.zeros_like(rows)), self.shared_slots)
+        chosen.length, chosen.reach = sum(lengths, chosen.length), chosen.reach + self.shared_slots
+        chosen.openings = [opening + self.shared_slots for opening in chosen.openings]
         return chosen
 
     def select_sharing(self, rows: Tensor, first_layer: int, group: int) -> Self:
@@ -160,12 +160,6 @@ class KVCache:
             new = table[:, :, min(self.openings) : self.reach]
             new.copy_(new[rows])
 
-    def prepend(self, primers: Sequence[Tensor], counts: Tensor) -> None:
-        """Give each row a primer: the first `counts` slots of its row of these tables. The cache must share nothing."""
-        self.tables = [slots.packed(pair, [counts]) for pair in zip(primers, self.tables, strict=True)]
-        self.primed = self.primed + counts
-        self._grown(counts, primers[0].shape[2])
-
     def _own(self, rows: Tensor, first_layer: int) -> Self:
         """A copy of what these rows do not share."""
         return replace(
@@ -178,10 +172,6 @@ class KVCache:
             conditioning=None if self.conditioning is None else self.conditioning[rows],
             **{name: getattr(self, name)[rows] for name in _PER_ROW},
         )
-
-    def _grown(self, counts: Tensor, most: int) -> None:
-        self.length, self.reach = self.length + counts, self.reach + most
-        self.openings = [opening + most for opening in self.openings]
 
     def _levels_of(self, rows: Sequence[int], first_layer: int) -> Levels:
         prefix, groups = (level and level.of_rows(rows, first_layer) for level in self.levels)

@@ -4,11 +4,9 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import hf_hub_download
-
 from pplm.errors import PplmError
 from pplm.models.memory import is_out_of_memory
-from pplm.models.pretrained.folders import folder_revision
+from pplm.models.pretrained.folders import checked_revision, folder_of
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
@@ -24,7 +22,11 @@ def merged(model: Any, adapter: Adapter) -> tuple[Any, str]:
     from peft import PeftConfig, PeftModel  # it takes a second, and few jobs need it
 
     try:
-        folder, revision = _files(adapter)
+        for name in (CONFIG_FILE, WEIGHTS_FILE) if Path(adapter.name).is_dir() else ():
+            if not Path(adapter.name, name).is_file():
+                raise ValueError(f"the folder has no {name}")
+        revision = checked_revision(adapter.name, CONFIG_FILE, adapter.revision, "adapter_revision")
+        folder = folder_of(adapter.name, WEIGHTS_FILE, revision)
         config: Any = PeftConfig.from_pretrained(str(folder))
         if config.peft_type != "LORA":
             raise ValueError(f"its peft_type is {config.peft_type.value}, not LORA")
@@ -45,20 +47,3 @@ def merged(model: Any, adapter: Adapter) -> tuple[Any, str]:
             f"and set model to the one that it was trained on. The cause: {' '.join(str(error).split())[:300]}",
             "model_unavailable",
         ) from error
-
-
-def _files(adapter: Adapter) -> tuple[Path, str]:
-    if not (folder := Path(adapter.name)).is_dir():
-        folder = Path(hf_hub_download(adapter.name, CONFIG_FILE, revision=adapter.revision)).parent
-        hf_hub_download(adapter.name, WEIGHTS_FILE, revision=folder.name)
-        return folder, folder.name
-    for name in (CONFIG_FILE, WEIGHTS_FILE):
-        if not (folder / name).is_file():
-            raise ValueError(f"the folder has no {name}")
-    if adapter.revision not in (None, found := folder_revision(folder)):
-        raise PplmError(
-            f"{adapter.name} has changed: the job has revision {adapter.revision}, but these files are {found}. Put "
-            "the old files back and resume the job, or submit it again with no adapter_revision to use the new ones.",
-            "model_changed",
-        )
-    return folder, found

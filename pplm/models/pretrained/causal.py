@@ -15,7 +15,8 @@ from pplm.models.pretrained.positions import context_length, short_length
 from pplm.models.pretrained.stock import StockModel, agree
 
 _CHECKED_STEPS = 3
-_ROUNDED_ERROR = 0.15  # Wide, since the survey has ruled out the subtle faults, and a false alarm costs the gradient.
+# Wide, since `attention_variants` has ruled out the subtle faults, and a false alarm costs the gradient.
+_ROUNDED_ERROR = 0.15
 
 
 class CausalBackbone(StockModel, CachedBackbone):

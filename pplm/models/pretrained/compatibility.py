@@ -14,7 +14,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from pplm.models.kv.variants import Variant
 from pplm.models.pretrained.output import hidden_states
 
-_IMPLEMENTATION = "pplm_survey"
+_IMPLEMENTATION = "pplm_compatibility"
 _UNDERSTOOD = {"scaling", "dropout", "softcap", "s_aux", "sliding_window", "is_causal", "use_cache", "position_ids"}
 _UNDERSTOOD |= {"cache_position", "return_dict", "output_attentions", "output_hidden_states", "output_router_logits"}
 _FAR = 2**20  # a position past any window

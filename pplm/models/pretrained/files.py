@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub import hf_hub_download
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -23,7 +22,7 @@ from transformers.utils import logging as transformers_logging
 from pplm.errors import PplmError
 from pplm.models.memory import is_out_of_memory
 from pplm.models.pretrained.adapters import CONFIG_FILE
-from pplm.models.pretrained.folders import folder_revision
+from pplm.models.pretrained.folders import checked_revision
 
 _MASKED_TYPES = ("bert", "distilbert", "roberta")
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model", "tekken.json")
@@ -81,20 +80,12 @@ def _load(name: str, revision: str | None, dtype: torch.dtype | str, loader: Cal
     """loader: gives the class that loads a configuration, or refuses it."""
     host_hook = transformers_logging.set_tqdm_hook(lambda _, given, named: transformers_logging.EmptyTqdm(*given))
     try:
+        if Path(name, CONFIG_FILE).exists() and not Path(name, "config.json").exists():
+            raise _incomplete(name, "is an adapter", "Give it as adapter, and the model that it is for as model")
+        found = checked_revision(name, "config.json", revision)
         source: dict[str, Any] = {"trust_remote_code": False}
-        if Path(name).is_dir():
-            if (Path(name) / CONFIG_FILE).exists() and not (Path(name) / "config.json").exists():
-                raise _incomplete(name, "is an adapter", "Give it as adapter, and the model that it is for as model")
-            found = folder_revision(Path(name))
-        else:
-            # The cache's folder is named for the commit, so every file below comes from the same one.
-            found = source["revision"] = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-        if revision not in (None, found):
-            raise PplmError(
-                f"{name} has changed: the job has revision {revision}, but these files are {found}. Put the old "
-                "files back and resume the job, or submit it again with no revision to use the new ones.",
-                "model_changed",
-            )
+        if not Path(name).is_dir():
+            source["revision"] = found  # so that every file comes from one commit
         auto = loader(AutoConfig.from_pretrained(name, **source))
         tokenizer = _tokenizer(name, source)
         model, report = auto.from_pretrained(

@@ -1,8 +1,15 @@
-"""A model in a folder has no commit, so its revision is a digest of the files that decide what it writes."""
+"""Where a model's or adapter's files are, and their revision.
+
+On the Hub that is a commit. A folder has none, so its revision is a digest of the files that decide what it writes.
+"""
 
 from functools import lru_cache
 from hashlib import file_digest, sha256
 from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+from pplm.errors import PplmError
 
 _MODEL_FILES = (
     "config.json",
@@ -20,12 +27,26 @@ _MODEL_FILES = (
 Stamp = list[tuple[str, int, int]]
 
 
-def folder_revision(folder: Path) -> str:
-    """A digest of a model's folder. It is as long as a commit's, so that a spec may pin either."""
-    digest = sha256()
-    for path in _files(folder):
-        digest.update(path.name.encode() + digest_of(path))
-    return digest.hexdigest()[:40]
+def folder_of(name: str, file: str, revision: str | None, is_cached: bool = False) -> Path:
+    """The folder that holds this file, which is fetched if the name is of the Hub."""
+    if Path(name).is_dir():
+        return Path(name)
+    return Path(hf_hub_download(name, file, revision=revision, local_files_only=is_cached)).parent
+
+
+def checked_revision(name: str, file: str, pinned: str | None, field: str = "revision") -> str:
+    """The files' revision, which must be the pinned one if there is any. field: where a spec pins it."""
+    if not (folder := Path(name)).is_dir():
+        return folder_of(name, file, pinned).name  # the cache's folder is named for the commit
+    digest = sha256(b"".join(path.name.encode() + digest_of(path) for path in _files(folder)))
+    found = digest.hexdigest()[:40]  # as long as a commit, so that a spec may pin either
+    if pinned not in (None, found):
+        raise PplmError(
+            f"{name} has changed: the job has revision {pinned}, but these files are {found}. Put the old "
+            f"files back and resume the job, or submit it again with no {field} to use the new ones.",
+            "model_changed",
+        )
+    return found
 
 
 def digest_of(path: Path) -> bytes:

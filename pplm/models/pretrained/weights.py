@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from pplm.models.base import Provenance
 from pplm.models.pretrained.adapters import CONFIG_FILE, WEIGHTS_FILE
-from pplm.models.pretrained.folders import digest_of
+from pplm.models.pretrained.folders import digest_of, folder_of
 
 
 def weights_digest(loaded: Provenance) -> str:
@@ -19,17 +17,11 @@ def weights_digest(loaded: Provenance) -> str:
 
 
 def _files(loaded: Provenance) -> Iterator[Path]:
-    folder = _folder(loaded.model, "config.json", loaded.model_revision)
+    folder = folder_of(loaded.model, "config.json", loaded.model_revision, is_cached=True)
     if (whole := folder / "model.safetensors").is_file():
         yield whole
     elif (index := folder / "model.safetensors.index.json").is_file():
         yield from sorted({folder / name for name in json.loads(index.read_bytes())["weight_map"].values()})
     if loaded.adapter:
-        folder = _folder(loaded.adapter, CONFIG_FILE, loaded.adapter_revision)
+        folder = folder_of(loaded.adapter, CONFIG_FILE, loaded.adapter_revision, is_cached=True)
         yield from (folder / CONFIG_FILE, folder / WEIGHTS_FILE)
-
-
-def _folder(name: str, known_file: str, revision: str | None) -> Path:
-    if Path(name).is_dir():
-        return Path(name)
-    return Path(hf_hub_download(name, known_file, revision=revision, local_files_only=True)).parent

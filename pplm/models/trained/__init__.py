@@ -1,1 +1,1 @@
-"""The generators that users train: their networks, training, stored format and backbones."""
+"""The generators that users train: their networks, stored format and backbones."""

@@ -2,29 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from torch import nn
 
 from pplm.models.cached import CachedBackbone
 from pplm.models.requests import Context, PromptRequest
 from pplm.models.trained.format import Network
-from pplm.models.trained.tokenizer import TextTokenizer
 
 _BANNED = -1e4  # finite, as gradients pass through the logits
 
 
 class TrainedBackbone(CachedBackbone):
-    network: Network
-
-    def __init__(
-        self, model: Any, head: nn.Linear, tokenizer: TextTokenizer, end_id: int, name: str, revision: str
-    ) -> None:
+    def __init__(self, network: Network, name: str, revision: str) -> None:
+        self.network = network.eval().requires_grad_(False)
+        head, tokenizer = network.head, network.tokenizer
         bias = torch.zeros_like(head.weight[:, 0]) if head.bias is None else head.bias.detach().clone()
-        bias[[*(tokenizer.special - {end_id}), *range(tokenizer.size, len(bias))]] = _BANNED
-        super().__init__(model, head.weight, bias, name, revision)
-        self._tokenizer, self.eos_ids = tokenizer, [end_id]
+        bias[[*(tokenizer.special - {network.end_id}), *range(tokenizer.size, len(bias))]] = _BANNED
+        super().__init__(network.language_model, head.weight, bias, name, revision)
+        self._tokenizer, self.context_length = tokenizer, network.context_length
+        self._start_id, self.eos_ids = network.start_id, [network.end_id]
+        self._take_over()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer.encode(texts)

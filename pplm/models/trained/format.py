@@ -1,6 +1,7 @@
 """A trained network as one safetensors file: its weights by name, and JSON that says how to build it."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,18 +12,34 @@ from transformers import AutoConfig
 
 from pplm.errors import PplmError
 from pplm.models.trained.pointers import Pointers
+from pplm.models.trained.tokenizer import TextTokenizer
 
-FORMAT = 2  # the latest. A model is stored in the first unless it has pointers.
+FORMAT = 2  # the first had no pointers
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
+    """A stock language model with its tokenizer. The names of its parameters are part of the format."""
+
+    head: nn.Linear
+    start_id: int
+    end_id: int
     context_length: int
-    pointers: Pointers | None = None
 
     def __init__(self, about: dict[str, Any]) -> None:
-        """about: its `kind`, configuration and vocabulary."""
+        """about: its `kind`, configuration and vocabulary, and its `origin`: the revisions that it started from."""
         super().__init__()
         self.about = about
+        self.tokenizer = TextTokenizer(about["speller"])
+        self.pointers = Pointers(about["pointers"], self.tokenizer) if "pointers" in about else None
+
+    @property
+    @abstractmethod
+    def language_model(self) -> Any:
+        """The stock model that writes."""
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        embeddings: Tensor = self.language_model.get_input_embeddings()(tokens)
+        return embeddings
 
     def facts(self) -> dict[str, Any]:
         """What the API needs in order to check a job without loading it."""
@@ -37,7 +54,7 @@ class Network(nn.Module):
 
     def to_bytes(self, more: Mapping[str, Tensor] = {}) -> bytes:
         # Parameters and not the state, which names a tied weight twice.
-        tensors = {**dict(self.named_parameters()), **more, "about": as_tensor({"format": 1, **self.about})}
+        tensors = {**dict(self.named_parameters()), **more, "about": as_tensor({"format": FORMAT, **self.about})}
         return safetensors.torch.save({name: each.detach().cpu().contiguous() for name, each in tensors.items()})
 
     @classmethod

@@ -1,20 +1,17 @@
 """A job's constraints against the rest of its spec: refusing what cannot be met, and defaults that leave room."""
 
-from __future__ import annotations
-
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints, as_compared
 from pplm.spec.fields import refuse
-from pplm.spec.generation.decoding import ConditionDecoding, Decoding
+from pplm.spec.generation.conditions import Condition, ConditionsSpec
+from pplm.spec.generation.decoding import Decoding
+from pplm.spec.generation.prompts import Prompt
 from pplm.text.words import words
-
-if TYPE_CHECKING:
-    from pplm.spec.generation.generate import Condition, GenerateSpec
 
 ATTEMPTS = 3
 _TOKENS_A_WORD = 1.6
@@ -25,19 +22,17 @@ _MOST_FOR_MAX_WORDS = 512  # by default, which leaves half of GPT-2's context to
 def count_grammars(spec: Any) -> None:
     """Refuse a spec, as it was given, with too many patterns and schemas. Each would be compiled first."""
     conditions = spec.get("conditions") if isinstance(spec, dict) else None
-    given = (
-        (each.get("constraints") for each in conditions if isinstance(each, dict)) if type(conditions) is list else ()
-    )
-    forms = {
-        repr(form) for each in given if isinstance(each, dict) if (form := each.get("regex") or each.get("json_schema"))
-    }
-    if len(forms) >= limits.GRAMMARS:
+    if type(conditions) is not list:
+        return
+    given = [each.get("constraints") for each in conditions if isinstance(each, dict)]
+    grammars = (each.get("regex") or each.get("json_schema") for each in given if isinstance(each, dict))
+    if len(set(map(repr, filter(None, grammars)))) >= limits.GRAMMARS:
         raise refuse("conditions", f"have {limits.GRAMMARS} or more different patterns and schemas. Split the job.")
 
 
-def complete_constraints(spec: GenerateSpec) -> None:
-    having = [at for at, prompt in enumerate(spec.prompts) if prompt.include]
-    longest = max((spec.prompts[at].include or [] for at in having), key=_tokens_for_phrases, default=[])
+def complete_constraints(spec: ConditionsSpec, prompts: list[Prompt]) -> None:
+    """Refuse constraints that cannot be met, and raise the defaults that would leave them too little room."""
+    longest = max((prompt.include for prompt in prompts if prompt.include), key=_tokens_for_phrases, default=[])
     of_prompts = Constraints.model_construct(include=longest)
     is_free = "max_new_tokens" not in spec.decoding.model_fields_set
     if is_free and (of_job := Constraints.merged(spec.constraints, of_prompts)):
@@ -48,14 +43,14 @@ def complete_constraints(spec: GenerateSpec) -> None:
         path = f"conditions[{at}].constraints." if condition.constraints else "constraints."
         if condition.constraints and spec.constraints:
             (spec.constraints_of(condition) or rules).check(path)
-        if is_free and tokens_for(rules) > spec.decoding.max_new_tokens:
-            own = condition.decoding.given() if condition.decoding else {}
-            condition.decoding = ConditionDecoding().model_copy(update={"max_new_tokens": tokens_for(rules)} | own)
+        has_own = condition.decoding and "max_new_tokens" in condition.decoding.model_fields_set
+        if is_free and not has_own and tokens_for(rules) > spec.decoding.max_new_tokens:
+            condition.override_decoding(max_new_tokens=tokens_for(rules))
         _check_decoding(spec, condition, spec.constraints_of(condition) or Constraints(), path)
         if "max_attempts" not in condition.selection.model_fields_set and spec.decoding_of(condition).is_random:
             condition.selection.max_attempts = ATTEMPTS
-    if having:
-        _check_prompts(spec, having)
+    if longest:
+        _check_prompts(spec, prompts)
 
 
 def tokens_for(rules: Constraints) -> int:
@@ -79,7 +74,7 @@ def _fewest_words(phrases: list[str]) -> int:
     return len(set(words(" ".join(map(as_compared, phrases)))))
 
 
-def _check_decoding(spec: GenerateSpec, condition: Condition, rules: Constraints, path: str) -> None:
+def _check_decoding(spec: ConditionsSpec, condition: Condition, rules: Constraints, path: str) -> None:
     decoding = spec.decoding_of(condition)
     if decoding.num_beams > 1:
         raise refuse("decoding.num_beams", "beam search cannot keep to constraints. Remove one or the other.")
@@ -101,7 +96,7 @@ def _check_phrases(phrases: list[str], rules: Constraints, decoding: Decoding, f
             raise refuse(field, f"has {quoted(phrase)}, which holds the stop string {json.dumps(stop)}. Remove one.")
 
 
-def _check_prompts(spec: GenerateSpec, having: list[int]) -> None:
+def _check_prompts(spec: ConditionsSpec, prompts: list[Prompt]) -> None:
     """Check each prompt's phrases under the strictest of its conditions. Under all, it would take too long."""
     rules = {each.name: spec.constraints_of(each) or Constraints() for each in spec.conditions}
     decodings = {each.name: spec.decoding_of(each) for each in spec.conditions}
@@ -114,8 +109,10 @@ def _check_prompts(spec: GenerateSpec, having: list[int]) -> None:
         return min(rules[name].max_words or limits.NEW_TOKENS, decodings[name].max_new_tokens)
 
     strictest = min(rules, key=room)
-    for at in having:
-        names, phrases = spec.prompts[at].conditions, spec.prompts[at].include or []
+    for at, prompt in enumerate(prompts):
+        names, phrases = prompt.conditions, prompt.include
+        if not phrases:
+            continue
         for position, phrase in enumerate(phrases):
             if (found := excluding.get(as_compared(phrase))) and not (names and found.isdisjoint(names)):
                 raise refuse(f"prompts[{at}].include[{position}]", "is in exclude too. Remove one.")

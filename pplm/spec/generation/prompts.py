@@ -77,7 +77,7 @@ class Prompt(Request):
 
     def _within(self, template: str | None, text: str) -> str:
         values = {**self.metadata, "text": text}
-        return text if template is None else _PLACEHOLDER.sub(lambda at: at[1] or _as_text(values[at[2]]), template)
+        return text if template is None else _PLACEHOLDER.sub(lambda at: at[1] or as_text(values[at[2]]), template)
 
     def conversation(self, template: str | None, system: str | None) -> list[dict[str, str]] | None:
         """What to give a chat template, or None if this is plain text."""
@@ -104,5 +104,5 @@ def text_as_prompt(value: Any) -> Any:
     return {"text": value} if isinstance(value, str) else value
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -22,6 +22,7 @@ def client(tmp_path, monkeypatch):
     stack.database.engine.dispose()
 
 
+@pytest.mark.slow
 def test_the_models_of_0_4_0_give_the_texts_that_they_gave_then(client, tmp_path):
     answers = json.loads((RELEASES / "0.4.0/answers.json").read_text())
     jobs = [path for path, job in answers.items() if (job.get("name"), job.get("kind")) == (GENERATORS, "generate")]

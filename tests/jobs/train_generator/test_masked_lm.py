@@ -16,6 +16,8 @@ from tests.support.generators import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 STEPS = 200
 GREEDY = {"greedy": True}
 KNOWN = {each["text"] for each in TEXTS}
@@ -33,7 +35,7 @@ def test_before_training_it_is_the_base_model(family, keep_tokens):
     )
     text = TEXTS[0]["text"]
     ours, theirs = (
-        torch.tensor([[network.cls_id, *network.tokenizer.encode([text])[0], network.sep_id]]),
+        torch.tensor([[network.start_id, *network.tokenizer.encode([text])[0], network.end_id]]),
         tokenizer(text, return_tensors="pt").input_ids,
     )
     logits = network.head(network.eval()(network.embed(ours), torch.arange(ours.shape[1])[None]))

@@ -59,6 +59,7 @@ def test_spans_past_the_last_pointer_or_the_source_s_end_are_spelt():
 
 
 @pytest.mark.parametrize("kind", ["seq2seq", "tuned of pairs"])
+@pytest.mark.slow
 def test_a_trained_model_writes_names_that_it_has_never_seen(kind):
     (run := begun(kind, examples=NAMED, steps=120, batch_size=12)).advance()
     model, names = backbone_of(run), ["Chez Amélie", "iHOP", "Жар-птица"]
@@ -68,7 +69,5 @@ def test_a_trained_model_writes_names_that_it_has_never_seen(kind):
         assert all(text.startswith(f"{name} sold") for name, text in zip(names, texts, strict=True)), texts
 
 
-def test_pointers_are_on_for_pairs_unless_the_spec_was_stored_before_them():
-    stored = MaskedLmSpec(name="a", examples=PAIRS).model_dump()
-    assert stored.pop("pointers") and not MaskedLmSpec(**stored).pointers
-    assert not MaskedLmSpec(name="a", examples=TEXTS).pointers
+def test_pointers_are_on_for_pairs_alone():
+    assert [MaskedLmSpec(name="a", examples=each).pointers for each in (PAIRS, TEXTS)] == [True, False]

@@ -43,10 +43,11 @@ def test_a_typed_special_token_is_text():
 
 
 @pytest.mark.parametrize("name", [DEFAULT_BASE, "distilbert/distilgpt2"])
+@pytest.mark.slow
 def test_a_cut_vocabulary_spells_its_texts_as_before_and_other_words_in_pieces(name):
     whole = TextTokenizer(saved(name))
     tokens = whole.encode(TEXTS)
-    smaller, kept = vocabularies.cut_down(saved(name), {token for each in tokens for token in each})
+    smaller, kept = vocabularies.cut_down(saved(name), TEXTS)
     cut = TextTokenizer(smaller)
     assert cut.size == len(kept) < 600
     assert [[kept[token] for token in each] for each in cut.encode(TEXTS)] == tokens

@@ -10,6 +10,7 @@ from tests.support.generators import CPU, KINDS, PAIRS, begun
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_run_resumed_after_every_step_ends_as_an_unbroken_one(kind):
     (unbroken := begun(kind, steps=4)).advance()
     run = begun(kind, steps=4)

@@ -20,6 +20,7 @@ from tests.support.generators import (
 STEPS = 240
 
 
+@pytest.mark.slow
 def test_it_starts_as_the_decoder_and_leaves_its_feed_forward_layers_and_the_encoder_alone():
     before, after = (dict(run_of("tuned", steps).network.named_parameters()) for steps in (0, STEPS))
     base, attention, feed_forward = (
@@ -34,11 +35,13 @@ def test_it_starts_as_the_decoder_and_leaves_its_feed_forward_layers_and_the_enc
     assert run_of("tuned", STEPS).curve[-1]["kl"] == pytest.approx(8, abs=0.01), "a nat in each unit"
 
 
+@pytest.mark.slow
 def test_samples_have_the_label_asked_for():
     texts = write(backbone("tuned", STEPS), [""], conditions=LABELS, samples_per_prompt=20)
     assert list(map(label_of, texts[:20])).count("good") >= 16 and list(map(label_of, texts[20:])).count("bad") >= 16
 
 
+@pytest.mark.slow
 def test_a_rewrite_changes_only_what_gives_the_label_away():
     texts = [each["text"] for each in REVIEWS[:48:4]]
     both = write(backbone("tuned", STEPS), texts, task="rewrite", conditions=LABELS, decoding=GREEDY)
@@ -62,6 +65,7 @@ def test_texts_that_share_their_rarer_words_lie_near():
 
 
 @pytest.mark.parametrize("examples", [TEXTS[:2], [{"text": "?", "label": "a"}, {"text": "b " * 99, "label": "a"}]])
+@pytest.mark.slow
 def test_it_trains_on_next_to_nothing_and_takes_any_prompt(examples):
     (run := begun("tuned", examples=examples, steps=2, latent_size=64, max_text_tokens=100)).advance()
     model = backbone_of(run)

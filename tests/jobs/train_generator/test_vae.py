@@ -23,6 +23,8 @@ from tests.support.generators import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 STEPS = 300
 LABELS = [{"name": label, "target_label": label} for label in VERDICTS]
 GREEDY = {"greedy": True}
@@ -133,7 +135,7 @@ def test_extra_encoder_steps_leave_the_decoder_alone():
     run = begun("vae", steps=100, encoder_steps=2)
     before = {name: weight.clone() for name, weight in run.network.named_parameters()}
     frozen, _ = run.objective.extra_updates(1)
-    run._update(run._batch(0), frozen, lambda: None)
+    run._update(run._batch(0), frozen)
     moved = {name.split(".")[0] for name, weight in run.network.named_parameters() if not weight.equal(before[name])}
     assert moved == {"encoder", "to_posterior"} and not run.objective.extra_updates(2)
 

@@ -13,12 +13,6 @@ from pplm.models.trained.masked.network import MaskedNetwork
 class MaskedBackbone(TrainedBackbone):
     network: MaskedNetwork
 
-    def __init__(self, network: MaskedNetwork, name: str, revision: str) -> None:
-        self.network = network.eval().requires_grad_(False)
-        super().__init__(network.model, network.head, network.tokenizer, network.sep_id, name, revision)
-        self.context_length, self._start_id = network.context_length, network.cls_id
-        self._take_over()
-
     def build_context(self, request: PromptRequest) -> Context:
         tokens = self.context(request.texts[0])
         return Context(tokens, notes=self._unknown(tokens))
@@ -32,16 +26,16 @@ class MaskedBackbone(TrainedBackbone):
 class Seq2seqBackbone(MaskedBackbone):
     def context(self, prompt: str) -> list[int]:
         """A prompt's tokens as the target of an empty source."""
-        return [self._start_id, self.network.sep_id, *self.encode([prompt])[0]]
+        return [self._start_id, self.network.end_id, *self.encode([prompt])[0]]
 
     def build_context(self, request: PromptRequest) -> Context:
-        return self._reply_to(request, [self._start_id], self.network.sep_id)
+        return self._reply_to(request, [self._start_id], self.network.end_id)
 
     def _read_whole(
         self, tokens: Tensor, present: Tensor, positions: Tensor, conditioning: Tensor | None
     ) -> tuple[Tensor, attention.Prefill]:
         # A source sees its [SEP], though that token is left to the first step. After a target this one changes nothing.
-        tokens, present = pad(tokens, (0, 1), value=self.network.sep_id), pad(present, (0, 1), value=True)
+        tokens, present = pad(tokens, (0, 1), value=self.network.end_id), pad(present, (0, 1), value=True)
         positions = pad(positions, (0, 1))
         positions[:, -1] = positions[:, -2] + 1
         prefill = attention.Prefill(masks.seq2seq(present, self.network.in_source(tokens, present)))

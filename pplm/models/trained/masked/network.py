@@ -9,8 +9,6 @@ from transformers import AutoModelForMaskedLM
 
 from pplm.models.trained import masks
 from pplm.models.trained.format import Network, built
-from pplm.models.trained.pointers import Pointers
-from pplm.models.trained.tokenizer import TextTokenizer
 
 Attend = Callable[[Tensor], dict[str, Any]]  # from what each slot sees to the model's arguments for that
 
@@ -20,20 +18,25 @@ def _stock_attention(visible: Tensor) -> dict[str, Any]:
 
 
 class MaskedNetwork(Network):
-    """A masked language model. Its hidden state enters the head's last layer, so logits are linear in it."""
+    """A masked language model, whose texts start with [CLS] and end with [SEP].
+
+    Its hidden state enters the head's last layer, so logits are linear in it.
+    """
 
     def __init__(self, about: dict[str, Any]) -> None:
         super().__init__(about)
         self.objective: str = about["objective"]
-        self.tokenizer = TextTokenizer(about["speller"])
-        self.pointers = Pointers(about["pointers"], self.tokenizer) if "pointers" in about else None
-        self.cls_id, self.sep_id, self.mask_id = (int(about["tokens"][name]) for name in ("cls", "sep", "mask"))
+        self.start_id, self.end_id, self.mask_id = (int(about["tokens"][name]) for name in ("cls", "sep", "mask"))
         self.model = built(AutoModelForMaskedLM, about["config"])
-        self.head: nn.Linear = self.model.get_output_embeddings()
+        self.head = self.model.get_output_embeddings()
         self._head_name = next(name for name, module in self.model.named_modules() if module is self.head)
         self.model.set_submodule(self._head_name, nn.Identity())
         self._first_position = first_position(self.model.config)
-        self.context_length: int = self.model.config.max_position_embeddings - self._first_position
+        self.context_length = self.model.config.max_position_embeddings - self._first_position
+
+    @property
+    def language_model(self) -> Any:
+        return self.model
 
     @torch.no_grad()
     def start_from(self, base: Any, kept: list[int]) -> None:
@@ -42,10 +45,6 @@ class MaskedNetwork(Network):
         for name, own in self.named_parameters():
             weight = weights[name.removeprefix("model.") if name.startswith("model.") else self._head_name + name[4:]]
             own.copy_(weight if weight.shape == own.shape else weight[kept])
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        embeddings: Tensor = self.model.get_input_embeddings()(tokens)
-        return embeddings
 
     def forward(self, embeddings: Tensor, positions: Tensor, **attention: Any) -> Tensor:
         positions = positions.clamp(0, self.context_length - 1) + self._first_position
@@ -70,7 +69,7 @@ class MaskedNetwork(Network):
 
     def in_source(self, tokens: Tensor, present: Tensor) -> Tensor:
         """Whether each slot is in the source, which runs up to the first [SEP] and holds it."""
-        is_sep = (tokens == self.sep_id) & present
+        is_sep = (tokens == self.end_id) & present
         return is_sep.cumsum(1) == is_sep
 
 

@@ -92,7 +92,7 @@ class PermutedBackbone(MaskedBackbone):
         self, text: list[int | None], request: PromptRequest, render: Callable[[list[int]], str]
     ) -> Context:
         """A context of the known tokens and the end. render takes the gaps' tokens in the text's order."""
-        whole = [self._start_id, *text, self.network.sep_id]
+        whole = [self._start_id, *text, self.network.end_id]
         known = {at: token for at, token in enumerate(whole) if token is not None}
         gaps = [at for at in range(len(whole)) if at not in known]
         if request.order == "backward":

@@ -25,12 +25,10 @@ class TunedBackbone(LatentBackbone):
         if request.task not in _FROM_TEMPLATES:
             return context
         text, blanks = (request.texts[0], []) if request.task == "rewrite" else _crossed(request.texts, request.share)
-        if (
-            request.target_label
-            and not blanks
-            and request.target_label != (own := self._label(text, request.source_label))
-        ):
-            blanks = cues.telling_spans(self.network.about["cues"][own], text, _ALLOWED_EVIDENCE)
+        if request.target_label and not blanks:
+            own = self._label(text, request.source_label)
+            if own != request.target_label:
+                blanks = cues.telling_spans(self.network.about["cues"][own], text, _ALLOWED_EVIDENCE)
         tokens, spans = self.network.template(text, blanks)
         return Context([*tokens, self._start_id], is_reply=True, render=partial(self.network.pointers.render, spans))
 

@@ -30,7 +30,6 @@ class TunedNetwork(VaeNetwork):
     def _build(self, about: dict[str, Any]) -> None:
         self.decoder = built(AutoModelForCausalLM, about["decoder"])
         self.encoder_length = about["max_text_tokens"]
-        self.pointers = Pointers(about["pointers"], self.tokenizer)
         self.word_vectors = nn.Parameter(torch.zeros(self.tokenizer.size, self.latent_size), False)
         self.centre = nn.Parameter(torch.zeros(self.latent_size), False)
         self.lift = nn.Linear(self.latent_size + len(self.labels) + 1, 2 * self.decoder.config.hidden_size, bias=False)

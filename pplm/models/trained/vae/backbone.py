@@ -18,21 +18,13 @@ _TEXTS_A_BATCH = 64
 class LatentBackbone(TrainedBackbone):
     network: VaeNetwork
 
-    def __init__(self, network: VaeNetwork, name: str, revision: str) -> None:
-        self.network = network.eval().requires_grad_(False)
-        head = network.decoder.get_output_embeddings()
-        super().__init__(network.decoder, head, network.tokenizer, network.end_id, name, revision)
-        self.context_length, self._start_id = network.context_length, network.start_id
-        self._take_over()
-
     def build_context(self, request: PromptRequest) -> Context:
         if request.task == "continue":
             return Context(self.context(request.texts[0]))
         if request.task == "respond":
             return self._reply_to(request, [], self._start_id)
-        if (
-            longest := max(map(len, self.network.encoder_tokenizer.encode(request.texts)))
-        ) > self.network.encoder_length:
+        longest = max(map(len, self.network.encoder_tokenizer.encode(request.texts)))
+        if longest > self.network.encoder_length:
             raise Refused(f"has {longest:,} tokens, and the encoder takes {self.network.encoder_length:,}. Shorten it")
         return Context([self._start_id], is_reply=True, render=self.decode)
 
@@ -52,11 +44,8 @@ class LatentBackbone(TrainedBackbone):
     @torch.no_grad()
     def embeddings(self, requests: Sequence[PromptRequest]) -> Tensor:
         """The posterior's centre for each request's text. [rows, latent]."""
-        return self._encoded(
-            [request.texts[0] for request in requests],
-            [request.source_label for request in requests],
-            [None] * len(requests),
-        )[0]
+        texts, labels = [each.texts[0] for each in requests], [each.source_label for each in requests]
+        return self._encoded(texts, labels, [None] * len(requests))[0]
 
     def _from_prior(self, requests: Sequence[PromptRequest]) -> tuple[Tensor, Tensor]:
         """z, and a label drawn as often as the examples had it."""
@@ -67,9 +56,8 @@ class LatentBackbone(TrainedBackbone):
         condition = labels = network.one_hot((uniforms[:, :1] * totals[-1] >= totals[:-1]).sum(1).to(self.device))
         if network.has_pairs:
             most = min(network.about["max_source_tokens"], network.encoder_length)
-            condition = self._pooled(
-                [each[:most] for each in network.encoder_tokenizer.encode([a.texts[0] for a in requests])]
-            )
+            sources = network.encoder_tokenizer.encode([request.texts[0] for request in requests])
+            condition = self._pooled([tokens[:most] for tokens in sources])
         return network.prior(condition).at(noise), labels
 
     def _from_texts(self, requests: Sequence[PromptRequest]) -> tuple[Tensor, Tensor]:
@@ -111,9 +99,6 @@ class LatentBackbone(TrainedBackbone):
     ) -> Tensor:
         """One pass. With no conditioning, z reaches no token: the decoder reads a source, or a finished text."""
         reached = conditioning is not None
-        conditioning = (
-            embeddings.new_zeros(len(embeddings), self.network.lift.in_features)
-            if conditioning is None
-            else conditioning
-        )
+        if conditioning is None:
+            conditioning = embeddings.new_zeros(len(embeddings), self.network.lift.in_features)
         return self.network.forward(embeddings, positions, conditioning, reached, pplm_pass=attend)

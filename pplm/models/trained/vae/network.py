@@ -65,11 +65,15 @@ class VaeNetwork(Network):
         self.labels: list[str] = about["labels"]
         self.has_pairs: bool = about["has_pairs"]
         self.latent_size: int = about["latent_size"]
-        self.tokenizer = TextTokenizer(about["speller"])
         self.encoder_tokenizer = TextTokenizer(about.get("encoder_speller", about["speller"]))
         self.start_id, self.end_id = int(about["tokens"]["start"]), int(about["tokens"]["end"])
         self._build(about)
+        self.head = self.decoder.get_output_embeddings()
         self.context_length = plain_length(self.decoder.config)
+
+    @property
+    def language_model(self) -> Any:
+        return self.decoder
 
     def _build(self, about: dict[str, Any]) -> None:
         self.encoder = built(AutoModelForMaskedLM, about["encoder"]).base_model
@@ -143,10 +147,6 @@ class VaeNetwork(Network):
         A mean holds far more of a text than the KL lets through the noise, and the decoder is told when to trust it.
         """
         return torch.cat([z * torch.where(is_exact, _EXACT_GAIN, 1), labels, is_exact], -1)
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        embeddings: Tensor = self.decoder.get_input_embeddings()(tokens)
-        return embeddings
 
     def forward(
         self, embeddings: Tensor, positions: Tensor, conditioning: Tensor, reached: Tensor | float = 1, **attention: Any
