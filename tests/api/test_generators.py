@@ -10,9 +10,11 @@ import torch
 from pplm_workers.handlers import train_generator
 from sqlalchemy import func, select, update
 
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.spec.known_models import KNOWN_MODELS
 from pplm.store import tables
-from pplm.store.queue import leases
+from pplm.store.queue import jobs, leases
 from pplm.store.queue.leases import LeaseLost
 from pplm.store.results import blobs
 from tests.support.generators import PAIRS, REVIEWS, TEXTS, causal_base, masked_base, small_vaes
@@ -97,7 +99,7 @@ def test_a_worker_that_lost_its_lease_stores_no_checkpoint_and_leaves_nothing_be
     job_id = post(stack, "train_vae", name="reviews", examples=TEXTS, steps=2, from_scratch=True).json["id"]
     stack.work(1)
     lease = leases.claim(stack.database, stack.worker.claimant)
-    commit = stack.worker._handlers["train_vae"].work(lease, lambda: None)
+    commit = stack.worker.handler.run(lease, lambda: None)
     for verb in ("cancel", "resume"):
         stack.http.post(f"/v1/jobs/{job_id}/{verb}")
     for late in (commit, lambda: blobs.write_blob(stack.database, lease, b"late", lambda: None)):
@@ -241,7 +243,8 @@ def test_a_head_of_another_model_ranks_and_one_trained_on_this_version_steers(st
         **ranked,
     )
     reader = stack.worker.backbones.get(stack.model)
-    head = stack.worker._handlers["generate"]._generation(own, reader).attributes.models["kind:sky"]
+    generation = Generation(reader, *jobs.get_inputs(stack.database, own), load=stack.worker.backbones.get)
+    head = generation.attributes.models["kind:sky"]
     expected = head.margin(reader.read([reader.context(sample["completion"])]).mean(1)).sigmoid().item()
     assert sample["scores"]["attributes"] == {"kind:sky": pytest.approx(expected, abs=1e-5)}
 

@@ -145,6 +145,6 @@ def test_auto_is_int8_for_synthesize_alone_and_a_begun_job_keeps_its_format(sett
         GenerateSpec(model=name, prompts=["The"], conditions=[{"name": "plain"}]),
     ]
 
-    assert [backbones.for_spec(spec).provenance.dtype for spec in specs] == chosen
+    assert [backbones.for_spec(spec, prefers_int8=spec is specs[0]).provenance.dtype for spec in specs] == chosen
     for dtype in ("int8", "float32"):
         assert backbones.pinned({"model": name, "model_revision": None, "dtype": dtype}).provenance.dtype == dtype

@@ -12,6 +12,8 @@ from unittest.mock import patch
 from pplm_workers.handlers import embed, train_generator
 
 import pplm
+from pplm.jobs.embed import pipeline as embed
+from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.queue import leases
 from tests.promises.stored import MODEL, RELEASES

@@ -12,6 +12,7 @@ from pplm_workers.handlers import train_generator
 
 import pplm
 from pplm.datasets.export.formats import FORMATS
+from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
 from tests.support.generators import PAIRS, REVIEWS, causal_base, masked_base

@@ -230,7 +230,7 @@ class TrainMaskedLm(Kind[MaskedLmSpec]):
 
     def admit(self, spec: MaskedLmSpec, deployment: Deployment) -> Needs:
         _refuse_taken_name(spec, deployment)
-        spec.base = checked_base(spec.base, deployment.models, "spec.base")
+        spec.base = checked_base(spec.base, deployment.models or (), "spec.base")
         return Needs(spec.base, resolved={"seed": spec.seed, "base": spec.base})
 
     def summary(self, job: Job) -> Iterator[str | Table]:
@@ -248,14 +248,14 @@ class TrainVae(Kind[VaeSpec]):
         resolved: Resolved = {"seed": spec.seed}
         if not spec.decoder:
             return Needs(resolved=resolved)
-        if spec.decoder == DEFAULT_DECODER and DEFAULT_DECODER not in deployment.models:
+        if spec.decoder == DEFAULT_DECODER and DEFAULT_DECODER not in (deployment.models or ()):
             raise invalid(
                 "spec.decoder",
                 f"is {DEFAULT_DECODER} by default, which PPLM_MODELS lacks. Add it there, name another decoder, "
                 "or set from_scratch.",
             )
         if spec.encoder:
-            resolved["encoder"] = spec.encoder = checked_base(spec.encoder, deployment.models, "spec.encoder")
+            resolved["encoder"] = spec.encoder = checked_base(spec.encoder, deployment.models or (), "spec.encoder")
         spec.decoder = checked_model(spec.decoder, deployment.models, "spec.decoder")
         return Needs(spec.decoder, resolved=resolved | {"decoder": spec.decoder}, warnings=list(spec.warnings()))
 
@@ -268,7 +268,7 @@ class TrainVae(Kind[VaeSpec]):
 
 
 def _refuse_taken_name(spec: TrainingSpec, deployment: Deployment) -> None:
-    if full_name(spec.name) != spec.name or spec.name in deployment.models:
+    if full_name(spec.name) != spec.name or spec.name in (deployment.models or ()):
         raise invalid("spec.name", f"{quoted(spec.name)} already names a pretrained model. Choose another.")
 
 
