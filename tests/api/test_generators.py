@@ -7,7 +7,6 @@ import json
 import pyarrow.parquet as pq
 import pytest
 import torch
-from pplm_workers.handlers import train_generator
 from sqlalchemy import func, select, update
 
 from pplm.jobs.generate.generation import Generation

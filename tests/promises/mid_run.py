@@ -9,8 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from pplm_workers.handlers import embed, train_generator
-
 import pplm
 from pplm.jobs.embed import pipeline as embed
 from pplm.jobs.train_generator import pipeline as train_generator

@@ -8,8 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from pplm_workers.handlers import train_generator
-
 import pplm
 from pplm.datasets.export.formats import FORMATS
 from pplm.jobs.train_generator import pipeline as train_generator
