@@ -12,19 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import torch
 
 from pplm.broker import Broker
 from pplm.cli.connection import Connection
 from pplm.cli.options import start
 from pplm.errors import PplmError, quoted
 from pplm.jobs.deployment import Deployment
-from pplm.jobs.generate.pipeline import GeneratePipeline
-from pplm.library.driver import admit_here, run_here
-from pplm.models.devices import choose_device, choose_dtype, device_name, is_usable
-from pplm.models.loading import LoadedBackbones
-from pplm.models.memory import total_memory, tune_process
-from pplm.models.pretrained.adapters import CONFIG_FILE
 from pplm.settings import Settings
 from pplm.spec.known_models import can_generate, full_name
 from pplm.store.database import EMBEDDED_FILE, Database
@@ -56,18 +49,12 @@ Findings = Iterator[str | Note]  # A check raises at its first fault.
 def doctor(models: Sequence[str]) -> None:
     """Check this installation with a tiny steered job, and say what to fix."""
     settings = start(logging.ERROR)
-    tune_process()
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
     passed = [has_device := _report("device", _device(settings))]
     services = {"server": _server} if settings.url else {"database": _database, "broker": _broker}
     passed += [_report(part, check(settings)) for part, check in services.items()]
     passed.append(_report("models", _folders(settings)))
     if has_device:
-        backbones = LoadedBackbones(settings.device, settings.dtype)
-        usual = [each for each in settings.models if can_generate(each) and not (Path(each) / CONFIG_FILE).exists()]
-        for model in map(full_name, models or usual[:1]):
-            passed.append(_report("job", _job(settings, backbones, model)))
+        passed += [_report("job", _job(settings, full_name(model))) for model in models or _usual_models(settings)[:1]]
     failed = passed.count(False)
     click.echo(f"\n{failed} of {len(passed)} checks failed." if failed else "\nAll checks passed.")
     raise SystemExit(1 if failed else 0)
@@ -89,6 +76,15 @@ def _report(part: str, findings: Findings) -> bool:
 
 
 def _device(settings: Settings) -> Findings:
+    # Imported here, so that a torch which cannot load is a finding like any other.
+    import torch
+
+    from pplm.models.devices import choose_device, choose_dtype, device_name, is_usable
+    from pplm.models.memory import total_memory, tune_process
+
+    tune_process()
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
     device = choose_device(settings.device)
     dtype = str(choose_dtype(settings.dtype, device)).removeprefix("torch.")
     if not is_usable(device):
@@ -157,7 +153,18 @@ def _folders(settings: Settings) -> Findings:
     yield f"{len(settings.models)} allowed. To try any of them, pass --model."
 
 
-def _job(settings: Settings, backbones: LoadedBackbones, model: str) -> Findings:
+def _usual_models(settings: Settings) -> list[str]:
+    from pplm.models.pretrained.adapters import CONFIG_FILE
+
+    return [each for each in settings.models if can_generate(each) and not (Path(each) / CONFIG_FILE).exists()]
+
+
+def _job(settings: Settings, model: str) -> Findings:
+    from pplm.jobs.generate.pipeline import GeneratePipeline
+    from pplm.library.driver import admit_here, run_here
+    from pplm.models.loading import LoadedBackbones
+
+    backbones = LoadedBackbones(settings.device, settings.dtype)
     job = admit_here("generate", {**_JOB, "model": model}, Deployment())
     backbone, began = backbones.for_spec(job.new.spec), time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as noted:

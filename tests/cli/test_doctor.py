@@ -19,6 +19,7 @@ def doctor(tiny_model, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_new_installation_passes(doctor, tiny_model):
     status, faults, output = doctor()
     assert (status, faults) == (0, {})

@@ -120,6 +120,7 @@ pplm.cli.main(["--help"], standalone_mode=False)
 print("pydantic" in sys.modules)
 pplm.Client(), pplm.cli.main(["synthesize", "--help"], standalone_mode=False)
 print({heavy} & set(sys.modules))
+print(len(list(pplm.cli.main.commands.values())), "commands, torch:", "torch" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "\nFalse\n" in printed and printed.endswith("\nset()\n")
+    assert "\nFalse\n" in printed and "\nset()\n" in printed and printed.endswith("torch: False\n")
