@@ -1,5 +1,6 @@
 """`pplm worker`, and the parent that restarts such a process when it dies and is never outlived by it."""
 
+import gc
 import logging
 import os
 import signal
@@ -35,8 +36,11 @@ def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
     settings = start(supervised or logging.INFO)
     slot = WorkerSlot(settings)  # before torch is imported
 
+    gc.disable()  # What these imports make lives to the end, and walking it again and again takes seconds.
     from pplm_workers.runtime.process import run_worker
 
+    gc.freeze()
+    gc.enable()
     raise SystemExit(run_worker(settings, slot, heartbeat_file))
 
 

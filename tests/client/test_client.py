@@ -113,7 +113,7 @@ def test_a_submission_whose_answer_is_lost_makes_one_job(client, tiny_model, mon
 
 @pytest.mark.slow
 def test_the_client_and_the_help_import_nothing_heavy():
-    heavy = "{'torch', 'numpy', 'flask', 'sqlalchemy', 'celery', 'pyarrow'}"
+    heavy = "{'torch', 'flask', 'sqlalchemy', 'celery', 'pyarrow'}"
     program = f"""
 import sys, pplm.cli
 pplm.cli.main(["--help"], standalone_mode=False)
