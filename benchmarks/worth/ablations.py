@@ -1,75 +1,46 @@
-"""Ways to make a dataset that each differ from the product's in one thing, and take about as long."""
+"""Writers that each differ from the product's in one thing."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
-from torch import Tensor
+from pydantic import JsonValue
 
-from pplm.jobs.synthesize.coverage import Coverage
-from pplm.jobs.synthesize.recipe import Recipe
-from pplm.jobs.synthesize.space import LabelSpace
-from pplm.jobs.synthesize.writer import Order, Writer
 from pplm.spec.attributes.bag import Bag
 from pplm.steering import sequence
-from pplm.steering.base import Group, LogitsProcessor, PlainPass
-from pplm.steering.guidance import SecondContext
+from pplm.writers.base import Keywords, Request
+from pplm.writers.local.biases import BiasWeights
+from pplm.writers.local.writer import LocalWriter
 
 _BAG_WORDS = 24
-_GUIDANCE = 0.5  # the weight of log p(own) − log p(rival)
 
 
-class GradientWriter(Writer):
+class NoKeywords(LocalWriter):
+    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
+        return {label: {} for label in super().study(notes, examples)}
+
+
+class NoBiases(LocalWriter):
+    weights = BiasWeights(keyword=0, contrast=0, shared_word=0, novelty=0, word_balance=0, subject_balance=0)
+
+
+class WithGradient(LocalWriter):
     """PPLM's gradient steers each text too, by `adaptive` toward a bag of its label's keywords."""
 
-    def sequences(
-        self, orders: Sequence[Order], space: LabelSpace, coverage: Coverage, stream: str
-    ) -> list[sequence.Sequence]:
-        # Words of one token, since the others would add a primer, which is no part of the gradient.
-        short = [[word for word in own if len(self.backbone.encode([f" {word}"])[0]) == 1] for own in space.keywords]
-        bags = [Bag(self.backbone, words[:_BAG_WORDS]) for words in short]
-        plain = super().sequences(orders, space, coverage, stream)
-        return [replace(each, terms=[sequence.Term(bags[at.label])]) for each, at in zip(plain, orders, strict=True)]
+    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
+        keywords = super().study(notes, examples)
+        # Words of one token, since the others would add steering that is no part of the gradient.
+        short = {label: list(filter(self.is_common_word, own))[:_BAG_WORDS] for label, own in keywords.items()}
+        self._terms = {label: [sequence.Term(Bag(self.backbone, words))] for label, words in short.items()}
+        return keywords
+
+    def sequences(self, requests: Sequence[Request]) -> list[sequence.Sequence]:
+        plain = super().sequences(requests)
+        return [replace(each, terms=self._terms[request.label]) for each, request in zip(plain, requests, strict=True)]
 
 
-class GuidedWriter(Writer):
-    """Classifier-free guidance: each text is also read under the request of its label's nearest rival."""
-
-    def sequences(
-        self, orders: Sequence[Order], space: LabelSpace, coverage: Coverage, stream: str
-    ) -> list[sequence.Sequence]:
-        nearest = (space.directions @ space.directions.T).fill_diagonal_(-2).argmax(1).tolist()
-        rivals = super().sequences([replace(at, label=nearest[at.label]) for at in orders], space, coverage, stream)
-        guidance = partial(_Guidance, {each.stream: each.context for each in rivals})
-        plain = super().sequences(orders, space, coverage, stream)
-        return [replace(each, processors=[guidance, *each.processors]) for each in plain]
-
-
-class _Guidance(LogitsProcessor):
-    per_sequence = ("_rival",)
-
-    def __init__(self, contexts: Mapping[str, Sequence[int]], group: Group) -> None:
-        super().__init__(group)
-        self._rival = SecondContext(group, [contexts[each.stream] for each in group.sequences])
-
-    def prepare(self, steps: list[int]) -> Hashable:
-        return self._rival.prepare(steps)
-
-    def observe(self, plain: PlainPass, is_new: bool) -> None:
-        if is_new:
-            self._rival.feed(plain.tokens)
-
-    def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
-        return logits + _GUIDANCE * (logits - self._rival.log_probs())
-
-
-_UNBIASED = Recipe(keyword_bonus=0, contrast=0, shared_word_bonus=0, novelty=0, word_balance=0, subject_balance=0)
-# Those that take a second pass for each token draw one text a row and not two, so that the time is about equal.
-VARIANTS: dict[str, tuple[Recipe, type[Writer]]] = {
-    "default": (Recipe(), Writer),
-    "no-keywords": (Recipe(keywords=0), Writer),
-    "no-biases": (_UNBIASED, Writer),
-    "no-choice": (Recipe(candidates=1), Writer),
-    "gradient": (Recipe(candidates=1), GradientWriter),
-    "guidance": (Recipe(candidates=1), GuidedWriter),
+VARIANTS: dict[str, type[LocalWriter]] = {
+    "default": LocalWriter,
+    "no-keywords": NoKeywords,
+    "no-biases": NoBiases,
+    "gradient": WithGradient,
 }

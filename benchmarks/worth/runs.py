@@ -12,8 +12,9 @@ import torch
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.students import Row
 from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.jobs.synthesize.synthesizer import Synthesizer
+from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.models.base import Backbone
+from pplm.spec.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -49,23 +50,27 @@ def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequenc
     examples = real_rows(train, run.examples, run.seed)
     asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
     asked["mask"] = run.mask
-    spec, (recipe, writer) = SynthesizeSpec.model_validate(task | asked), VARIANTS[run.variant]
+    spec = SynthesizeSpec.model_validate(task | asked)
     start, processor_start, first = time.perf_counter(), time.process_time(), None
-    synthesizer = Synthesizer(backbone, spec, recipe)
-    synthesizer.writer = writer(backbone, spec, recipe)
+    writer = VARIANTS[run.variant](backbone, writer_task(spec), [each.text for each in spec.examples])
+    synthesizer = Synthesizer(writer, spec)
     batch_size, rows = synthesizer.plan(lambda: None).batch_size, list[Row]()
     while not synthesizer.is_done:
         chunk = synthesizer.draw(batch_size, lambda: None)
         synthesizer.replay(chunk.record)
-        rows += [{"text": each.completion, "label": each.condition, "prompt": each.prompt} for each in chunk.samples]
+        rows += map(_row, chunk.samples)
         first = first or (time.perf_counter() - start if rows else None)
     return {
         "seconds": time.perf_counter() - start,
         "first_rows_seconds": first,
         "processor_seconds": time.process_time() - processor_start,
         "threads": torch.get_num_threads(),
-        "drawn": sum(synthesizer.drawn.values()),
-        "removed": sum(synthesizer.removed.values(), Counter[str]()),
+        "drawn": sum(synthesizer.tally().drawn.values()),
+        "removed": sum(map(Counter, synthesizer.tally().removed.values()), Counter[str]()),
         "examples": examples,
         "rows": rows,
     }
+
+
+def _row(sample: Sample) -> Row:
+    return {"text": sample.completion, "label": sample.condition, "prompt": sample.prompt, **sample.scores.model_dump()}

@@ -6,22 +6,16 @@ from benchmarks.worth import __main__ as command
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make
 from benchmarks.worth.students import Students
-from pplm.jobs.synthesize import synthesizer
-from pplm.jobs.synthesize.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
-from tests.support.models import WORDS
+from tests.support.synthesis import tiny_chat_model
 
 TASK = {"about": "a note", "labels": {"sky": "moon star", "sea": "sea tide"}}
-OWN = {"sky": WORDS[:5], "sea": WORDS[8:]}
 
 
-def test_each_ablation_makes_other_rows_than_the_rest(monkeypatch):
-    lexicons = [Lexicon(keywords=dict.fromkeys(words, 1.0), probabilities={}) for words in OWN.values()]
-    monkeypatch.setattr(synthesizer, "plan_lexicons", lambda *_: lexicons)
-    made = [
-        make(Run("tiny", "float32", variant, 8, 0, "notes", 0), chat_backbone(), TASK, [])["rows"]
-        for variant in VARIANTS
-    ]
+def test_each_ablation_makes_other_rows_than_the_rest():
+    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0) for variant in VARIANTS]
+    with tiny_chat_model():
+        made = [make(run, chat_backbone(), TASK, [])["rows"] for run in runs]
     assert {len(rows) for rows in made} == {8}
     assert len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(VARIANTS)
 

@@ -1,12 +1,16 @@
-"""The real synthesizer on the tiny chat model, wherever a worker or the library would load CHAT."""
+"""The real synthesizer, with a writer that has no model or with the tiny chat model."""
 
 from contextlib import contextmanager
+from random import Random
 from unittest.mock import patch
 
-from pplm.jobs.synthesize import synthesizer
-from pplm.jobs.synthesize.keywords import Lexicon
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.models import loading
 from pplm.privacy import recognizer
+from pplm.writers.base import Draft, Writer
+from pplm.writers.local import writer as local
+from pplm.writers.local.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
 from tests.support.models import WORDS
 
@@ -32,7 +36,42 @@ def tiny_chat_model():
 
     with (
         patch.object(loading, "load_backbone", lambda name, *rest: backbone if name == CHAT else load(name, *rest)),
-        patch.object(synthesizer, "plan_lexicons", lambda *_: [lexicon(WORDS[:5]), lexicon(WORDS[8:])]),
+        patch.object(local, "list_lexicons", lambda *_: [lexicon(WORDS[:5]), lexicon(WORDS[8:])]),
         patch.object(recognizer, "recognize", lambda texts, _: [[] for _ in texts]),
     ):
         yield
+
+
+class PlainWriter(Writer):
+    """The least that a writer can be. It gives the first label its `scripted` texts, and then random ones."""
+
+    def __init__(self, task, scripted=()):
+        super().__init__(task)
+        self.scripted, self.requests = iter(scripted), []
+
+    def write(self, requests, batch_size, raise_if_cancelled):
+        self.requests += requests
+        return [Draft(self._text(each)) for each in requests], []
+
+    def _text(self, request):
+        made_up = f"{request.label} {Random(f'{request.stream}/{request.prompt}').random()}"
+        return next(self.scripted, made_up) if request.label == next(iter(self.task.meanings)) else made_up
+
+
+def begun(make_writer, **fields):
+    """A synthesizer and its writer."""
+    spec = SynthesizeSpec.model_validate(CHAT_TASK | {"vary": {}} | fields)
+    return Synthesizer(writer := make_writer(writer_task(spec)), spec), writer
+
+
+def finished(synthesizer):
+    """Its chunks."""
+    size, chunks = synthesizer.plan(lambda: None).batch_size, []
+    while not synthesizer.is_done:
+        chunks.append(synthesizer.draw(size, lambda: None))
+        synthesizer.replay(chunks[-1].record)
+    return chunks
+
+
+def samples_of(synthesizer):
+    return [sample for chunk in finished(synthesizer) for sample in chunk.samples]

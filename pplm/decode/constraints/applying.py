@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from pplm.decode.constraints.processor import Constraining
+from pplm.decode.constraints.processor import ConstraintProcessor
 from pplm.decode.constraints.rules import Compiled, Rules
 from pplm.decode.constraints.tokens import token_table
 from pplm.models.base import Backbone
@@ -52,7 +52,7 @@ def constrained(
     rules = Rules(compiled, constraints, decoding, lead, before, sequence.is_reply)
     if constraints:  # the rules decide when it may end
         decoding = decoding.model_copy(update={"min_new_tokens": 0, "stop_at_eos": True})
-    processors = [Constraining, *sequence.processors]
+    processors = [ConstraintProcessor, *sequence.processors]
     return replace(sequence, decoding=decoding, constraints=constraints, rules=rules, processors=processors)
 
 

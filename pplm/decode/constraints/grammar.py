@@ -33,7 +33,9 @@ def start_matcher(table: TokenTable, grammar: Grammar, lead: str) -> LLMatcher:
     return LLMatcher(table.grammar_tokenizer, lark, log_level=0, limits=PARSER_LIMITS)
 
 
-class Form:
+class GrammarState:
+    """One text's place in a grammar, and the shortest ending that it is known to have."""
+
     def __init__(self, table: TokenTable, grammar: Grammar, start: LLMatcher, lead: str) -> None:
         self._table, self._grammar, self._matcher, self._cursor = table, grammar, start.deep_copy(), Cursor(grammar)
         self._lead = len(lead.encode())
@@ -147,9 +149,8 @@ class Form:
 
     def _spare_after(self, ending: bytes, draft: Draft, words_left: float) -> float:
         words = words_left - count_words(ending.decode(errors="ignore"))
-        tokens = len(self._table.encode(_FILLER.sub(b"", ending))) + sum(
-            len(run) // 3 + 1 for run in _FILLER.findall(ending)
-        )
+        filling = sum(len(run) // 3 + 1 for run in _FILLER.findall(ending))
+        tokens = len(self._table.encode(_FILLER.sub(b"", ending))) + filling
         return min(draft.tokens_left - tokens - _MARGIN, words)
 
     def _refuse_more_items(

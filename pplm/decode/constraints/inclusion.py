@@ -21,9 +21,8 @@ _REPLY_TOKENS = 12  # for each phrase and one more, since a reply may end long b
 _PAUSE = 3  # tokens after one phrase in which another is less welcome
 _FRAGMENT = 3.0
 _BEGUN = 3.0  # less fit is asked of a word for each of its tokens that is written
-_NEXT_WORD = (
-    -4.5
-)  # the level of a phrase's next word at first. Where that is less likely, the phrase is left for later.
+# The level of a phrase's next word at first. Where that is less likely, the phrase is left for later.
+_NEXT_WORD = -4.5
 _SENTENCE_START = re.compile(r"(^|[.!?\n\"“:])[\s*-]*$")
 _OPENS_A_WORD = re.compile(r"(^|[\s\"“(\[*])$")
 
@@ -35,7 +34,7 @@ class _Phrase:
     spelling: tuple[int, ...]  # within a sentence
     best_fit: float = -math.inf  # of the places that it was not put in
 
-    def doubt(self, spelling: tuple[int, ...]) -> float:
+    def handicap(self, spelling: tuple[int, ...]) -> float:
         """How much more fit is asked of a first token that says little of the whole, or that is rare by its case."""
         rarer = max(0, _usual(self.spelling[0]) - _usual(spelling[0])) if self.spelling else 0
         return rarer + _FRAGMENT * (len(spelling) > len(self.spelling)) + _FRAGMENT / 2 * (" " in self.typed)
@@ -64,7 +63,9 @@ class Inclusion:
         """fits: the logit of each token that was offered, less the best one's."""
         for phrase, spelling, done in self._offered:
             if not done and spelling[0] in fits:
-                phrase.best_fit = max(phrase.best_fit, fits[spelling[0]] - _usual(spelling[0]) - phrase.doubt(spelling))
+                phrase.best_fit = max(
+                    phrase.best_fit, fits[spelling[0]] - _usual(spelling[0]) - phrase.handicap(spelling)
+                )
         self._begun = [(p, own, done + 1) for p, own, done in self._offered if own[done] == token and own[done + 1 :]]
         self._is_bound = bool(self._begun) and (self._is_bound or was_favoured)
         self._last_placed = draft.step if was_favoured else self._last_placed
@@ -97,7 +98,7 @@ class Inclusion:
             if progress > 0.4 and phrase.best_fit > -math.inf:
                 fit = min(fit, phrase.best_fit + _FALL * (0.6 - progress))
             if not done:
-                level = _usual(spelling[0]) + fit + pause + phrase.doubt(spelling)
+                level = _usual(spelling[0]) + fit + pause + phrase.handicap(spelling)
             elif in_word:
                 level = _usual(spelling[done]) + fit - _BEGUN * done
             else:

@@ -17,7 +17,7 @@ _FAVOURED = 1.0  # a token whose logit rose by more was not the model's own choi
 _NEVER = 1e4  # the level of a place in the table that holds no token
 
 
-class Constraining(LogitsProcessor):
+class ConstraintProcessor(LogitsProcessor):
     per_sequence = (
         *("_progress", "_choices", "_drawn", "_mask", "_tokens", "_levels", "_may_end", "_fits", "_gains"),
         *("_unhurried_mask", "_wanted", "_is_cut_short"),

@@ -32,10 +32,8 @@ def token_set(tokens: Iterable[int]) -> TokenSet:
 
 def first_tokens(tokens: TokenSet, count: int) -> list[int]:
     """The lowest ids, which are the commonest tokens."""
-    flags = np.unpackbits(
-        np.frombuffer(tokens.to_bytes(tokens.bit_length() // 8 + 1, "little"), np.uint8), bitorder="little"
-    )
-    return list(np.flatnonzero(flags.view(bool))[:count].tolist())
+    packed = np.frombuffer(tokens.to_bytes(tokens.bit_length() // 8 + 1, "little"), np.uint8)
+    return list(np.flatnonzero(np.unpackbits(packed, bitorder="little").view(bool))[:count].tolist())
 
 
 class Spellings:

@@ -1,1 +1,1 @@
-"""Writing a labelled dataset from a description: plan keywords, draw steered texts, and choose among them."""
+"""Making a labelled dataset from a description: ask a writer for texts, and keep the sound ones."""

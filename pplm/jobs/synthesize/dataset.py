@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from pplm.datasets.building import Built, add_worth
 from pplm.datasets.pool import Candidate, losses
@@ -15,23 +16,14 @@ from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.sample import Sample
 
 
-class Tally(Protocol):
-    """What became of the texts that were drawn, by label."""
+@dataclass(frozen=True)
+class Tally:
+    """What became of a job's drafts."""
 
-    @property
-    def drawn(self) -> Mapping[str, int]: ...
-
-    @property
-    def removed(self) -> Mapping[str, Mapping[str, int]]:
-        """How many were dropped, by reason."""
-
-    @property
-    def stopped(self) -> Mapping[str, str]:
-        """Why each label that is short of its quota got no more."""
-
-    @property
-    def masked(self) -> int:
-        """How many personal details of the examples were replaced."""
+    drawn: Mapping[str, int]  # by label
+    removed: Mapping[str, Mapping[str, int]]  # by label and reason
+    stopped: Mapping[str, str]  # why each label that is short of its quota got no more
+    masked: int  # personal details of the examples
 
 
 def build_synthesized(

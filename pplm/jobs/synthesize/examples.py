@@ -1,31 +1,27 @@
 """The user's examples as they may reach a prompt or a keyword, and what a draft may not repeat of them."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from pplm.jobs.synthesize import recipe
 from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.models.base import Backbone
 from pplm.privacy import recognizer
 from pplm.privacy.details import Detail, by_pattern, merged, redacted
 from pplm.privacy.leaks import KnownDetails, KnownRuns
 from pplm.privacy.scripts import by_script
 from pplm.privacy.surrogates import Surrogates
 from pplm.spec.datasets.examples import Example
-from pplm.text.dedup import WORD
+from pplm.text.words import WORD_PART
 
 _READ = 200  # of each label
-_CHARACTERS = 20 * recipe.EXAMPLE_TOKENS  # of each
+_CHARACTERS = 3200  # of each
 
 
 @dataclass(frozen=True)
 class MaskedExample:
     original: str
     details: Sequence[Detail]
-    text: str  # as a prompt would show it, with nothing in its details' places
+    text: str  # with nothing in its details' places
 
 
 def find_details(spec: SynthesizeSpec, raise_if_cancelled: Callable[[], None]) -> list[list[Detail]]:
@@ -38,9 +34,11 @@ def find_details(spec: SynthesizeSpec, raise_if_cancelled: Callable[[], None]) -
 
 
 class Examples:
-    def __init__(self, backbone: Backbone[Any], spec: SynthesizeSpec, found: Sequence[Sequence[Detail]]) -> None:
-        """found: as `find_details` gives them."""
-        self._backbone, self._is_private = backbone, spec.mask
+    def __init__(
+        self, spec: SynthesizeSpec, found: Sequence[Sequence[Detail]], is_common: Callable[[str], bool]
+    ) -> None:
+        """found: as `find_details` gives them. is_common: whether a word is too common to give anyone away."""
+        self._is_common, self._is_private = is_common, spec.mask
         read = list(zip(_read(spec), found, strict=True))
         private = [each.text for each in (*spec.examples, *spec.test)] if spec.mask else []
         values = (value for own in spec.vary.values() for value in own)
@@ -48,37 +46,34 @@ class Examples:
         spans = [*((each.text, own) for each, own in read), *((text, by_pattern(text)) for text in private)]
         details = ((text[start:end], kind) for text, own in spans for start, end, kind in own)
         around = "\n".join(redacted(each.text, own) for each, own in read)
-        self._details = KnownDetails(details, around, "\n".join(public), lambda word: self._is_one_token(word.lower()))
+        self._details = KnownDetails(details, around, "\n".join(public), lambda word: is_common(word.lower()))
         self._runs, self._surrogates = KnownRuns(private, public), Surrogates(self._details.are_in)
 
-        by_label: dict[str, list[MaskedExample]] = {label: [] for label in spec.labels}
+        self.of_label: dict[str, list[MaskedExample]] = {label: [] for label in spec.labels}
         for example, own in read:
             # A detail that was recognized in one text is masked in all.
             own = merged(example.text, [*own, *self._details.find(example.text)])
-            text = shown(backbone, redacted(example.text, own))
-            by_label[example.label].append(MaskedExample(example.text, own, text))
-        self.of_label = list(by_label.values())
-        every = [each for own in self.of_label for each in own]
+            self.of_label[example.label].append(MaskedExample(example.text, own, redacted(example.text, own)))
+        every = [each for own in self.of_label.values() for each in own]
         self.masked = sum(len(each.details) for each in every)
-        self._texts_with = Counter(word for each in every for word in set(WORD.findall(each.text)))
+        self._all_texts = "\n".join(each.text for each in every)
+        self._texts_with = Counter(word for each in every for word in set(WORD_PART.findall(each.text)))
 
     def with_surrogates(self, example: MaskedExample, stream: str) -> str:
         """As a prompt shows it. Each stream has other surrogates, or rows would learn to repeat one made-up name."""
-        seed = f"{stream}/{example.text}"
-        return shown(self._backbone, self._surrogates.masked(example.original, example.details, seed))
+        return self._surrogates.masked(example.original, example.details, f"{stream}/{example.text}")
 
     def may_be_keyword(self, word: str) -> bool:
-        """Not a rare proper noun of a single example, in case it is a name that was not recognized."""
-        return not self._is_private or word.islower() or self._texts_with[word] > 1 or self._is_one_token(word)
+        """Not a detail, nor a rare proper noun of a single example, in case it is a name that was not recognized."""
+        is_rare = self._is_private and not (word.islower() or self._texts_with[word] > 1 or self._is_common(word))
+        # Tried within a sentence, where a capital marks a name.
+        return not (is_rare and word in self._all_texts) and not self.leak(f"a {word}", ())
 
     def leak(self, text: str, demonstrated: Iterable[str]) -> str | None:
-        """The fault of a text that gives away something of the user's. demonstrated: the examples in its prompt."""
+        """The reason to drop a text that gives away something of the user's. demonstrated: the examples in its chat."""
         if self._details.are_in(text):
             return "personal_detail"
         return "copied_words" if self._is_private and self._runs.are_in(text, demonstrated) else None
-
-    def _is_one_token(self, word: str) -> bool:
-        return len(self._backbone.encode([f" {word}"])[0]) == 1
 
 
 def _read(spec: SynthesizeSpec) -> list[Example]:
@@ -88,10 +83,3 @@ def _read(spec: SynthesizeSpec) -> list[Example]:
         for label in spec.labels
         for each in [each for each in spec.examples if each.label == label][:_READ]
     ]
-
-
-def shown(backbone: Backbone[Any], example: str) -> str:
-    """An example as a prompt shows it: its start, on one line, with no mark that would end it."""
-    text = re.sub('["“”]', "'", " ".join(example[:_CHARACTERS].split()))
-    tokens = backbone.encode([text])[0]
-    return text if len(tokens) <= recipe.EXAMPLE_TOKENS else backbone.decode(tokens[: recipe.EXAMPLE_TOKENS])

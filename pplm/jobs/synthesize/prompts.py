@@ -1,52 +1,33 @@
-"""What the model is asked. A small model copies the form of earlier answers, so each chat opens with a few.
+"""What a writer is asked: each text's prompt with its keywords, and the answered prompts that come before it.
 
-A chat runs from what all rows share, through what a label's rows share, to a row's own words. The engine reads each
-shared part once. The built-in demonstrations are model-written.
+The built-in demonstrations are model-written.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from heapq import heapify, heapreplace
+from itertools import islice
+from random import Random
 
-from pplm.errors import invalid
+from pplm.jobs.synthesize.examples import Examples
 from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.models.base import Backbone
-from pplm.models.requests import PromptRequest, Refused
-from pplm.spec.model_options import ModelOptions
+from pplm.text.words import WORD_PART
+from pplm.writers.base import Demonstration, Keywords, Prompt
 
-QUOTE = '"'  # opens a text, so that no preamble can; the next one ends it
-_SYSTEM = "You write realistic texts."
-
-
-@dataclass(frozen=True)
-class TextRequest:
-    """A request for one text."""
-
-    about: str
-    meaning: str
-    words: Sequence[str] = ()
-    traits: Mapping[str, str] = field(default_factory=dict)  # such as its values of `vary`
-
-    def __str__(self) -> str:
-        traits = "".join(f" {name[0].upper()}{name[1:]}: {value}." for name, value in self.traits.items())
-        words = f" Use the words {', '.join(self.words)}" if self.words else ""
-        return f"Write {self.about.rstrip('.')}. It must show this: {self.meaning.rstrip('.')}.{traits}{words}"
-
-
-Demonstration = tuple[TextRequest, str]
+KEYWORDS = 2  # in each prompt. Three rarely fit one text of a narrow label.
+# A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
+_WEIGHT_POWER = 0.4
+_STEM = 5  # letters, which two forms of a word are taken to share
+_SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own follows.
 
 DEMONSTRATIONS: tuple[Demonstration, ...] = (
     (
-        TextRequest(
-            "a post on a gardening forum",
-            "pests are eating the plants",
-            ["chewed", "slugs"],
-            {"style": "casual"},
-        ),
+        Prompt("a post on a gardening forum", "pests are eating the plants", ["chewed", "slugs"], {"style": "casual"}),
         "slugs chewed through my lettuce again, what stops them?",
     ),
     (
-        TextRequest(
+        Prompt(
             "a text from a tenant to their landlord",
             "their heating is broken",
             ["freezing", "boiler"],
@@ -55,60 +36,66 @@ DEMONSTRATIONS: tuple[Demonstration, ...] = (
         "My boiler won't start and it's freezing. When can you fix it?",
     ),
     (
-        TextRequest("a review of a hotel", "the guest complains", ["overpriced", "damp"], {"tone": "weary"}),
+        Prompt("a review of a hotel", "the guest complains", ["overpriced", "damp"], {"tone": "weary"}),
         "Damp sheets, rude staff and an overpriced breakfast make for a miserable stay.",
     ),
 )
 # A text that holds one of these has copied it from a demonstration.
 DEMONSTRATED_PHRASES = ("slugs chewed", "damp sheets", "overpriced breakfast")
-_LISTS = (
-    (
-        "a review of a hotel",
-        "the guest complains",
-        "filthy, rude, noisy, cramped, overpriced, broken, smelled, worst, mold",
-    ),
-    (
-        "a question on a forum",
-        "cooking and food",
-        "oven, garlic, simmer, recipe, Italian, dough, spicy, chef, leftovers",
-    ),
-)
 
 
-def text_context(
-    backbone: Backbone[Any], options: ModelOptions, shown: Iterable[Demonstration], request: TextRequest
-) -> list[int]:
-    """The tokens of a chat that ends just inside the opening quotation mark of the text asked for."""
-    answered = [(str(asked), f"{QUOTE}{text}{QUOTE}") for asked, text in shown]
-    return _chat(backbone, options, [*answered, (str(request), QUOTE)])
+def prompt_for(spec: SynthesizeSpec, label: str, keywords: Sequence[str], traits: Mapping[str, str]) -> Prompt:
+    """It states the constraints too, since a text that must be forced into them reads badly."""
+    rules = spec.constraints
+    bounds = [f"at {side} {n} words" for side, n in (("least", rules.min_words), ("most", rules.max_words)) if n]
+    stated = {"length": " and ".join(bounds)} if bounds else {}
+    stated |= {} if rules.json_schema is None else {"format": "JSON"}
+    return Prompt(spec.about, spec.labels[label], [*rules.include, *keywords], {**stated, **traits})
 
 
-def keywords_context(backbone: Backbone[Any], spec: SynthesizeSpec, meaning: str) -> list[int]:
-    """The tokens of a chat that ends where the first of a label's keywords is due."""
-    turns = [
-        (f"Text: {text}\nIt shows this: {shows}\nList words that give it away.", f"Words: {words}".rstrip())
-        for text, shows, words in (*_LISTS, (spec.about, meaning, ""))
-    ]
-    return _chat(backbone, spec, turns)
+def assign_keywords(weights: Keywords, used: Counter[str], prompts: int, draw: Random) -> list[list[str]]:
+    """The keywords that are due next, for so many prompts. Each prompt gets a rare one and a typical one.
+
+    Two rare words lead a text away from its label, and two forms of one word make it clumsy.
+    """
+    due = sorted(islice(_keywords_due(weights, used), prompts * KEYWORDS), key=weights.__getitem__)
+    assigned: list[dict[str, str]] = [{} for _ in range(prompts)]
+    for first in range(0, len(due), prompts):
+        for own, word in zip(assigned, draw.sample(due[first : first + prompts], prompts), strict=True):
+            own.setdefault(word.casefold()[:_STEM], word)
+    return [draw.sample(list(own.values()), len(own)) for own in assigned]
 
 
-def _chat(backbone: Backbone[Any], options: ModelOptions, turns: Sequence[tuple[str, str]]) -> list[int]:
-    messages = [
-        {"role": role, "content": content}
-        for turn in turns
-        for role, content in zip(("user", "assistant"), turn, strict=True)
-    ]
-    try:
-        return _tokens(backbone, options, [{"role": "system", "content": _SYSTEM}, *messages])
-    except Refused:
-        pass  # some templates take no system message
-    try:
-        return _tokens(backbone, options, messages)
-    except Refused as error:
-        cause = f"{backbone.provenance.model} cannot take the request for a text: it {error}."
-        raise invalid("spec.model", f"{cause.partition('. ')[0].rstrip('.')}. Use a chat model.") from error
+def _keywords_due(weights: Keywords, used: Counter[str]) -> Iterator[str]:
+    """Keywords without end, each next by Sainte-Laguë's rule for sharing seats, after those already used."""
+    heap = [((used[word] + 0.5) / each**_WEIGHT_POWER, word, each**-_WEIGHT_POWER) for word, each in weights.items()]
+    heapify(heap)
+    while heap:
+        turn, word, wait = heap[0]
+        heapreplace(heap, (turn + wait, word, wait))
+        yield word
 
 
-def _tokens(backbone: Backbone[Any], options: ModelOptions, messages: list[dict[str, str]]) -> list[int]:
-    request = PromptRequest("continue", ("",), messages=messages, variables=options.template_variables())
-    return backbone.build_context(request).tokens
+def demonstrations(
+    spec: SynthesizeSpec, labels: Iterable[str], examples: Examples, keywords: Mapping[str, Keywords], stream: str
+) -> dict[str, list[Demonstration]]:
+    """For each of these labels. They are the user's examples where there are any, since those show the register too."""
+    draw, having = Random(stream), [label for label, own in examples.of_label.items() if own]
+    if not having:
+        named = KEYWORDS * any(keywords.values())
+        built_in = [
+            (replace(prompt, keywords=prompt.keywords[:named], traits=prompt.traits if spec.vary else {}), text)
+            for prompt, text in DEMONSTRATIONS
+        ]
+        return dict.fromkeys(labels, built_in)
+
+    def an_example(label: str) -> Demonstration:
+        example = draw.choice(examples.of_label[label])
+        words = set(WORD_PART.findall(example.text.casefold()))
+        held = [word for word in keywords[label] if word.casefold() in words]
+        prompt = Prompt(spec.about, spec.labels[label], draw.sample(held, min(len(held), KEYWORDS)))
+        return prompt, examples.with_surrogates(example, stream)
+
+    first = (draw.sample(having, len(having)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]
+    shared = list({text: (prompt, text) for prompt, text in map(an_example, first)}.values())
+    return {label: [*shared, an_example(label)] if label in having else shared for label in labels}

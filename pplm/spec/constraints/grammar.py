@@ -57,12 +57,11 @@ class Grammar:
 
     def may_hold(self, word: str) -> bool:
         """False only if no match has this word in any letter case."""
-        both = f"BOTH\nBOTH: {self.body} & /(?is:.*{regex_to_lark(re.escape(word))}.*)/"
         if self.is_json or not word.isalnum():
             return True
-        (
-            matcher := _byte_matcher(both, LLParserLimits(initial_lexer_fuel=20_000, step_lexer_fuel=20_000))
-        ).compute_bitmask()
+        both = f"BOTH\nBOTH: {self.body} & /(?is:.*{regex_to_lark(re.escape(word))}.*)/"
+        matcher = _byte_matcher(both, LLParserLimits(initial_lexer_fuel=20_000, step_lexer_fuel=20_000))
+        matcher.compute_bitmask()
         return not matcher.get_error().startswith("NoExtension")
 
 
@@ -178,8 +177,7 @@ def _explained(error: str, is_json: bool) -> str:
     if "retriev" in error:
         return "has a $ref to another document. Copy that into its $defs."
     found = re.search(r"^error: (.*)|(lookarounds not supported)", error, re.MULTILINE)
-    cause = (found[1] or found[2] if found else re.sub(r"^at \d+\(\d+\): (failed .*?: )?", "", error)).partition("\n")[
-        0
-    ]
+    stated = found[1] or found[2] if found else re.sub(r"^at \d+\(\d+\): (failed .*?: )?", "", error)
+    cause = stated.partition("\n")[0]
     hint = "Mend or remove that." if is_json else r"Write it with no look-around, \b or back-reference."
     return f"cannot be used: {cause[:200].rstrip('.')}. {hint if is_json or 'not supported' in cause else 'Mend it.'}"

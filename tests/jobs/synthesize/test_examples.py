@@ -1,18 +1,14 @@
-"""What reaches the model of the user's examples, and what may come back. The people here are made up."""
+"""What reaches a writer of the user's examples, and what may come back. The people here are made up."""
 
 import json
 import re
+from functools import partial
 
 import pytest
 
-import pplm
-from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.jobs.synthesize.synthesizer import Synthesizer
-from pplm.jobs.synthesize.writer import Writer
 from pplm.privacy import recognizer
 from pplm.privacy.details import Detail
-from tests.support.chat_model import chat_backbone
-from tests.support.synthesis import CHAT_TASK, tiny_chat_model
+from tests.support.synthesis import PlainWriter, begun, finished, samples_of
 
 EXAMPLES = [
     {"text": "Ada Quillfeather saw the moon, call 0161 496 0754", "label": "sky"},
@@ -20,7 +16,21 @@ EXAMPLES = [
 ]
 DETAILS = re.compile(r"(?i)\bada\b|quillfeather|496 0754|mail\.example")
 SKY = "moon star orbit planet rocket moon orbit"
-TASK = CHAT_TASK | {"examples": EXAMPLES, "vary": {}}
+
+
+class Prying(PlainWriter):
+    """It offers every word that it is shown as a keyword, and some of its own."""
+
+    def study(self, notes, examples):
+        self.studied = examples
+        found = {label: re.findall("[A-Za-z]{4,}", " ".join(texts)) for label, texts in examples.items()}
+        return {label: dict.fromkeys([*words, "Quillfeather", "Reuters"], 1.0) for label, words in found.items()}
+
+    def is_common_word(self, word):
+        return word == "Monday"
+
+    def all_it_saw(self):
+        return repr((self.task, self.studied, self.requests))
 
 
 @pytest.fixture(autouse=True)
@@ -32,69 +42,43 @@ def recognized(monkeypatch):
         calls.append(texts)
         return [[Detail(*each.span(), "name") for each in re.finditer("Ada Quillfeather", text)] for text in texts]
 
-    with tiny_chat_model(), monkeypatch.context() as patch:
-        patch.setattr(recognizer, "recognize", recognize)
-        yield calls
+    monkeypatch.setattr(recognizer, "recognize", recognize)
+    return calls
 
 
-@pytest.fixture
-def chats(monkeypatch):
-    seen, context = [], Writer.context
-
-    def recorded(self, shown, request):
-        seen.append("\n".join([*(f"{asked}\n{text}" for asked, text in shown), str(request)]))
-        return context(self, shown, request)
-
-    monkeypatch.setattr(Writer, "context", recorded)
-    return seen
-
-
-def drafting(monkeypatch, *texts):
-    """The model writes these first for the sky."""
-    texts, write = iter(texts), Writer.write
-
-    def rigged(*arguments):
-        written, warnings = write(*arguments)
-        for each, text in zip((each for each in written if each.label == "sky"), texts, strict=False):
-            each.text, each.fault = text, None
-        return written, warnings
-
-    monkeypatch.setattr(Writer, "write", rigged)
-
-
-def test_no_detail_reaches_a_prompt_and_each_chunk_shows_other_surrogates(chats, recognized):
-    dataset = pplm.synthesize(TASK, device="cpu")
-    assert not DETAILS.search("".join(chats)) and len(recognized) == 1
-    assert len(set(re.findall(r"\n(\w+ \w+) saw the moon, call 0\d{3} \d{3} \d{4}", "".join(chats)))) > 1
-    assert dataset.report["privacy"]["masked"] == 4
+def test_no_detail_or_test_row_reaches_the_writer_and_each_chunk_shows_other_surrogates(recognized):
+    synthesizer, writer = begun(Prying, examples=EXAMPLES, test=[{"text": "a whale", "label": "sea"}], per_label=8)
+    finished(synthesizer)
+    assert not DETAILS.search(seen := writer.all_it_saw()) and "whale" not in seen and "slugs" not in seen
+    assert len(set(re.findall(r"(\w+ \w+) saw the moon, call 0\d{3} \d{3} \d{4}", seen))) > 1
+    assert (synthesizer.tally().masked, len(recognized)) == (4, 1)
+    shown = [each for request in writer.requests for each in request.demonstrations]
+    assert all(prompt.keywords and all(word in text for word in prompt.keywords) for prompt, text in shown)
 
 
 @pytest.mark.parametrize("mask", [True, False])
-def test_a_draft_with_a_detail_or_a_copied_run_is_dropped_unless_the_texts_are_public(monkeypatch, chats, mask):
+def test_a_draft_with_a_detail_or_a_copied_run_is_dropped_unless_the_texts_are_public(mask):
     drafts = "moon star orbit QUILLFEATHER", "star planet rocket 01614960754", "orbit moon star 55501234", f"star {SKY}"
-    drafting(monkeypatch, *drafts)
     test = [{"text": f"{SKY} for account 55501234, said the man on the phone", "label": "sky"}]
-    test.append({"text": "a whale", "label": "sea"})
-    dataset = pplm.synthesize(TASK | {"test": test, "mask": mask}, device="cpu")
-    removed = dataset.report["removed"]
-    assert (removed.get("personal_detail"), removed.get("copied_words")) == ((3, 1) if mask else (None, None))
-    assert dataset.report["privacy"] == {"masked": 4 * mask, "dropped": 4 * mask}
-    assert any(row.text in drafts for row in dataset) != mask and bool(DETAILS.search("".join(chats))) != mask
+    synthesizer, writer = begun(partial(Prying, scripted=drafts), examples=EXAMPLES, test=test, mask=mask)
+    assert any(each.completion in drafts for each in samples_of(synthesizer)) != mask
+    assert synthesizer.tally().removed["sky"] == ({"personal_detail": 3, "copied_words": 1} if mask else {})
+    assert synthesizer.tally().masked == 4 * mask and bool(DETAILS.search(writer.all_it_saw())) != mask
 
 
 def test_a_rare_proper_noun_of_one_example_is_no_keyword_even_if_it_was_not_recognized():
-    examples = [{"text": f"Zorblatt {word}", "label": "sky"} for word in ("Thackeray", "comet")]
-    maker = Synthesizer(chat_backbone(), SynthesizeSpec.model_validate(TASK | {"examples": examples}))
-    maker.replay(maker.draw(8, lambda: None).record)
-    allowed = filter(maker._planned[0].examples.may_be_keyword, ("Zorblatt", "Thackeray", "comet"))
-    assert list(allowed) == ["Zorblatt", "comet"] and "Thackeray" not in maker._planned[0].keywords[0]
+    examples = [{"text": f"Zorblatt {rest}", "label": "sky"} for rest in ("Thackeray's Monday", "comet Osric99")]
+    synthesizer, writer = begun(Prying, examples=[*examples, EXAMPLES[0] | {"label": "sea"}])
+    finished(synthesizer)
+    keywords = {word for each in writer.requests if each.label == "sky" for word in each.prompt.keywords}
+    assert keywords == {"Zorblatt", "Monday", "comet", "Reuters"}
 
 
 @pytest.mark.parametrize("has_details", [True, False])
 def test_a_job_is_taken_up_from_its_records_with_the_same_masks(recognized, has_details):
-    first, second = (Synthesizer(chat_backbone(), SynthesizeSpec.model_validate(TASK)) for _ in range(2))
+    (first, writer), (second, other) = (begun(Prying, examples=EXAMPLES) for _ in range(2))
     first.replay(record := first.draw(8, lambda: None).record)
     stored = {name: value for name, value in json.loads(record).items() if has_details or name != "details"}
     second.replay(json.dumps(stored).encode())
-    assert second.draw(8, lambda: None) == first.draw(8, lambda: None) and second.masked == 4
-    assert len(recognized) == (1 if has_details else 2)
+    assert second.draw(8, lambda: None) == first.draw(8, lambda: None) and other.all_it_saw() == writer.all_it_saw()
+    assert (second.tally().masked, len(recognized)) == (4, 1 if has_details else 2)

@@ -1,11 +1,11 @@
 from collections import Counter
-from itertools import islice
 from random import Random
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplm.jobs.synthesize.rows import Candidate, LabelRows, hands
+from pplm.jobs.synthesize.prompts import assign_keywords
+from pplm.jobs.synthesize.rows import LabelRows
 
 
 @given(quota=st.integers(1, 60), sizes=st.lists(st.integers(1, 7), min_size=1, max_size=3))
@@ -22,19 +22,18 @@ def test_lists_of_the_same_length_do_not_go_together():
     assert len({tuple(rows.traits(row).values()) for row in range(40)}) == 4
 
 
-def test_keywords_are_dealt_by_weight_and_a_later_chunk_goes_on_from_there():
-    rows, weights = LabelRows(9, {}, "0"), {"common": 16.0, "rare": 4.0, "rarest": 1.0}
-    dealt = list(islice(rows.keywords_due(weights, 0.5), 14))
-    assert Counter(dealt) == {"common": 8, "rare": 4, "rarest": 2}
-    blank = {"label": "", "traits": {}, "request": "", "text": "", "token_ids": [], "perplexity": 1, "fault": None}
-    rows.take_in([Candidate(words=dealt[:3], **blank)], {})
-    assert list(islice(rows.keywords_due(weights, 0.5), 11)) == dealt[3:]
+def test_keywords_are_used_by_weight_and_a_later_chunk_goes_on_from_there():
+    def used(before, prompts):
+        weights = {"common": 4**2.5, "rare": 2**2.5, "seldom": 1.0}
+        return {word for own in assign_keywords(weights, Counter(before), prompts, Random(0)) for word in own}
+
+    assert used({}, 1) == {"common", "rare"} and used({"common": 8, "rare": 4}, 1) == {"seldom"}
 
 
 @given(seed=st.integers())
-def test_each_text_gets_a_rare_word_and_a_typical_one_but_never_two_forms_of_a_word(seed):
-    rare, typical = ["vault", "master", "secret"], ["card", "change", "code"]
-    dealt = hands([*rare, *typical], 3, Random(seed))
-    assert sorted(word for hand in dealt for word in hand) == sorted(rare + typical)
-    assert [len(set(hand) & set(rare)) for hand in dealt] == [1, 1, 1]
-    assert hands(["Returns", "return"], 1, Random(seed)) == [["Returns"]]
+def test_each_prompt_gets_a_rare_word_and_a_typical_one_but_never_two_forms_of_a_word(seed):
+    rare, typical = dict.fromkeys(["vault", "master", "secret"], 1), dict.fromkeys(["card", "change", "code"], 2)
+    assigned = assign_keywords(rare | typical, Counter(), 3, Random(seed))
+    assert sorted(word for own in assigned for word in own) == sorted(rare | typical)
+    assert [len(rare.keys() & own) for own in assigned] == [1, 1, 1]
+    assert assign_keywords({"Returns": 1, "return": 2}, Counter(), 1, Random(seed)) == [["Returns"]]

@@ -1,4 +1,4 @@
-"""Planning each label's keywords: the words that the model expects of it and not of its rivals."""
+"""Listing each label's keywords: the words that the model expects of it and not of its rivals."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -8,12 +8,19 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from pplm.jobs.synthesize import recipe
-from pplm.jobs.synthesize.prompts import keywords_context
-from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.models.base import Backbone
 from pplm.steering.sequence import uniforms
+from pplm.writers.base import Keywords, Task
+from pplm.writers.local.chats import keywords_context
 
+# Tokenizers number roughly by frequency. Tokens below this are mostly function words, which any sentence may need.
+FUNCTION_TOKENS = 1000
+# The model writes short lists for each label, since a long one drifts away from it.
+_LISTS, _LEAST_LISTS, _LIST_WORDS = 48, 6, 4  # in all; for each label; in each list
+LIST_TOKENS = 2 * _LIST_WORDS  # with their commas
+_SHARE_POWER = 4  # a word that two labels share equally keeps a sixteenth of its weight
+_KEPT_WORDS = 600  # of each label, whose probabilities are stored
+_LEAST_KEYWORDS, _MOST_KEYWORDS, _ALL_KEYWORDS = 32, 300, 800  # for each label; in all, since each costs a pass
 _WORD_TOKENS = 3  # the most that a keyword gets after its first
 _NEVER = -1e9
 
@@ -21,30 +28,28 @@ _NEVER = -1e9
 class Lexicon(BaseModel):
     """What the model expects of one label."""
 
-    keywords: dict[str, float]  # with their weights, heaviest first
+    keywords: Keywords  # heaviest first
     probabilities: dict[int, float]  # of the tokens that it is likeliest to list
 
 
 @torch.no_grad()
-def plan_lexicons(
-    backbone: Backbone[Any], spec: SynthesizeSpec, batch_size: int, raise_if_cancelled: Callable[[], None]
+def list_lexicons(
+    backbone: Backbone[Any], task: Task, batch_size: int, raise_if_cancelled: Callable[[], None]
 ) -> list[Lexicon]:
     """A lexicon for each label, in order."""
-    words, count = backbone.vocabulary.tokens.cpu(), len(spec.labels)
+    words, count = backbone.vocabulary.tokens.cpu(), len(task.meanings)
     if not len(words):
-        return [Lexicon(keywords={}, probabilities={}) for _ in spec.labels]
-    contexts = [keywords_context(backbone, spec, meaning) for meaning in spec.labels.values()]
-    lists = max(recipe.LEAST_LISTS, recipe.LISTS // count)
+        return [Lexicon(keywords={}, probabilities={}) for _ in task.meanings]
+    contexts = [keywords_context(backbone, task, meaning) for meaning in task.meanings.values()]
+    lists = max(_LEAST_LISTS, _LISTS // count)
     size = max(1, batch_size // lists)
-    groups = [(contexts[at : at + size], f"{spec.seed}/keywords/{at}") for at in range(0, count, size)]
-    listed = torch.cat(
-        [_listed(backbone, own, lists, stream, raise_if_cancelled) for own, stream in groups]
-    )  # [labels, words]
+    groups = [(contexts[at : at + size], f"{task.seed}/keywords/{at}") for at in range(0, count, size)]
+    listed = torch.cat([_listed(backbone, own, lists, stream, raise_if_cancelled) for own, stream in groups])
 
     shares = _shares(listed)
-    weights = listed * shares**recipe.SHARE_POWER * (shares == shares.amax(0))
-    most = min(recipe.MOST_KEYWORDS, recipe.ALL_KEYWORDS // count)
-    wanted = [max(recipe.LEAST_KEYWORDS, min(2 * quota, most)) for quota in spec.quotas().values()]
+    weights = listed * shares**_SHARE_POWER * (shares == shares.amax(0))
+    most = min(_MOST_KEYWORDS, _ALL_KEYWORDS // count)
+    wanted = [max(_LEAST_KEYWORDS, min(2 * quota, most)) for quota in task.quotas.values()]
     openings = [_largest(own, words, each) for own, each in zip(weights, wanted, strict=True)]
     begun = [(context, token) for context, own in zip(contexts, openings, strict=True) for token in own]
     spelt = _whole_words(backbone, begun, 2 * batch_size, raise_if_cancelled)
@@ -55,7 +60,7 @@ def plan_lexicons(
         for word, (token, weight) in zip(islice(spelt, len(own)), own.items(), strict=True):
             if word and not _is_function_word(word, token):
                 keywords.setdefault(word.casefold(), (word, weight))
-        likely = _largest(probabilities, words, recipe.WEIGHED_WORDS)
+        likely = _largest(probabilities, words, _KEPT_WORDS)
         lexicons.append(Lexicon(keywords=dict(keywords.values()), probabilities=likely))
     return lexicons
 
@@ -73,9 +78,9 @@ def _listed(
     hundreds of keywords from a dozen passes.
     """
     words, rows = backbone.vocabulary.tokens, [context for context in contexts for _ in range(lists)]
-    cache, _ = backbone.start(rows, 2 * recipe.LIST_WORDS)
+    cache, _ = backbone.start(rows, LIST_TOKENS)
     commas = words.new_full((len(rows),), backbone.encode(["a,"])[0][-1])
-    draws = uniforms(stream, recipe.LIST_WORDS * len(rows)).view(recipe.LIST_WORDS, len(contexts), lists)
+    draws = uniforms(stream, _LIST_WORDS * len(rows)).view(_LIST_WORDS, len(contexts), lists)
     total = torch.zeros(len(contexts), len(words))
     used = torch.zeros_like(total, dtype=torch.bool)
     hidden = backbone.step(cache, words.new_tensor([row[-1] for row in rows]))
@@ -83,7 +88,7 @@ def _listed(
         raise_if_cancelled()
         log_probs = backbone.logits(hidden)[:, words].log_softmax(-1).cpu().unflatten(0, (len(contexts), lists))
         total += log_probs.exp().mean(1)
-        if place == recipe.LIST_WORDS:
+        if place == _LIST_WORDS:
             break
         logits, chosen = log_probs + 2 * _shares(total).log()[:, None], []
         for at in range(lists):
@@ -92,7 +97,7 @@ def _listed(
             used.scatter_(1, chosen[-1], True)
         backbone.step(cache, words[torch.cat(chosen, 1).flatten().to(words.device)])
         hidden = backbone.step(cache, commas)
-    return total / recipe.LIST_WORDS
+    return total / _LIST_WORDS
 
 
 def _whole_words(
@@ -134,4 +139,4 @@ def _largest(values: Tensor, tokens: Tensor, count: int) -> dict[int, float]:
 
 
 def _is_function_word(word: str, token: int) -> bool:
-    return len(word) < 5 and token < recipe.FUNCTION_TOKENS
+    return len(word) < 5 and token < FUNCTION_TOKENS

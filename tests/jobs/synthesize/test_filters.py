@@ -1,10 +1,10 @@
 import pytest
 
-from pplm.jobs.synthesize.faults import faults
-from pplm.jobs.synthesize.prompts import TextRequest
+from pplm.jobs.synthesize.filters import drop_reasons
 from pplm.spec.constraints.rules import Constraints
+from pplm.writers.base import Draft, Prompt
 
-REQUEST = TextRequest("a message to a shop", "the parcel is late", ["slow", "lost"])
+PROMPT = Prompt("a message to a shop", "the parcel is late", ["slow", "lost"])
 
 
 @pytest.mark.parametrize(
@@ -28,14 +28,15 @@ REQUEST = TextRequest("a message to a shop", "the parcel is late", ["slow", "los
     ],
 )
 def test_a_text_is_dropped_for_its_fault_and_a_sound_one_is_kept(text, fault):
-    assert next(faults(text, "stop", REQUEST, Constraints()), None) == fault
+    assert next(drop_reasons(Draft(text), PROMPT, Constraints()), None) == fault
 
 
-def test_a_text_that_ran_out_of_tokens_is_cut_off():
-    assert list(faults("It never came, and", "length", REQUEST, Constraints(max_words=2))) == ["cut_off", "max_words"]
+def test_what_the_writer_says_of_a_draft_counts_beside_its_constraints():
+    draft = Draft("It never came, and", is_cut_off=True, is_off_label=True)
+    assert list(drop_reasons(draft, PROMPT, Constraints(max_words=2))) == ["cut_off", "max_words", "wrong_label"]
 
 
 def test_a_text_that_holds_a_long_meaning_word_for_word_is_an_echo():
-    request = TextRequest("a message", "they were sent the wrong size of shoe")
-    assert list(faults("Hello, they were sent the wrong size of shoe!", "stop", request, Constraints())) == ["echo"]
-    assert not list(faults("Hello, I was sent the wrong size of shoe!", "stop", request, Constraints()))
+    prompt = Prompt("a message", "they were sent the wrong size of shoe")
+    assert list(drop_reasons(Draft("Hello, they were sent the wrong size of shoe!"), prompt, Constraints())) == ["echo"]
+    assert not list(drop_reasons(Draft("Hello, I was sent the wrong size of shoe!"), prompt, Constraints()))

@@ -1,12 +1,12 @@
-"""What makes a drawn text unfit to be a row, whatever its label."""
+"""What makes a draft unfit to be a row, whatever other texts there are."""
 
 import re
 from collections.abc import Iterator
 
-from pplm.jobs.synthesize.prompts import DEMONSTRATED_PHRASES, TextRequest
+from pplm.jobs.synthesize.prompts import DEMONSTRATED_PHRASES
 from pplm.spec.constraints.rules import Constraints
-from pplm.spec.sample import FinishReason
-from pplm.text.dedup import dedup_key
+from pplm.text.words import dedup_key
+from pplm.writers.base import Draft, Prompt
 
 _REFUSAL = re.compile(
     r"\bas an ai\b|\blanguage model, i\b|\bi (can ?not|can't|won't|am unable to|'m unable to) "
@@ -19,13 +19,13 @@ _PLACEHOLDER = re.compile(r"\[[a-z][a-z' ]*\]|\bxyz\b|\blorem ipsum\b|\binsert \
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
 
 
-def faults(text: str, finish: FinishReason, request: TextRequest, constraints: Constraints) -> Iterator[str]:
-    """The names of a text's faults, as a report counts them."""
-    folded, plain = text.casefold().replace("’", "'"), dedup_key(text)
+def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints) -> Iterator[str]:
+    """By the names that a report counts them under."""
+    text, folded = draft.text, draft.text.casefold().replace("’", "'")
     if not re.search(r"\w", text):
         yield "empty"
     is_free = constraints.grammar() is None  # or else its end, its lines and its marks are as they were asked for
-    if finish == "length" and is_free:
+    if draft.is_cut_off and is_free:
         yield "cut_off"
     if re.search("[\0-\x1f\x7f\ufffd]", text if is_free else " ".join(text.split())):
         yield "garbled"
@@ -33,20 +33,22 @@ def faults(text: str, finish: FinishReason, request: TextRequest, constraints: C
         yield "refusal"
     if is_free and _PREAMBLE.search(folded):
         yield "preamble"
-    if _INSTRUCTION.search(folded) or _repeats_the_request(plain, request) or _lists_the_words(folded, request):
+    if _INSTRUCTION.search(folded) or _repeats_the_prompt(text, prompt) or _lists_the_keywords(folded, prompt):
         yield "echo"
     if is_free and _PLACEHOLDER.search(folded):
         yield "placeholder"
     yield from constraints.violated(text)
+    if draft.is_off_label:
+        yield "wrong_label"
 
 
-def _repeats_the_request(plain: str, request: TextRequest) -> bool:
-    about, meaning = dedup_key(request.about), dedup_key(request.meaning)
+def _repeats_the_prompt(text: str, prompt: Prompt) -> bool:
+    plain, about, meaning = map(dedup_key, (text, prompt.about, prompt.meaning))
     parts = (about, _LEAST_ECHO), (meaning, _LEAST_MEANING_ECHO)
     return plain == meaning or any(len(part.split()) >= least and part in plain for part, least in parts)
 
 
-def _lists_the_words(folded: str, request: TextRequest) -> bool:
+def _lists_the_keywords(folded: str, prompt: Prompt) -> bool:
     """Whether two of the keywords stand as a list that is no part of a sentence."""
-    word = "|".join(re.escape(each.casefold()) for each in request.words)
+    word = "|".join(re.escape(each.casefold()) for each in prompt.keywords)
     return bool(word and re.search(rf"(^|[.,:;!?-] )({word}), ({word})($|[.,:;!?]| -)", folded))

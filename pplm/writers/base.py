@@ -1,0 +1,105 @@
+"""What a writer is asked, and what it answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from pplm.spec.constraints.rules import Constraints
+from pplm.spec.model_options import ModelOptions
+
+Keywords = dict[str, float]  # with their weights
+
+
+@dataclass(frozen=True)
+class Task:
+    """What all of a job's texts share."""
+
+    about: str
+    meanings: Mapping[str, str]  # by label
+    quotas: Mapping[str, int]  # by label
+    constraints: Constraints
+    options: ModelOptions
+    seed: int
+    batch_size: int | None  # as the user gave it
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The message that asks for one text."""
+
+    about: str
+    meaning: str
+    keywords: Sequence[str] = ()
+    traits: Mapping[str, str] = field(default_factory=dict)  # such as its values of `vary`
+
+    def __str__(self) -> str:
+        traits = "".join(f" {name[0].upper()}{name[1:]}: {value}." for name, value in self.traits.items())
+        keywords = f" Use the words {', '.join(self.keywords)}" if self.keywords else ""
+        return f"Write {self.about.rstrip('.')}. It must show this: {self.meaning.rstrip('.')}.{traits}{keywords}"
+
+
+Demonstration = tuple[Prompt, str]  # with its answer
+
+
+@dataclass(frozen=True)
+class Request:
+    label: str
+    prompt: Prompt
+    demonstrations: Sequence[Demonstration] = ()
+    stream: str = ""  # names its random numbers, and is its own within a job
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The answer to a request, which may yet be dropped."""
+
+    text: str
+    is_cut_off: bool = False
+    is_off_label: bool = False  # as far as the writer can tell
+    perplexity: float | None = None
+    token_ids: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    warnings: list[str] = field(default_factory=list)
+
+
+class Writer(ABC):
+    """Writes the texts of one task. Only `write` is needed: the rest is for a writer that knows more of its model.
+
+    A job may move to another worker between chunks, where a new writer gets the same `study` and `observe` calls.
+    """
+
+    memory_bytes = 0  # roughly what it holds, beside its model
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    def write(
+        self, requests: Sequence[Request], batch_size: int, raise_if_cancelled: Callable[[], None]
+    ) -> tuple[list[Draft], list[str]]:
+        """A draft for each request, in order, and warnings. It should keep to the task's constraints where it can."""
+
+    def plan(self, longest: Sequence[Request], most: int, raise_if_cancelled: Callable[[], None]) -> Plan:
+        """Refuse whatever the model cannot do. longest: of each label. most: the largest batch that the job needs."""
+        return Plan(self.task.batch_size or most)
+
+    def prepare(self, batch_size: int, raise_if_cancelled: Callable[[], None]) -> JsonValue:
+        """Do the costly work that a job needs once. The notes that it returns are stored for `study`."""
+        return None
+
+    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
+        """Get ready to write, and offer keywords for each label's prompts. examples: by label, masked."""
+        return {label: {} for label in self.task.meanings}
+
+    def observe(self, label: str, text: str) -> None:  # noqa: B027
+        """Take note of a sound text, so that later ones can differ from it."""
+
+    def is_common_word(self, word: str) -> bool:
+        """Whether it is too common to give anyone away by itself. To say no is safe."""
+        return False
