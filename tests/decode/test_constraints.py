@@ -188,13 +188,13 @@ def test_words_may_not_loop_while_digits_labels_and_structure_may_repeat(text, b
     assert {names[token] for token in repeats[0].tolist() if token >= 0} == banned
 
 
-def test_a_job_counts_repeats_in_words_unless_it_gives_a_size():
+def test_a_job_counts_repeats_in_words_unless_it_asks_for_tokens():
     def longest(**decoding):
         rules = {"regex": "[01]{24}"}
         (text,) = texts(constraints=rules, samples_per_prompt=1, decoding={"greedy": True, **decoding})
         return len({text[at : at + 3] for at in range(6)})
 
-    assert longest() < longest(no_repeat_ngram_size=3) == 6
+    assert longest() < longest(no_repeat_unit="tokens") == 6
 
 
 @pytest.mark.parametrize(

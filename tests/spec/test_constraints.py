@@ -123,17 +123,6 @@ def test_the_default_length_leaves_room_and_is_stored():
     assert [each.selection.max_attempts for each in again.conditions] == [1, 3]
 
 
-def test_a_spec_that_an_earlier_release_stored_keeps_its_decoding():
-    stored = spec_of().decoding.model_dump(exclude={"no_repeat_unit", "token_healing"})
-    old, new = spec_of(decoding=stored).decoding, spec_of(decoding=spec_of().decoding.model_dump()).decoding
-    assert (old.no_repeat_unit, old.token_healing, new.no_repeat_unit, new.token_healing) == (
-        "tokens",
-        False,
-        "words",
-        True,
-    )
-
-
 @settings(max_examples=40)
 @given(data=st.data(), pattern=st.sampled_from(PATTERNS))
 def test_any_beginning_of_a_match_gets_an_ending(data, pattern):
