@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from pplm.spec.attributes.bag import Bag
 from pplm.steering import sequence
+from pplm.steering.bag.model import Bag
 from pplm.writers.base import Keywords, Request
 from pplm.writers.local.biases import BiasWeights
 from pplm.writers.local.writer import LocalWriter
@@ -28,9 +28,8 @@ class WithGradient(LocalWriter):
 
     def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
         keywords = super().study(notes, examples)
-        # Words of one token, since the others would add steering that is no part of the gradient.
-        short = {label: list(filter(self.is_common_word, own))[:_BAG_WORDS] for label, own in keywords.items()}
-        self._terms = {label: [sequence.Term(Bag(self.backbone, words))] for label, words in short.items()}
+        bags = {label: Bag(self.backbone, list(own)[:_BAG_WORDS]) for label, own in keywords.items()}
+        self._terms = {label: [sequence.Term(bag)] for label, bag in bags.items()}
         return keywords
 
     def sequences(self, requests: Sequence[Request]) -> list[sequence.Sequence]:

@@ -12,8 +12,9 @@ import torch
 from transformers import LlamaTokenizer
 
 from pplm.catalog.resolve import GivenAttributes, resolve
-from pplm.decode.constraints.draft import Draft
+from pplm.decode.constraints.draft import Choice, Draft
 from pplm.decode.constraints.exclusion import Exclusion
+from pplm.decode.constraints.inclusion import Inclusion
 from pplm.decode.constraints.repeats import repeating_words, token_kinds
 from pplm.decode.constraints.tokens import token_table
 from pplm.decode.cuda_graphs import recorded_policy
@@ -21,9 +22,9 @@ from pplm.jobs.generate.generation import Generation
 from pplm.library import run_spec
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.token_bytes import token_bytes
-from pplm.spec.attributes.head import Head
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.parsing import parse
+from pplm.steering.head.model import Head
 from pplm.text.words import count_words
 from tests.support import generators
 from tests.support.families import family_model
@@ -101,6 +102,23 @@ def test_an_excluded_phrase_cannot_be_completed_in_any_case_or_spelling(text, to
     draft.add(text)
     banned = Exclusion(table, ["Moon", "red sea", "café", "猫"], []).banned(draft)
     assert banned >> table.bytes.index(token) & 1 == is_banned
+
+
+@pytest.mark.parametrize("is_prompted", [True, False])
+def test_a_word_that_the_prompt_asks_for_is_left_to_the_model_until_room_runs_short(is_prompted):
+    table, draft = token_table(tiny_backbone()), Draft("", 40)
+    inclusion = Inclusion(table, ["moon"], True, is_prompted)
+
+    def after(spelling, spare):
+        draft.add(spelling)
+        inclusion.add(table.bytes.index(spelling), draft, {}, False)
+        inclusion.shape(choice := Choice(table.spelling), draft, spare, bool)
+        return choice
+
+    assert bool(after(b"a", 30).levels) != is_prompted
+    assert after(b" moon", 30).allowed >> table.bytes.index(b"s") & 1 == is_prompted
+    if is_prompted:
+        assert not after(b"s", 30).levels and inclusion.lacking and after(b".", 3).levels
 
 
 @pytest.mark.parametrize(("least", "most"), [(3, 3), (8, 12), (18, None)])

@@ -41,15 +41,21 @@ class JobConstraints:
 
 
 def constrained(
-    backbone: Backbone[Any], sequence: Sequence, constraints: Constraints | None, compiled: Compiled, lead: str = ""
+    backbone: Backbone[Any],
+    sequence: Sequence,
+    constraints: Constraints | None,
+    compiled: Compiled,
+    lead: str = "",
+    *,
+    is_prompted: bool = False,
 ) -> Sequence:
-    """lead: white space that its first token must start with."""
+    """The sequence with its `Rules`, which say what lead and is_prompted are."""
     decoding, spaced = sequence.decoding, compiled.table.encode(b" a")
     render = sequence.render or partial(_after, backbone, list(sequence.context[-8:]), "")
     if compiled.grammar and not lead and not render(spaced).startswith(" "):
         lead = " "  # this model spells a text's first word with a space, which its completion leaves out
     before = _continued(sequence.request)[-8:].removesuffix(lead)
-    rules = Rules(compiled, constraints, decoding, lead, before, sequence.is_reply)
+    rules = Rules(compiled, constraints, decoding, lead, before, sequence.is_reply, is_prompted)
     if constraints:  # the rules decide when it may end
         decoding = decoding.model_copy(update={"min_new_tokens": 0, "stop_at_eos": True})
     processors = [ConstraintProcessor, *sequence.processors]

@@ -2,6 +2,8 @@
 
 A place fits a word when the model finds the word likelier there than it is in any text. The fit that is asked for
 falls as the text goes on, so a word waits for a good place while it can. It is forced only when room runs out.
+
+A model that was asked for a word finds it likely everywhere, so it is left to place it unaided for most of the text.
 """
 
 import math
@@ -17,6 +19,7 @@ from pplm.text.words import count_words, holds, joins
 SPELLINGS = 4
 _FIRST_FIT, _FALL = 4.0, 6.0  # in nats: the fit asked for at first, and how far that falls until the phrases are due
 _DUE = 0.75  # of the text
+_UNAIDED = 0.75  # of the way until they are due
 _REPLY_TOKENS = 12  # for each phrase and one more, since a reply may end long before its last token
 _PAUSE = 3  # tokens after one phrase in which another is less welcome
 _FRAGMENT = 3.0
@@ -41,10 +44,11 @@ class _Phrase:
 
 
 class Inclusion:
-    def __init__(self, table: TokenTable, phrases: Sequence[str], is_reply: bool) -> None:
-        self._table = table
-        self.lacking = [_Phrase(each, as_compared(each), table.encode(f" {each}".encode())) for each in phrases]
-        self._due = _REPLY_TOKENS * (len(phrases) + 1) if is_reply else math.inf
+    def __init__(self, table: TokenTable, phrases: Sequence[str], is_reply: bool, is_prompted: bool) -> None:
+        self._table, self._is_unaided = table, is_prompted
+        self._phrases = [_Phrase(each, as_compared(each), table.encode(f" {each}".encode())) for each in phrases]
+        self.lacking = self._phrases
+        self._due = _REPLY_TOKENS * (len(phrases) + 1) if is_reply and not is_prompted else math.inf
         self._offered: list[tuple[_Phrase, tuple[int, ...], int]] = []  # with a spelling, and its tokens so far
         self._begun: list[tuple[_Phrase, tuple[int, ...], int]] = []
         self._is_bound = False  # to finish a word whose first token was not the model's own choice
@@ -69,6 +73,8 @@ class Inclusion:
         self._begun = [(p, own, done + 1) for p, own, done in self._offered if own[done] == token and own[done + 1 :]]
         self._is_bound = bool(self._begun) and (self._is_bound or was_favoured)
         self._last_placed = draft.step if was_favoured else self._last_placed
+        if self._is_unaided:  # so a word may run on into a longer one, and be lacking again
+            self.lacking = [each for each in self._phrases if not holds(draft.folded, each.folded)]
         placed = [each for each in self.lacking if holds(draft.folded, each.folded)]
         self._must_close = any(draft.folded.endswith(each.folded) for each in placed) and joins(draft.folded[-1])
         if placed:
@@ -87,11 +93,12 @@ class Inclusion:
         if self._begun and (spare < 1 or (self._is_bound and in_word)):
             choice.narrow(token_set(spelling[done] for _, spelling, done in self._begun))
             return
-        if not draft.begun:
-            spellings = ((phrase, each) for phrase in self.lacking for each in self._spellings(phrase, draft))
-            self._offered += [(p, own, 0) for p, own in spellings if choice.allowed >> own[0] & 1 and is_possible(own)]
         spare -= 2 * len(self.lacking)
         progress = max(draft.step / self._due, draft.step / (_DUE * (draft.step + spare)) if spare > 0 else 2)
+        self._is_unaided &= progress < _UNAIDED
+        if not (draft.begun or self._is_unaided):
+            spellings = ((phrase, each) for phrase in self.lacking for each in self._spellings(phrase, draft))
+            self._offered += [(p, own, 0) for p, own in spellings if choice.allowed >> own[0] & 1 and is_possible(own)]
         pause = max(0, _PAUSE - (draft.step - self._last_placed))
         for phrase, spelling, done in self._offered:
             fit = _FIRST_FIT - _FALL * progress - 2 * _FALL * max(0, progress - 1)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from pplm.decode.constraints.draft import Choice
-from pplm.decode.constraints.rules import Progress
+from pplm.decode.constraints.rules import Progress, Rules
 from pplm.decode.constraints.tokens import TokenSet
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 
@@ -25,7 +25,7 @@ class ConstraintProcessor(LogitsProcessor):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
-        rules = [each.rules for each in group.sequences if each.rules]
+        rules: list[Rules] = [each.rules for each in group.sequences if each.rules]
         rows, width, device = len(rules), max(each.most_favoured for each in rules), group.backbone.device
         self._progress = list(map(Progress, rules))
         self._choices: list[Choice | None] = [None] * rows

@@ -47,6 +47,7 @@ class Rules:
     lead: str = ""  # white space that the first token must start with, and that is no part of the completion
     before: str = ""  # the last characters of the text that the completion continues
     is_reply: bool = False
+    is_prompted: bool = False  # whether its prompt asks for the included phrases
 
     @property
     def most_favoured(self) -> int:
@@ -61,7 +62,7 @@ class Progress:
         table, own = rules.compiled.table, rules.constraints or Constraints()
         self._rules, self._table, self._draft = rules, table, Draft(rules.before, rules.decoding.max_new_tokens)
         self._grammar = rules.compiled.start_grammar(rules.lead)
-        self._inclusion = Inclusion(table, own.include, rules.is_reply)
+        self._inclusion = Inclusion(table, own.include, rules.is_reply, rules.is_prompted)
         self._length = Length(table, own.min_words, own.max_words) if own.min_words or own.max_words else None
         self._has_ended = False
 

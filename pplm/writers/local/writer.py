@@ -98,7 +98,7 @@ class LocalWriter(Writer):
         rows = [steered(self._context(each), decoding, each.stream) for each in requests]
         if not Constraints.merged(constraints):
             return rows
-        return [constrained(backbone, row, constraints, self._compiled) for row in rows]
+        return [constrained(backbone, row, constraints, self._compiled, is_prompted=True) for row in rows]
 
     @cached_property
     def _limits(self) -> TextLimits:
