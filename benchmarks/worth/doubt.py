@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from benchmarks.data import add_option, read_rows
-from pplm.datasets.doubt import LabelJudge
+from pplm.datasets.label_errors import score_labels
 from pplm.datasets.worth import tfidf_student
 from pplm.spec.datasets.dataset import DatasetRow
 
@@ -29,10 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         names, wrong = sorted({row["label"] for row in real}), int(WRONG * len(real))
         labels = [draw.choice([each for each in names if each != row["label"]]) for row in real[:wrong]]
         labels += [row["label"] for row in real[wrong:]]
-        texts, judge = [row["text"] for row in real], LabelJudge(names)
+        texts = [row["text"] for row in real]
         rows = [DatasetRow.model_construct(text=text, label=label) for text, label in zip(texts, labels, strict=True)]  # type: ignore[call-arg]
-        judge.learn(rows)
-        own = _figures([each.doubt for each in judge.judge(rows)], wrong)
+        ((_, scored),) = score_labels(names, lambda: [rows], lambda: None)  # noqa: B023
+        own = _figures([doubt for doubt, _ in scored], wrong)
         folds = cross_val_predict(tfidf_student(), texts, labels, method="predict_proba")
         other = _figures([1 - each[names.index(label)] for each, label in zip(folds, labels, strict=True)], wrong)
         print(
