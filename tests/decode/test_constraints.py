@@ -11,19 +11,19 @@ import pytest
 import torch
 from transformers import LlamaTokenizer
 
-from pplm.catalog.resolve import GivenAttributes, resolve
+from pplm.catalog.resolve import GivenAttributes
 from pplm.decode.constraints.draft import Choice, Draft
 from pplm.decode.constraints.exclusion import Exclusion
 from pplm.decode.constraints.inclusion import Inclusion
 from pplm.decode.constraints.repeats import repeating_words, token_kinds
 from pplm.decode.constraints.tokens import token_table
 from pplm.decode.cuda_graphs import recorded_policy
+from pplm.jobs.deployment import Deployment
 from pplm.jobs.generate.generation import Generation
-from pplm.library import run_spec
+from pplm.jobs.generate.pipeline import GeneratePipeline
+from pplm.library.driver import admit_here, run_here
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.token_bytes import token_bytes
-from pplm.spec.generation.generate import GenerateSpec
-from pplm.spec.parsing import parse
 from pplm.steering.head.model import Head
 from pplm.text.words import count_words
 from tests.support import generators
@@ -44,24 +44,29 @@ ORDER = {
 }
 
 
-def prepared(condition=(), **fields):
+def admitted(condition=(), **fields):
     head = random_head()
     given = {"model": "tiny", "prompts": ["The lake"], "conditions": [{"name": "c", **dict(condition)}]}
-    spec = parse(
-        GenerateSpec, {**given, "seed": 0, "samples_per_prompt": 6, "selection": {"max_attempts": 1}, **fields}
-    )
+    spec = {**given, "seed": 0, "samples_per_prompt": 6, "selection": {"max_attempts": 1}, **fields}
     stored = {"name": "mood", "model": "tiny", "labels": list(head.labels), "weight": head.weight.tolist()}
-    return spec, resolve(spec, GivenAttributes([{**stored, "bias": head.bias.tolist()}]), None)
+    return admit_here("generate", spec, Deployment(attributes=GivenAttributes([stored | {"bias": head.bias.tolist()}])))
+
+
+def generation(backbone, **fields):
+    job = admitted(**fields)
+    return Generation(backbone, job.new.spec, job.needs.attributes)
 
 
 def generate(condition=(), **fields):
     """A job's samples, and its warnings as one text."""
-    with warnings.catch_warnings(record=True) as noted:
-        warnings.simplefilter("always")
-        samples = run_spec(
-            *prepared(condition, **fields), SimpleNamespace(for_spec=lambda _: tiny_backbone(), get=None)
-        )
-    return samples, "\n".join(str(each.message) for each in noted)
+
+    def tiny(*_, **__):
+        return tiny_backbone()
+
+    with warnings.catch_warnings(action="ignore"):
+        backbones = SimpleNamespace(for_spec=tiny, pinned=tiny, get=None, device=tiny().device)
+        step, _ = run_here(GeneratePipeline, admitted(condition, **fields), backbones)
+    return list(step.samples()), "\n".join(step.warnings)
 
 
 def texts(condition=(), **fields):
@@ -168,8 +173,9 @@ def test_constraints_that_cannot_be_met_are_tried_again_and_warned_of():
 
 
 def test_a_recorded_step_keeps_to_constraints():
-    spec, pinned = prepared(constraints={"include": ["tide"], "max_words": 6}, decoding={"max_new_tokens": 12})
-    job = Generation(tiny_backbone(), spec, pinned)
+    job = generation(
+        tiny_backbone(), constraints={"include": ["tide"], "max_words": 6}, decoding={"max_new_tokens": 12}
+    )
     rows = job.sequences([(job.place(index), 0) for index in range(4)])
     recorded = decode(job.backbone, rows, policy=replace(recorded_policy(Recording), slot_multiple=16))
     assert [each.token_ids for each in recorded] == [each.token_ids for each in decode(job.backbone, rows)]
@@ -266,6 +272,7 @@ def test_a_tokenizer_that_falls_back_on_bytes_gives_them():
     assert spelt == [b"", " été".encode(), b"\xe7", b" \xe2", "\ufffd".encode()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vae", "seq2seq"])
 def test_a_trained_generator_keeps_to_constraints(kind):
     rules = {"include": ["soup"], "regex": "[a-zA-Z]+( [a-zA-Z]+){2,3}"}
@@ -279,15 +286,17 @@ def test_a_tokenizer_that_puts_a_space_before_a_text_keeps_to_constraints(prompt
     merges = [("▁", "m"), ("▁m", "o"), ("▁mo", "o"), ("▁moo", "n")]
     tokenizer = LlamaTokenizer({piece: at for at, piece in enumerate(pieces)}, merges, add_bos_token=True)
     backbone = CausalBackbone(family_model("mistral"), tokenizer, "pieces")
-    spec, pinned = prepared(prompts=[prompt], constraints={"regex": "moon é[a-t]{2}"}, decoding={"max_new_tokens": 12})
-    made = Generation(backbone, spec, pinned).run([(0, 3)], 3).samples
+    job = generation(
+        backbone, prompts=[prompt], constraints={"regex": "moon é[a-t]{2}"}, decoding={"max_new_tokens": 12}
+    )
+    made = job.run([(0, 3)], 3).samples
     assert all(re.fullmatch("moon é[a-t]{2}", each.completion) for each in made)
 
 
+@pytest.mark.slow
 def test_a_real_model_reads_a_prompt_with_a_last_space_as_one_without_and_counts_on():
+    greedy = {"greedy": True, "max_new_tokens": 7}
     prompts = ["My favourite food is", "My favourite food is ", "Row 1: x = 0\nRow 2: x = 0\nRow 3: x = 0\nRow 4"]
-    spec = {"model": "distilgpt2", "prompts": prompts, "conditions": [{"name": "c"}]}
-    spec = parse(GenerateSpec, {**spec, "decoding": {"greedy": True, "max_new_tokens": 7}})
-    pinned = resolve(spec, GivenAttributes([]), None)
-    bare, spaced, rows = (each.completion for each in run_spec(spec, pinned, pretrained))
+    job = generation(pretrained.get("distilgpt2"), prompts=prompts, samples_per_prompt=1, decoding=greedy)
+    bare, spaced, rows = (each.completion for each in job.run([(0, 3)], 3).samples)
     assert f" {spaced}" == bare and rows == ": x = 0\nRow 5"

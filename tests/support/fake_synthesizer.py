@@ -9,6 +9,7 @@ from hashlib import sha256
 from random import Random
 from types import SimpleNamespace
 
+from pplm.jobs.synthesize.dataset import Tally
 from tests.support.stack import fake_sample
 
 TASK = {
@@ -29,10 +30,9 @@ TEST = [
 
 
 class FakeSynthesizer:
-    masked = memory_bytes = 0
+    memory_bytes = 0
 
-    def __init__(self, backbone, spec):
-        self.backbone = backbone
+    def __init__(self, writer, spec):
         self._spec, self._history, self._rows = spec, [], Counter()
         self.drawn, self.removed, self.stopped = Counter(), defaultdict(Counter), {}
 
@@ -65,6 +65,9 @@ class FakeSynthesizer:
             self.removed[label] += Counter(cut_off=not is_kept)
             if self.removed[label].total() >= 6:
                 self.stopped[label] = "none of its last 6 texts was usable"
+
+    def tally(self):
+        return Tally(self.drawn, self.removed, self.stopped, masked=0)
 
     def _wanted(self):
         lacking = {label: quota - self._rows[label] for label, quota in self._spec.quotas().items()}
