@@ -65,8 +65,8 @@ def generate(condition=(), **fields):
 
     with warnings.catch_warnings(action="ignore"):
         backbones = SimpleNamespace(for_spec=tiny, pinned=tiny, get=None, device=tiny().device)
-        step, _ = run_here(GeneratePipeline, admitted(condition, **fields), backbones)
-    return list(step.samples()), "\n".join(step.warnings)
+        job = run_here(GeneratePipeline, admitted(condition, **fields), backbones)
+    return job.samples, "\n".join(each for each in job.warnings if "model's files" not in each)  # it has none
 
 
 def texts(condition=(), **fields):
@@ -253,7 +253,7 @@ def test_a_condition_that_mostly_fails_its_own_attribute_is_warned_of():
 def test_an_overflow_fails_its_own_samples_alone(where, monkeypatch):
     if where == "score":
         monkeypatch.setattr(
-            Head, "score", lambda _, texts: [torch.nan if "A" in s.opening else 1 for s in texts.sequences]
+            Head, "score", lambda _, texts: [torch.nan if "A" in s.opening else 1 for s in texts.prompts]
         )
     else:
         monkeypatch.setattr(
