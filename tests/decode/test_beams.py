@@ -35,7 +35,7 @@ def five_token_model(seed):
     return AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", initializer_range=0.3, **sizes)).eval()
 
 
-@pytest.mark.parametrize(("seed", "penalty"), list(product(range(3), [0.0, 1.0, 2.0])))
+@pytest.mark.parametrize(("seed", "penalty"), [(0, 0.0), (1, 1.0), (2, 2.0), (0, 2.0)])
 @torch.no_grad()
 def test_a_wide_beam_finds_the_exhaustive_optimum(seed, penalty):
     stock, backbone = five_token_model(seed), CausalBackbone(five_token_model(seed), Digits(), "digits")

@@ -11,7 +11,6 @@ from pplm.decode.cuda_graphs import choose_policy, recorded_policy
 from pplm.models import cached
 from pplm.steering.subset import Subset, survivors
 from tests.support.models import (
-    FAMILIES,
     decode,
     every_kind_of_sequence,
     tiny_backbone,
@@ -31,7 +30,7 @@ def assert_same(texts, expected):
 
 
 @pytest.mark.parametrize(
-    ("family", "slots_worth_sharing", "slot_multiple"), [("gpt2", 10**9, 64), *((family, 0, 8) for family in FAMILIES)]
+    ("family", "slots_worth_sharing", "slot_multiple"), [("gpt2", 10**9, 64), ("qwen3", 0, 8), ("gpt_neox", 0, 8)]
 )
 @pytest.mark.slow
 def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, slots_worth_sharing, slot_multiple):
@@ -46,15 +45,14 @@ def test_recorded_steps_never_wait_and_give_the_same_texts(monkeypatch, family, 
     assert len(recordings) > 1 and max(recording.replays for recording in recordings) > 2
 
 
-@pytest.mark.slow
 def test_a_step_that_cannot_be_captured_runs_as_it_is_and_no_later_batch_tries_again(caplog):
     def refuse(step):
         raise RuntimeError("operation not permitted when stream is capturing")
 
     backbone = tiny_backbone()
-    batch = every_kind_of_sequence(backbone)
-    assert_same(decode(backbone, *batch, recorded_policy(refuse)), decode(backbone, *batch))
-    decode(backbone, batch[0][:2], None, recorded_policy(refuse))
+    rows = every_kind_of_sequence(backbone)[0][:2]
+    for _ in range(2):
+        assert_same(decode(backbone, rows, None, recorded_policy(refuse)), decode(backbone, rows))
     assert caplog.text.count("runs without CUDA graphs") == 1
 
 

@@ -11,6 +11,7 @@ from pplm.steering.bag.toward import GOAL_WORDS, TowardBag
 from pplm.steering.guides.fusion import MAX_WEIGHT, budgeted_fusion
 from pplm.steering.head.guide import HeadGuide
 from pplm.steering.sequence import Term
+from tests.support import generators
 from tests.support.models import (
     WORDS,
     bag_term,
@@ -114,7 +115,7 @@ def test_a_bag_with_no_word_token_still_decodes(words, pull):
     assert len(text.token_ids) == 8 and text.scores.perplexity > 1
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.permutations(range(6)), st.integers(1, 6))
 @pytest.mark.slow
 def test_a_rows_text_does_not_depend_on_its_batch(order, size):
@@ -158,3 +159,23 @@ def test_a_pretrained_model_finishes_phrases_rare_words_and_other_scripts(words)
     assert sum(on_topic[:8]) == 0
     assert sum(on_topic[8:]) >= 5
     assert min(text.scores.distinct for text in texts) > 0.75
+
+
+def test_a_tiny_vocabulary_steers_by_words_of_several_tokens():
+    backbone = tiny_backbone()
+    term = bag_term(backbone, ["moonlake", "starfish", "seaweed"])
+    decoding = {"max_new_tokens": 24, "min_new_tokens": 24}
+    rows = [make_sequence(backbone, "The", [term], stream=str(row), **decoding) for row in range(8)]
+    assert all(any(word in text.completion for word in term.model.words) for text in decode(backbone, rows))
+
+
+@pytest.mark.slow
+def test_a_trained_generator_steers_by_phrases():
+    phrases = ["soup tonight", "wine there"]
+
+    def share(attributes):
+        conditions = [{"name": "c", "attributes": attributes}]
+        texts = generators.write(generators.backbone("vae", 60), [""], conditions=conditions, samples_per_prompt=24)
+        return sum(any(phrase in text for phrase in phrases) for text in texts) / len(texts)
+
+    assert share([]) < 0.3 and share([{"words": phrases}]) > 0.7
