@@ -13,7 +13,7 @@ from pplm.steering.bag.model import Bag
 from pplm.steering.bag.progress import BagProgress, once_each
 from pplm.steering.base import Group, PlainPass
 from pplm.steering.guides.base import Guide
-from pplm.steering.state import column
+from pplm.steering.state import by_row, column
 
 GOAL_WORDS = 1.0  # Such a word sets the topic by itself, and each costs as much fluency as all else together.
 WEIGHT = 1.0  # Of the distribution after the keywords, against the plain one.
@@ -21,7 +21,8 @@ LATE_WEIGHT = 0.5  # After the goal. In full, the text goes on to list the other
 BONUS = 1.0
 FINISHING_BONUS = 2.0  # Small, so that "money" need not become "money back" where that does not fit.
 OVERDUE_BONUS = 0.27  # More for each token that a text is overdue.
-USUAL_TOKENS = 40  # A shorter text grows overdue sooner, in proportion.
+TEXT_TOKENS = 40  # A shorter text grows overdue sooner, in proportion.
+WORD_TOKENS = 3  # So does one whose words are longer, as in a script that the model spells letter by letter.
 
 
 class CuedBag(Guide):
@@ -35,7 +36,8 @@ class CuedBag(Guide):
         self.cue = Cue(group, [bag.words if own else () for bag, own in zip(bags, amount.tolist(), strict=True)])
         self.contexts, self.progress = (self.cue,), BagProgress(bags, retries=True)
         lengths = (each.decoding.max_new_tokens for each in group.sequences)
-        self.haste = column((max(1.0, USUAL_TOKENS / each) for each in lengths), amount.device)
+        self.haste = column((max(1.0, TEXT_TOKENS / each) for each in lengths), amount.device)
+        self.haste *= by_row(bags, lambda bag: (_mean_tokens(bag) / WORD_TOKENS).clamp(min=1))
 
     def take(self, tokens: Tensor) -> Tensor:
         return self.progress.advance(tokens).float()
@@ -53,3 +55,7 @@ class CuedBag(Guide):
         sizes += self.progress.overdue_bonus(plain.step * self.haste, OVERDUE_BONUS)
         yield once_each(self.progress.wanted(), sizes)
         yield self.progress.run_on_penalties()
+
+
+def _mean_tokens(bag: Bag) -> Tensor:
+    return (bag.forms.tokens >= 0).sum(1).float().mean()

@@ -71,12 +71,10 @@ class Bag(AttributeModel):
         """Whether the model can make use of keywords: a pretrained one, whose tokens are mostly whole words."""
         return isinstance(self.backbone, StockModel) and len(self.backbone.vocabulary.tokens) >= _FEWEST_WORD_TOKENS
 
-    @cached_property
+    @property
     def is_cued(self) -> bool:
-        """Whether it is mostly longer words, in a script that the model has more than single letters of."""
-        spellings = zip(self.words, self._spelt(self.words), strict=True)
-        known = sum(1 < len(spelling) <= len(word) * 2 / 3 for word, spelling in spellings)
-        return known >= _CUED_SHARE * len(self.words) and self.reads_keywords
+        """Whether it is read as keywords, being mostly longer words."""
+        return len(self.longer_words) >= _CUED_SHARE * len(self.words) and self.reads_keywords
 
     def related(self, ramp: Ramp) -> WordTable:
         """The words like the bag's. Its own are left to `BagProgress`, which follows those of several tokens."""

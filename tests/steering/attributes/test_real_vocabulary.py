@@ -45,7 +45,7 @@ def test_a_text_on_an_avoided_topic_is_led_to_another(monkeypatch):
 
     led = with_another_topic()
     monkeypatch.setattr("pplm.steering.bag.away.DIVERSION_WEIGHT", 0)
-    assert led >= 4 > with_another_topic()
+    assert led >= with_another_topic() + 2
 
 
 def test_a_text_that_another_bag_gives_a_subject_is_led_to_no_third():
