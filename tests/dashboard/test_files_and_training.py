@@ -128,7 +128,10 @@ def test_a_vae_is_trained_and_used_and_once_deleted_no_other_takes_its_place(use
     user.upload("reviews.csv", as_csv([["text", "label"], *rows]))
     user.fill({"Model name": "reviews", "Steps": "2"})
     user.sees("reviews.csv has")
+    user.press("Train")
+    user.is_marked("Start from random weights", "not on this server")
     user.audit()
+    user.field("Start from random weights").check()
     user.press("Train")
     expect(user.page.get_by_role("img", name=re.compile(r"Held-out KL, .* at step 2"))).to_be_visible()
     training = user.page.url

@@ -9,6 +9,7 @@ from pplm_workers.handlers import generate
 
 from pplm.store.queue import phases
 from tests.support.browsing import MARKUP
+from tests.support.made_up import made_up_job
 from tests.support.models import WORDS
 from tests.support.stack import job_body
 
@@ -103,7 +104,7 @@ def test_a_cloned_job_keeps_its_revision_until_another_is_asked_for(user, site):
         change()
         with user.page.expect_request(lambda sent: sent.method == "POST") as sent:
             user.press("Launch")
-        user.page.wait_for_url("**/jobs/*")
+        user.sees("Not this time")
         return sent.value.post_data_json["spec"].get("revision")
 
     def unpin():
@@ -111,9 +112,9 @@ def test_a_cloned_job_keeps_its_revision_until_another_is_asked_for(user, site):
         expect(user.button("Use the model's newest revision")).to_have_count(0)
         user.sees("Filled in from")
 
-    with site.pause:
-        assert launched(lambda: None) == job["resolved"]["model_revision"]
-        assert launched(unpin) is launched(lambda: user.choose("Model", "gpt2")) is None
+    user.page.route("**/v1/jobs", lambda route: route.fulfill(status=409, json={"detail": "Not this time"}))
+    assert launched(lambda: None) == job["resolved"]["model_revision"]
+    assert launched(unpin) is launched(lambda: user.choose("Model", "gpt2")) is None
 
 
 def test_samples_are_highlighted_filtered_by_their_own_score_sorted_and_downloaded_as_shown(user, site):
@@ -140,6 +141,15 @@ def test_samples_are_highlighted_filtered_by_their_own_score_sorted_and_download
     saved = [json.loads(line) for line in user.download("JSON Lines").path().read_bytes().splitlines()]
     assert saved == own
     user.audit()
+
+
+def test_a_word_is_not_highlighted_inside_a_longer_one_in_any_script(user, site):
+    conditions = [{"name": "plain", "attributes": [{"name": "own", "words": ["काम", "cafe", "ទឹក", "moon"]}]}]
+    samples = [{"completion": " कामी cafe\u0301 ផឹកទឹកដោះ Moons काम"}]
+    with site.pause:
+        job_id = made_up_job(site.stack, samples, prompts=["A"], conditions=conditions)
+    user.open(f"jobs/{job_id}")
+    expect(user.page.locator(".sample mark")).to_have_text(["ទឹក", "Moons", "काम"])
 
 
 def test_a_small_jobs_samples_appear_as_they_finish_and_a_cancel_keeps_them(user, site, monkeypatch):

@@ -17,6 +17,7 @@ const PHRASES = [
   [/, or train one with a job of kind "train_classifier".*/g, ", or train one for this model under Attributes."],
   [/Name (?:the column|one) here\./g, "Choose the column."],
   [/, name it in columns\.label/g, ", choose it as the column for the label"],
+  [/^is (\S+) by default, which PPLM_MODELS lacks\..*/, "A VAE starts from $1, which is not on this server. Have it added, or tick this."],
   [/is not in PPLM_MODELS/g, "is not on this server"],
   [/^Input should be less than or equal to/, "Give at most"],
   [/^Input should be greater than or equal to/, "Give at least"],

@@ -12,9 +12,9 @@ import { launch } from "../forms/launch.js";
 const KINDS = { vae: "VAE", masked_lm: "Masked model" };
 const OBJECTIVES = [["", "to suit the file"], "seq2seq", "causal", "permutation"];
 
-function fromJob({ name, base, objective, steps }, job) {
+function fromJob({ name, base, objective, steps, from_scratch }, job) {
   const kind = job.kind.replace("train_", "");
-  return { name, base, objective, steps, kind, clonedKind: kind, file: { id: CLONED } };
+  return { name, base, objective, steps, from_scratch, kind, clonedKind: kind, file: { id: CLONED } };
 }
 
 export default async function modelsPage(page) {
@@ -35,11 +35,14 @@ export default async function modelsPage(page) {
   if (page.query.has("file")) draft.file = fileIn(page.query);
 
   function train(status) {
-    const [name, own] = [draft.name.trim(), draft.kind === "vae" ? {} : { base: draft.base, objective: draft.objective || null }];
-    const spec = { ...(draft.kind === draft.clonedKind && base), ...own, name, steps: numberOf(draft.steps), ...rowsOf(draft.file, "examples", "file", base) };
+    const [name, fromScratch] = [draft.name.trim(), Boolean(draft.from_scratch)];
+    const own = draft.kind === "vae" ? { from_scratch: fromScratch } : { base: draft.base, objective: draft.objective || null };
+    // A cloned job's other settings suit only its own design.
+    const isAlike = draft.kind === draft.clonedKind && (draft.kind !== "vae" || fromScratch === base.from_scratch);
+    const spec = { ...(isAlike && base), ...own, name, steps: numberOf(draft.steps), ...rowsOf(draft.file, "examples", "file", base) };
     return launch({ kind: `train_${draft.kind}`, name: `Training ${name}`, spec }, page.signal, status);
   }
-  const { text, number, choice } = controlsOf(draft);
+  const { text, number, choice, tick } = controlsOf(draft);
   const [bases, when] = [models.filter(each => !each.can_generate || !each.context_length).map(modelOption), () => draft.kind !== "vae"];
   const controls = [
     fields(
@@ -49,6 +52,7 @@ export default async function modelsPage(page) {
       choice("objective", "Objective", OBJECTIVES, { when, paths: "spec.objective" }),
       number("steps", "Steps", { whole: true, min: 1, placeholder: "to suit the file", paths: "spec.steps" }),
     ),
+    fields(tick("from_scratch", "Start from random weights", { when: () => !when(), hint: "It needs no pretrained model.", paths: "spec.decoder" })),
     fileChooser(draft.file, { label: "File of texts", files, roles: ["text", "label", "source", "target"], cloned: base.examples, required: true, paths: ["spec.file", "spec.examples"] }),
   ];
   return [

@@ -3,8 +3,9 @@
 import { get, unlessGone } from "../api.js";
 import { chip, figure, h } from "../dom.js";
 
-// A letter or digit of a script that sets words apart.
-const LETTER = "(?![\\u0e00-\\u0eff\\u3040-\\u30ff\\u3400-\\u9fff\\uac00-\\ud7af])[\\p{L}\\p{N}_]";
+// A letter, mark or digit of a script that sets words apart.
+const UNSPACED = ["Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar"].map(script => `\\p{Script=${script}}`).join("");
+const LETTER = `(?![${UNSPACED}ー])[\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}]`;
 const IS_LETTER = new RegExp(`^${LETTER}`, "u");
 const literal = word => word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
 const whole = word => `${IS_LETTER.test(word) ? `(?<!${LETTER})` : ""}${literal(word)}`;
