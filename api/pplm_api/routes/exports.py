@@ -8,7 +8,7 @@ from flask import Response
 from pydantic import Field
 
 from pplm.datasets.export.downloads import Read, dataset_file, outgoing_rows, reviewed_samples
-from pplm.datasets.export.formats import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, jsonl_of, with_scores
+from pplm.datasets.export.formats import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, Pages, jsonl_of, with_scores
 from pplm.datasets.export.origins import Origins
 from pplm.datasets.export.training_formats import check_pair, preference_pairs, sft_of_samples
 from pplm.datasets.sources import Source
@@ -68,17 +68,21 @@ def export_samples(database: Database, id: str, query: ExportQuery) -> Response:
         raise invalid("chosen" if query.chosen else "rejected", "is for format=preference. Add that, or remove it.")
     output = kind_of(job.kind).output
     dataset = datasets.dataset_of_samples(database, job.id) if output == "dataset" else None
-    scores = job.resolved.get("attributes", ())
     if dataset and (query.format == "sft" or (query.format in FORMATS and query.reviewed)):
         pieces = _as_rows(database, job, dataset, query)
     elif query.format in FORMATS:
-        schema = EMBEDDING_SCHEMA if output == "embeddings" else with_scores(SAMPLE_COLUMNS, scores)
-        pieces = FORMATS[query.format].write(read_matching(database, job.id, query, job.progress.done), schema)
+        pieces = _whole_samples(job, read_matching(database, job.id, query, job.progress.done), query.format)
     elif output == "embeddings":
         raise invalid("format", "is for texts, and this job makes embeddings. Choose jsonl, csv or parquet.")
     else:
         pieces = _for_training(database, job, query)
     return send(pieces, query.format, job.id, query)
+
+
+def _whole_samples(job: Job, pages: Pages, form: str) -> Iterator[bytes]:
+    embeds = kind_of(job.kind).output == "embeddings"
+    schema = EMBEDDING_SCHEMA if embeds else with_scores(SAMPLE_COLUMNS, job.resolved.get("attributes", ()))
+    return FORMATS[form].write(pages, schema)
 
 
 def _as_rows(database: Database, job: Job, dataset: Dataset, query: ExportQuery) -> Iterator[bytes]:
@@ -88,8 +92,7 @@ def _as_rows(database: Database, job: Job, dataset: Dataset, query: ExportQuery)
     read = _reader(database, dataset, ExportFilter(reviewed=query.reviewed, label=query.condition))
     origins = _origins(database, dataset)
     if query.format in FORMATS:
-        reviewed = reviewed_samples(pages, outgoing_rows(dataset, read, origins, None))
-        return FORMATS[query.format].write(reviewed, with_scores(SAMPLE_COLUMNS, job.resolved.get("attributes", ())))
+        return _whole_samples(job, reviewed_samples(pages, outgoing_rows(dataset, read, origins, None)), query.format)
 
     def matching(split: str | None) -> Iterator[list[DatasetRow]]:
         indexes = {sample.index for page in pages for sample in page}

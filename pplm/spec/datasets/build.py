@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pplm.errors import InvalidInput, invalid, quoted
 from pplm.spec import limits
-from pplm.spec.datasets.examples import Example, matching_label
-from pplm.spec.datasets.labels import other_label
+from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.labels import refuse_other_labels
 from pplm.spec.fields import Name, Request, refuse, refuse_repeats, text_as_number
 from pplm.spec.files import FileField, FileInPlace
 
@@ -105,10 +105,7 @@ def check_test(test: Sequence[Example], labels: Sequence[str], field: str) -> No
     if test and not 2 <= len(labels) <= limits.LABELS:
         cause = f"needs a dataset of 2 to {limits.LABELS} labels, not {len(labels):,}"
         raise invalid(field, f"{cause}. Change the conditions or label_map, or remove it.")
-    for at, row in enumerate(test):
-        if (label := matching_label(row.label, labels)) is None:
-            raise invalid(f"{field}[{at}].label", other_label(row.label, labels))
-        row.label = label
+    refuse_other_labels(test, labels, field, invalid)
 
 
 def too_few_to_split(shares: Mapping[str, float], count: int, unit: str) -> InvalidInput:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -60,16 +60,15 @@ def label_warnings(labels: Mapping[str, str], examples: Sequence[Example]) -> It
         yield f"Nothing says what {listed(mute)} may mean. Give each label a description, or examples."
 
 
-def refuse_other_labels(rows: Sequence[Example], labels: Collection[str], field: str) -> None:
-    """Refuse a row of another label, and spell the others' as `labels` does."""
+def refuse_other_labels(
+    rows: Sequence[Example], labels: Collection[str], field: str, error: Callable[[str, str], Exception] = refuse
+) -> None:
+    """Refuse a row of another label, and spell the others' as `labels` does. error: `invalid`, outside a validator."""
     for at, row in enumerate(rows):
         if (label := matching_label(row.label, labels)) is None:
-            raise refuse(f"{field}[{at}].label", other_label(row.label, labels))
+            fix = f"Change it, or remove the row. {suggest(row.label, labels)}"
+            raise error(f"{field}[{at}].label", f"{quoted(row.label)} is not one of the labels. {fix}")
         row.label = label
-
-
-def other_label(label: str, labels: Collection[str]) -> str:
-    return f"{quoted(label)} is not one of the labels. Change it, or remove the row. {suggest(label, labels)}"
 
 
 def untested_warnings(test: Sequence[Example], labels: Collection[str]) -> Iterator[str]:
