@@ -17,6 +17,8 @@ from pplm.store.queue import leases
 from pplm.store.results import datasets, review
 from tests.support.stack import CONDITIONS
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = [f"Prompt {at}" for at in range(6)]
 SPLITS = {"train": 0.5, "test": 0.5}
 
@@ -81,8 +83,7 @@ def test_top_ups_fill_each_quota_with_the_same_attributes_and_follow_a_cancel(st
     }
 
 
-def test_a_top_up_stops_at_its_bound_and_says_why(make_stack):
-    stack = make_stack()
+def test_a_top_up_stops_at_its_bound_and_says_why(stack):
     job_id = stack.run(
         prompts=["A"], conditions=CONDITIONS[:1], decoding={"max_new_tokens": 1, "top_k": 2}, batch_size=64
     )
@@ -91,8 +92,7 @@ def test_a_top_up_stops_at_its_bound_and_says_why(make_stack):
     assert re.match(r'"plain" has [12] of 5 rows: top_up_rounds is 2.*to duplicate', build["warnings"][0])
 
 
-def test_a_build_fails_with_its_source_and_carries_on_after_it(make_stack):
-    stack = make_stack()
+def test_a_build_fails_with_its_source_and_carries_on_after_it(stack):
     job_id = stack.submit()
     build_id = stack.submit_build([job_id]).json["id"]
     stack.http.post(f"/v1/jobs/{job_id}/cancel")
@@ -124,8 +124,7 @@ def test_a_build_that_lost_its_lease_while_writing_leaves_no_trace(stack, monkey
     assert sorted(row["index"] for row in stack.rows(build)) == list(range(6))
 
 
-def test_what_can_be_known_is_refused_at_submission(make_stack):
-    stack = make_stack()
+def test_what_can_be_known_is_refused_at_submission(stack):
     job_id = stack.submit(prompts=["A", "A"])
     for jobs, spec, words in [
         (["nothing"], {}, "spec.jobs[0]: There is no job"),
@@ -142,8 +141,7 @@ def test_what_can_be_known_is_refused_at_submission(make_stack):
         assert response.status_code == 422 and words in response.json["detail"], words
 
 
-def test_exports_open_in_pandas_and_by_the_card_s_own_snippet(make_stack, tmp_path):
-    stack = make_stack()
+def test_exports_open_in_pandas_and_by_the_card_s_own_snippet(stack, tmp_path):
     prompts = [{"text": text, "metadata": {"n": 1}} for text in ("=1+1", 'é\u2028,"', "@a", "B")]
     jobs = [stack.run(prompts=prompts), stack.run(prompts=["C"], conditions=[{"name": "a|<b>"}])]
     build = stack.build(jobs, name='x: "{y}"\n---\n<b>😀', splits={"train": 0.5, "null": 0.5}, dedupe="none")

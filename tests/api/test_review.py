@@ -123,9 +123,10 @@ def test_decisions_make_a_new_version_and_leave_the_old_one(stack, client, datas
         client.delete(next(iter(new.sources)))
 
 
-def test_a_synthesized_dataset_is_measured_again_and_seeds_more_like_the_kept(make_stack, monkeypatch):
+@pytest.mark.slow
+def test_a_synthesized_dataset_is_measured_again_and_seeds_more_like_the_kept(stack, monkeypatch):
     use_fake_synthesizer(monkeypatch)
-    client = client_of(stack := make_stack())
+    client = client_of(stack)
     made = client.synthesize(**TASK, model=stack.model, test=TEST)
     stack.work()
     kept, rejected, *_ = client.rows(made, label="sky")
@@ -143,6 +144,7 @@ def test_a_synthesized_dataset_is_measured_again_and_seeds_more_like_the_kept(ma
     assert spec["seed"] != client.dataset(made).spec["seed"]
 
 
+@pytest.mark.slow
 def test_a_dataset_of_an_earlier_release_is_searched_and_gets_its_doubts_with_its_next_version(make_stack, tmp_path):
     (tmp_path / "home").mkdir()
     shutil.copy(RELEASES / "0.4.0" / "pplm.db", tmp_path / "home")

@@ -79,6 +79,7 @@ def test_a_decision_made_while_a_version_is_saved_goes_along_and_a_later_one_sto
     assert [each.version for each in client.datasets()] == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.both_databases
 def test_versions_get_numbers_that_differ_even_if_they_are_saved_at_once(stack, dataset):
     client, together = client_of(stack), Barrier(3)
@@ -95,9 +96,10 @@ def test_versions_get_numbers_that_differ_even_if_they_are_saved_at_once(stack, 
     assert client.dataset(job).version == 5
 
 
-def test_a_dataset_is_not_measured_on_its_examples_or_its_own_rows(make_stack, monkeypatch):
+@pytest.mark.slow
+def test_a_dataset_is_not_measured_on_its_examples_or_its_own_rows(stack, monkeypatch):
     use_fake_synthesizer(monkeypatch)
-    client = client_of(stack := make_stack())
+    client = client_of(stack)
     made = client.synthesize(**TASK, model=stack.model, examples=TEST[:7])
     stack.work()
     with pytest.raises(InvalidInput, match="holds only the examples"):

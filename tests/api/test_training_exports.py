@@ -31,11 +31,6 @@ def job_of(stack, prompts, conditions):
 
 
 @pytest.fixture
-def stack(make_stack):
-    return make_stack()
-
-
-@pytest.fixture
 def plain(stack):
     prompts = [{"text": "A"}, {"text": "B", "conditions": ["good", "bad"]}, {"text": "C", "conditions": ["good"]}]
     return job_of(stack, prompts, [{"name": name, "template": "T: {text}"} for name in ("bad", "other", "good")])

@@ -56,10 +56,11 @@ def named_dataset(stack, is_chat=False, **spec):
     return stack.build([job], **SPLITS | spec)["result"]["dataset"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made", ["plain", "chat", "chat with its prompt", "synthesized"])
-def test_a_rejected_row_or_a_replaced_text_is_nowhere_in_any_format(made, make_stack, monkeypatch):
+def test_a_rejected_row_or_a_replaced_text_is_nowhere_in_any_format(made, stack, monkeypatch):
     use_fake_synthesizer(monkeypatch)
-    client = client_of(stack := make_stack())
+    client = client_of(stack)
     if made == "synthesized":
         job = client.synthesize(**TASK | SPLITS | {"per_label": 2}, model=stack.model)
         stack.work()
@@ -98,8 +99,8 @@ def test_a_rejected_row_or_a_replaced_text_is_nowhere_in_any_format(made, make_s
         assert all(own[0] in export(stack, owner, "jsonl", reviewed=False) for own in secrets)
 
 
-def test_a_version_that_was_stored_with_the_prompt_of_an_edited_row_leaves_without_it(make_stack, monkeypatch):
-    client = client_of(stack := make_stack())
+def test_a_version_that_was_stored_with_the_prompt_of_an_edited_row_leaves_without_it(stack, monkeypatch):
+    client = client_of(stack)
     row = next(client.rows(dataset := named_dataset(stack), split="train"))
     client.decide(dataset, [{"row": row.row, "text": "mended"}])
     with monkeypatch.context() as patch:
@@ -110,8 +111,8 @@ def test_a_version_that_was_stored_with_the_prompt_of_an_edited_row_leaves_witho
     assert not any(name in export(stack, f"datasets/{client.dataset(saved).id}", form) for form in FORMATS)
 
 
-def test_the_card_says_what_became_of_the_review(make_stack):
-    client = client_of(stack := make_stack())
+def test_the_card_says_what_became_of_the_review(stack):
+    client = client_of(stack)
     owner = f"datasets/{(dataset := named_dataset(stack))}"
     assert "Nothing records that a person" in export(stack, owner, "hf")
     client.decide(dataset, [{"row": 0, "status": "rejected"}, {"row": 1, "text": "mended"}])
@@ -122,8 +123,7 @@ def test_the_card_says_what_became_of_the_review(make_stack):
     ]
 
 
-def test_fine_tuning_takes_the_training_split_whatever_its_name(make_stack, tmp_path):
-    stack = make_stack()
+def test_fine_tuning_takes_the_training_split_whatever_its_name(stack, tmp_path):
     owner = f"datasets/{named_dataset(stack, splits={'held_out': 0.33, 'fit': 0.67})}"
     assert export(stack, owner, "sft") == export(stack, owner, "sft", split="fit")
     assert len(export(stack, owner, "sft", split="held_out").splitlines()) == 2
@@ -132,9 +132,10 @@ def test_fine_tuning_takes_the_training_split_whatever_its_name(make_stack, tmp_
         client_of(stack).export_dataset(dataset, tmp_path / "train.jsonl", format="sft")
 
 
-def test_no_file_name_column_warning_or_local_path_leaves(make_stack, monkeypatch):
+@pytest.mark.slow
+def test_no_file_name_column_warning_or_local_path_leaves(stack, monkeypatch):
     use_fake_synthesizer(monkeypatch)
-    client = client_of(stack := make_stack())
+    client = client_of(stack)
     table = as_csv([["Private note", "label"], *([row["text"] + " Okonkwo", row["label"]] for row in TEST)])
     file = {"id": stack.upload("customers.csv", table)["id"], "columns": {"text": "Private note"}}
     job = client.synthesize(**TASK, model=stack.model, test_file=file)
@@ -164,6 +165,7 @@ def test_a_folder_is_told_from_a_hub_id_that_looks_the_same(tmp_path, monkeypatc
     ]
 
 
+@pytest.mark.slow
 def test_every_dataset_of_an_earlier_release_leaves_in_every_format(make_stack, tmp_path):
     (tmp_path / "home").mkdir()
     shutil.copy(RELEASES / "0.6.0" / "pplm.db", tmp_path / "home")

@@ -4,11 +4,14 @@ from playwright.sync_api import sync_playwright
 from tests.support.browsing import TOKEN, Site, User
 from tests.support.fake_synthesizer import use_fake_synthesizer
 
+# The pages poll each second.
+POLL_SOONER = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, ms === 1000 ? 250 : ms) }"
+
 
 @pytest.fixture(scope="module")
 def browser(program):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-gpu"])
 
 
 @pytest.fixture
@@ -25,6 +28,7 @@ def user(browser, site):
     page, faults = browser.new_page(reduced_motion="reduce"), []
     own = (f"{site.url}/v1/", f"{site.url}/dashboard/", f"{site.url}/#")
     page.add_init_script(f"sessionStorage.token ??= '{TOKEN}'")
+    page.add_init_script(POLL_SOONER)
     page.on("pageerror", faults.append)
     page.on("request", lambda sent: sent.url.startswith(own) or sent.url == f"{site.url}/" or faults.append(sent.url))
     yield User(page, site)

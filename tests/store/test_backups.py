@@ -40,6 +40,7 @@ def test_a_backup_keeps_its_schema_and_every_value_on_its_way_through_either_dat
     assert dump(tmp_path / "again") == dump(RELEASED)
 
 
+@pytest.mark.slow
 def test_a_backup_amid_writes_restores_with_models_and_files_and_its_jobs_carry_on(database_url, tmp_path, monkeypatch):
     monkeypatch.chdir(RELEASES)
     backups.restore(Settings(home=tmp_path / "old", database_url=database_url), RELEASED)

@@ -57,9 +57,10 @@ def test_a_deleted_dataset_job_and_file_are_in_no_file(make_stack):
         assert not holds(stack, text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_small", [True, False])
-def test_no_copy_stays_of_rows_that_sqlite_had_moved_between_pages(make_stack, monkeypatch, is_small):
-    stack, draws = make_stack(), random.Random(0)
+def test_no_copy_stays_of_rows_that_sqlite_had_moved_between_pages(stack, monkeypatch, is_small):
+    draws = random.Random(0)
     if not is_small:
         monkeypatch.setattr(module, "_VACUUM_AT_ONCE_BYTES", 0)
     ids = [stack.http.post(f"/v1/jobs/{stack.submit()}/cancel").json["id"] for _ in range(12)]
@@ -75,8 +76,7 @@ def test_no_copy_stays_of_rows_that_sqlite_had_moved_between_pages(make_stack, m
         assert not holds(stack, f"<secret {number}>")
 
 
-def test_what_a_reader_kept_from_being_erased_goes_after_it(make_stack, monkeypatch):
-    stack = make_stack()
+def test_what_a_reader_kept_from_being_erased_goes_after_it(stack, monkeypatch):
     monkeypatch.setattr(module, "_READER_SECONDS", 0.01)
     file = stack.upload("a.txt", b"Wilhelmina\n")
     with stack.database.read() as backup:
@@ -142,13 +142,14 @@ def count_in_the_one_file(home, table):
         return copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
-def test_the_one_file_is_whole_after_a_command_though_another_process_has_it_open(make_stack, tmp_path):
-    home = make_stack().settings.home
+def test_the_one_file_is_whole_after_a_command_though_another_process_has_it_open(stack, tmp_path):
+    home = stack.settings.home
     (words := tmp_path / "sea.txt").write_text("coral\nreef\n")
     assert pplm(home, "import", words)[0] == 0
     assert count_in_the_one_file(home, "attributes") == 1
 
 
+@pytest.mark.slow
 def test_the_one_file_is_whole_after_the_api_or_a_worker_stops(tmp_path, tiny_model):
     with Deployment(tmp_path, PPLM_MODELS=tiny_model) as deployment:
         api, worker = deployment.start_api(), deployment.start("worker")

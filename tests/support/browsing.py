@@ -4,7 +4,7 @@ import csv
 import io
 from threading import Event, Lock, Thread
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
@@ -13,6 +13,10 @@ from tests.support.servers import wait_for
 
 TOKEN = "s3cret-t0ken"
 MARKUP = "<img src=x><b>"
+# Only these come back, since the full result takes longer to hand over than to find.
+_SERIOUS_FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+  .filter(each => ["serious", "critical"].includes(each.impact))
+  .map(each => [each.id, each.nodes.map(node => node.html)])"""
 expect.set_options(timeout=30_000)
 
 
@@ -109,7 +113,7 @@ class User:
         return self.page.get_by_role("region", name=name, exact=True)
 
     def sees(self, text):
-        expect(self.page.get_by_text(text).filter(visible=True).first).to_be_visible()
+        self.page.get_by_text(text).filter(visible=True).first.wait_for()
 
     def is_marked(self, label, words, at=0):
         """The field says what is wrong with it, in no programmer's terms."""
@@ -150,7 +154,7 @@ class User:
         size = self.page.viewport_size
         self.page.set_viewport_size({"width": 340, "height": 640})
         assert self.page.locator("html").evaluate("html => html.scrollWidth") <= 340
-        found = Axe().run(self.page).response["violations"]
-        serious = [each for each in found if each["impact"] in ("serious", "critical")]
-        assert [(each["id"], [node["html"] for node in each["nodes"]]) for each in serious] == []
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE_SCRIPT)
+        assert not (findings := self.page.evaluate(_SERIOUS_FINDINGS)), findings
         self.page.set_viewport_size(size)

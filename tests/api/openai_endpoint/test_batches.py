@@ -40,6 +40,7 @@ def read(client, file_id):
     return {each["custom_id"]: each for each in map(json.loads, client.files.content(file_id).content.splitlines())}
 
 
+@pytest.mark.slow
 def test_a_file_is_stored_listed_read_and_deleted(client):
     content = jsonl([line("a", "gpt2")])
     first, second = (client.files.create(file=(name, content), purpose="batch") for name in ("a.jsonl", "b.jsonl"))
@@ -53,6 +54,7 @@ def test_a_file_is_stored_listed_read_and_deleted(client):
         client.files.create(file=content, purpose="fine-tune")
 
 
+@pytest.mark.slow
 def test_a_batch_answers_each_line_as_a_request_would_and_lists_the_refused(client, chat_model):
     good = [line("a", chat_model, seed=1), line("b", chat_model, "Bye", seed=2), line("c", chat_model, seed=3, n=2)]
     bad = [line("d", chat_model, logit_bias={"1": 1}), line("e", "gpt-4o"), line("f", chat_model, stream=True)]
@@ -80,6 +82,7 @@ def test_a_batch_answers_each_line_as_a_request_would_and_lists_the_refused(clie
         client.batches.cancel(batch.id)
 
 
+@pytest.mark.slow
 def test_a_file_with_a_repeated_id_or_no_line_that_can_run_fails_its_batch_by_line(client, chat_model):
     good = line("a", chat_model)
     batch = run(client, [good, "{", good, good | {"custom_id": "b", "url": "/v1/embeddings"}, {"custom_id": "c"}])
@@ -169,6 +172,7 @@ def test_a_repeated_idempotency_key_gives_one_batch(stack, monkeypatch):
     assert (changed.status_code, changed.json["error"]["code"]) == (409, "idempotency_conflict")
 
 
+@pytest.mark.slow
 def test_the_fingerprint_follows_the_weights_and_not_their_folder(make_stack, tiny_model, tmp_path):
     copy = str(shutil.copytree(tiny_model, tmp_path / "copy"))
     stack = make_stack(extra_models=(copy,))
@@ -202,8 +206,8 @@ def test_a_cancelled_batch_keeps_its_answers_and_lists_the_rest(stack):
 
 
 @pytest.mark.parametrize("limit", ["JOBS", "REQUESTS"])
-def test_a_batch_is_taken_at_a_limit_and_fails_past_it(make_stack, monkeypatch, limit):
+def test_a_batch_is_taken_at_a_limit_and_fails_past_it(stack, monkeypatch, limit):
     monkeypatch.setattr(batch_input, limit, 2)
-    stack, lines = make_stack(), [line(str(at), "gpt2", "A", "/v1/completions", max_tokens=at) for at in (1, 2, 3)]
+    lines = [line(str(at), "gpt2", "A", "/v1/completions", max_tokens=at) for at in (1, 2, 3)]
     assert create(stack, lines[:2]).status == "in_progress"
     assert [(each.code, each.line) for each in create(stack, lines).errors.data] == [("limit_exceeded", 3)]

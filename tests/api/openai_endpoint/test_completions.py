@@ -22,7 +22,7 @@ from tests.support.forks import TOKEN
 from tests.support.models import stock_model, tiny_tokenizer
 from tests.support.servers import wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the SDK calls plain completions
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]  # as the SDK calls plain completions
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SEA = {"pplm": {"attributes": [{"name": "sea", "words": ["coral", "reef", "tide"], "weight": 4}]}}
@@ -231,8 +231,8 @@ def test_waiting_requests_hold_up_no_other_route_and_are_cancelled_when_their_cl
     wait_for(lambda: not jobs(served, "queued"), 30)
 
 
-def test_a_request_that_no_worker_can_take_says_so_and_one_too_many_is_refused(make_stack, monkeypatch):
-    stack, asked = make_stack(), {"model": "gpt2", "prompt": "A"}
+def test_a_request_that_no_worker_can_take_says_so_and_one_too_many_is_refused(stack, monkeypatch):
+    asked = {"model": "gpt2", "prompt": "A"}
     monkeypatch.setattr(completions, "NO_WORKER_SECONDS", 0)
     response = stack.http.post("/openai/v1/completions", json=asked)
     assert (response.status_code, response.json["error"]["code"]) == (503, "no_worker")

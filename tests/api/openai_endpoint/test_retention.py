@@ -39,15 +39,14 @@ def after(stack, **time):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(("prompt", "status"), [(SECRET, 200), (SECRET * 200, 400)], ids=["answered", "refused"])
-def test_store_false_leaves_nothing_once_answered(make_stack, prompt, status, stream):
-    stack = make_stack()
+def test_store_false_leaves_nothing_once_answered(stack, prompt, status, stream):
     assert ask(stack, store=False, prompt=prompt, stream=stream).status_code == status
     assert stored(stack) == set()
     assert not any(SECRET.encode() in file.read_bytes() for file in stack.settings.home.glob("*.db*"))
 
 
-def test_store_false_leaves_nothing_when_the_client_goes_or_no_worker_comes(make_stack, monkeypatch):
-    stack, body = make_stack(), {"model": "gpt2", "prompt": SECRET, "store": False}
+def test_store_false_leaves_nothing_when_the_client_goes_or_no_worker_comes(stack, monkeypatch):
+    body = {"model": "gpt2", "prompt": SECRET, "store": False}
     gone = {"waitress.client_disconnected": lambda: True}
     assert stack.http.post("/openai/v1/completions", json=body, environ_overrides=gone).status_code == 409
     monkeypatch.setattr(completions, "NO_WORKER_SECONDS", 0)
@@ -55,6 +54,7 @@ def test_store_false_leaves_nothing_when_the_client_goes_or_no_worker_comes(make
     assert stored(stack) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.both_databases
 def test_only_unused_requests_that_were_not_to_be_stored_expire(stack, monkeypatch):
     kept, usual, used = (ask(stack, **more).headers["X-Request-Id"] for more in ({"store": True}, {}, {}))
