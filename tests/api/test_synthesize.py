@@ -72,6 +72,7 @@ def test_a_description_becomes_a_split_dataset_with_its_worth_and_a_card(stack):
     assert not any(real in folder.read("dataset.json").decode() for real in ("secret sun", "some coral"))
 
 
+@pytest.mark.slow
 def test_a_disturbed_job_and_its_spec_give_the_rows_of_an_undisturbed_one(stack):
     expected = texts(stack.rows(run(stack)))
     job_id, other = submit(stack), Worker(stack.settings, stack.database, stack.broker)
@@ -133,6 +134,7 @@ def test_what_is_known_to_be_wrong_is_refused_or_warned_of_at_submission(make_st
     assert post(stack, model=None).json["resolved"]["model"] == "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
+@pytest.mark.slow
 def test_a_build_takes_test_rows_too(make_stack):
     job_id = (stack := make_stack()).run()
     test = [{"text": f"row {at}", "label": "sky"} for at in range(3)]

@@ -18,6 +18,7 @@ def without_job(rows):
     return [row | {"job": None} for row in rows]
 
 
+@pytest.mark.slow
 def test_lost_leases_other_workers_and_a_cancel_leave_the_rows_that_the_library_gives(make_stack, database_url):
     stack = make_stack(database_url=database_url, models=(CHAT,))
     with tiny_chat_model():
@@ -44,6 +45,7 @@ def test_a_model_that_turns_out_to_have_no_chat_template_fails_the_job_in_words(
     assert "chat template" in stack.job(job_id)["error"]["detail"]
 
 
+@pytest.mark.slow
 def test_many_jobs_that_take_turns_replay_no_chunk_and_leave_nothing_held(make_stack, monkeypatch):
     stack, made = make_stack(), []
     use_fake_synthesizer(monkeypatch)

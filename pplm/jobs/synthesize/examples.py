@@ -11,7 +11,7 @@ from pplm.privacy.leaks import KnownDetails, KnownRuns
 from pplm.privacy.scripts import by_script
 from pplm.privacy.surrogates import Surrogates
 from pplm.spec.datasets.examples import Example
-from pplm.text.words import WORD_PART
+from pplm.text.words import WORD_PART, folded
 
 _READ = 200  # of each label
 _CHARACTERS = 3200  # of each
@@ -56,7 +56,7 @@ class Examples:
             self.of_label[example.label].append(MaskedExample(example.text, own, redacted(example.text, own)))
         every = [each for own in self.of_label.values() for each in own]
         self.masked = sum(len(each.details) for each in every)
-        self._all_texts = "\n".join(each.text for each in every)
+        self._all_texts = folded(" ".join(each.text for each in every))
         self._texts_with = Counter(word for each in every for word in set(WORD_PART.findall(each.text)))
 
     def with_surrogates(self, example: MaskedExample, stream: str) -> str:
@@ -67,7 +67,7 @@ class Examples:
         """Not a detail, nor a rare proper noun of a single example, in case it is a name that was not recognized."""
         is_rare = self._is_private and not (word.islower() or self._texts_with[word] > 1 or self._is_common(word))
         # Tried within a sentence, where a capital marks a name.
-        return not (is_rare and word in self._all_texts) and not self.leak(f"a {word}", ())
+        return not (is_rare and folded(word) in self._all_texts) and not self.leak(f"a {word}", ())
 
     def leak(self, text: str, demonstrated: Iterable[str]) -> str | None:
         """The reason to drop a text that gives away something of the user's. demonstrated: the examples in its chat."""

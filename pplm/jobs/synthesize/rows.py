@@ -10,7 +10,7 @@ from pydantic import BaseModel
 _PATIENCE, _MOST_DRAFTS = 48, 12
 
 
-class Candidate(BaseModel):
+class StoredDraft(BaseModel):
     """A draft as a chunk's record stores it."""
 
     label: str
@@ -38,12 +38,12 @@ class LabelRows:
             traits[name] = Random(f"{self._stream}/{name}/{deal}").sample(values, len(values))[place]
         return traits
 
-    def add(self, candidates: Sequence[Candidate], filled: Collection[int]) -> None:
+    def add(self, drafts: Sequence[StoredDraft], filled: Collection[int]) -> None:
         """Count a chunk's drafts, and close the rows that it filled."""
-        self.drawn += len(candidates)
-        self._since_a_row = 0 if filled else self._since_a_row + len(candidates)
-        self.keywords_used.update(word for each in candidates for word in each.words)
-        self.removed.update(each.fault for each in candidates if each.fault)
+        self.drawn += len(drafts)
+        self._since_a_row = 0 if filled else self._since_a_row + len(drafts)
+        self.keywords_used.update(word for each in drafts for word in each.words)
+        self.removed.update(each.fault for each in drafts if each.fault)
         for row in filled:
             del self.open[row]
 

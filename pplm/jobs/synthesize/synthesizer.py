@@ -17,7 +17,7 @@ from pplm.jobs.synthesize.dataset import Tally
 from pplm.jobs.synthesize.examples import Examples, find_details
 from pplm.jobs.synthesize.filters import drop_reasons
 from pplm.jobs.synthesize.prompts import DEMONSTRATIONS, assign_keywords, demonstrations, prompt_for
-from pplm.jobs.synthesize.rows import Candidate, LabelRows
+from pplm.jobs.synthesize.rows import LabelRows, StoredDraft
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.privacy.details import Detail
 from pplm.spec.model_options import ModelOptions
@@ -47,7 +47,7 @@ class _Record(BaseModel):
         default=None, validation_alias=AliasChoices("notes", "lexicons")
     )  # the writer's, in the first
     details: list[list[Detail]] | None = None  # of the examples, in the first
-    candidates: list[Candidate] = []
+    candidates: list[StoredDraft] = []
     chosen: dict[str, dict[int, int]] = {}  # by label, the rows that it filled, each with its draft's position
 
 
@@ -92,7 +92,7 @@ class Synthesizer:
         record, in_chunk = _Record(chosen={each.label: {} for each in requests}), SeenTexts()
         for at, (row, words, request, draft) in enumerate(zip(rows, keywords, requests, drafts, strict=True)):
             fault = self._drop_reason(request, draft, in_chunk)
-            record.candidates.append(Candidate(label=request.label, words=words, text=draft.text, fault=fault))
+            record.candidates.append(StoredDraft(label=request.label, words=words, text=draft.text, fault=fault))
             if not fault:
                 in_chunk.add([draft.text])
                 record.chosen[request.label].setdefault(row, at)
