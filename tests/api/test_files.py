@@ -137,7 +137,7 @@ def test_a_classifier_and_bags_are_made_from_files(stack):
 
 def test_the_library_says_that_it_reads_no_upload():
     with pytest.raises(pplm.InvalidInput, match="only the API can read"):
-        pplm.generate({"prompts_file": {"id": "a"}, "conditions": [{"name": "c"}]})
+        pplm.generate({"prompts_file": {"id": "a" * 32}, "conditions": [{"name": "c"}]})
 
 
 def test_a_preview_shares_its_samples_among_the_conditions_and_projects_the_rest(stack):
