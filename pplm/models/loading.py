@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
 
-import safetensors.torch
 import torch
 
 from pplm.models.base import Backbone
@@ -21,21 +20,13 @@ from pplm.models.pretrained.compatibility import MISMATCHES, Unsteerable
 from pplm.models.pretrained.files import load_causal, unsupported_model
 from pplm.models.pretrained.folders import Stamp, folder_stamp
 from pplm.models.pretrained.general import GeneralBackbone
-from pplm.models.trained.format import read_about
-from pplm.models.trained.masked.backbone import MaskedBackbone, Seq2seqBackbone
-from pplm.models.trained.masked.network import MaskedNetwork
-from pplm.models.trained.masked.permuted import PermutedBackbone
-from pplm.models.trained.tuned.backbone import TunedBackbone
-from pplm.models.trained.tuned.network import TunedNetwork
-from pplm.models.trained.vae.backbone import LatentBackbone
-from pplm.models.trained.vae.network import VaeNetwork
+from pplm.models.trained.loading import trained_backbone
 from pplm.spec.resolved import Resolved
 
 _MODELS_KEPT = 2
 _MAX_IDLE_MODEL_SHARE = (
     1 / 8
 )  # of the memory. A larger model is unloaded for another job's, whose batches count on the room.
-_BY_OBJECTIVE = {"seq2seq": Seq2seqBackbone, "causal": MaskedBackbone, "permutation": PermutedBackbone}
 FindTrained = Callable[[str, str], bytes | None]  # by name and revision
 
 
@@ -81,17 +72,6 @@ def _stock_backbone(model: Any, tokenizer: Any, name: str, revision: str, genera
         if is_out_of_memory(error):
             raise
         raise unsupported_model(name, f"failed on a short text ({type(error).__name__}: {error})") from error
-
-
-def trained_backbone(content: bytes, name: str, revision: str, device: torch.device) -> Backbone[Any]:
-    """The backbone of a trained generator's file, always in float32."""
-    tensors = safetensors.torch.load(content)
-    if (about := read_about(tensors))["kind"] == "vae" and "encoder" not in about:
-        return TunedBackbone(TunedNetwork.from_tensors(tensors).to(device), name, revision)
-    if about["kind"] == "vae":
-        return LatentBackbone(VaeNetwork.from_tensors(tensors).to(device), name, revision)
-    network = MaskedNetwork.from_tensors(tensors).to(device)
-    return _BY_OBJECTIVE[network.objective](network, name, revision)
 
 
 @dataclass(frozen=True)

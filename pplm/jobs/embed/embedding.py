@@ -42,13 +42,6 @@ class Embedding:
         return torch.cat(list(batches))[self._order.argsort()]
 
 
-def embed(backbone: LatentBackbone, spec: EmbedSpec) -> Tensor:
-    """Each prompt's point in the latent space. [prompts, latent], on the CPU."""
-    embedding = Embedding(backbone, spec)
-    embedding.check_prompts(lambda: None)
-    return embedding.in_order(embedding.batches())
-
-
 def with_neighbours(spec: EmbedSpec, embeddings: Tensor, chunk: Ranges) -> list[Sample]:
     own, directions = [at for each in chunk for at in range(*each)], normalize(embeddings)
     cosines = directions[own] @ directions.T

@@ -12,7 +12,8 @@ from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.requests import Context, PromptRequest, Refused
 from pplm.models.trained.backbone import TrainedBackbone
 from pplm.spec import limits
-from pplm.spec.generation.generate import Condition, GenerateSpec, PromptsSpec
+from pplm.spec.generation.conditions import Condition
+from pplm.spec.generation.generate import GenerateSpec, PromptsSpec
 from pplm.steering.sequence import uniforms
 
 _ERRORS_SHOWN = 20

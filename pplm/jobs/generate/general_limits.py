@@ -5,7 +5,7 @@ from typing import Any
 
 from pplm.errors import invalid
 from pplm.models.base import Backbone
-from pplm.spec.generation.generate import Condition
+from pplm.spec.generation.conditions import Condition
 
 
 def general_warnings(backbone: Backbone[Any], conditions: Sequence[Condition] = ()) -> Iterator[str]:

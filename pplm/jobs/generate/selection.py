@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
-from pplm.spec.generation.generate import Condition
+from pplm.spec.generation.conditions import Condition
 from pplm.spec.generation.selection import oriented
 from pplm.spec.sample import Scores
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from pplm.errors import quoted
-from pplm.spec.generation.generate import Condition, GenerateSpec
+from pplm.spec.generation.conditions import Condition
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.prompts import placeholders
 
 _CHAT_MARKUP = re.compile(

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -56,14 +56,6 @@ class Network(nn.Module, ABC):
         # Parameters and not the state, which names a tied weight twice.
         tensors = {**dict(self.named_parameters()), **more, "about": as_tensor({"format": FORMAT, **self.about})}
         return safetensors.torch.save({name: each.detach().cpu().contiguous() for name, each in tensors.items()})
-
-    @classmethod
-    @torch.no_grad()
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        network = cls(read_about(tensors))
-        for name, weight in network.named_parameters():
-            weight.copy_(tensors[name])
-        return network
 
 
 def read_about(tensors: Mapping[str, Tensor]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pytest
 
 import pplm
 from pplm.jobs.generate.selection import choose
-from pplm.spec.generation.generate import Condition
+from pplm.spec.generation.conditions import Condition
 from pplm.spec.sample import Scores
 from tests.support.models import WORDS
 from tests.support.shared import ROOT
