@@ -12,14 +12,15 @@ from transformers import AutoModelForCausalLM, LlamaTokenizer
 
 import pplm
 from pplm.errors import InvalidInput, PplmError
-from pplm.jobs.synthesize.prompts import keywords_context
 from pplm.jobs.synthesize.spec import SynthesizeSpec, pin_chat_model
+from pplm.jobs.synthesize.synthesizer import writer_task
 from pplm.models import loading, memory
 from pplm.models.loading import LoadedBackbones
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.requests import PromptRequest
 from pplm.settings import Settings
 from pplm.steering.bag.model import Bag
+from pplm.writers.local.chats import keywords_context
 from tests.support.families import family_model
 from tests.support.models import WORDS, stock_model, tiny_tokenizer
 
@@ -201,7 +202,7 @@ def test_a_template_gets_the_jobs_variables_and_its_day(make_stack, tmp_path):
     task = SynthesizeSpec(about="a text", labels=["a", "b"], model=folder, chat_date="2001-02-03")
     pin_chat_model(task, None, ())
     backbone = LoadedBackbones("cpu").for_spec(task)
-    assert backbone.decode(keywords_context(backbone, task, "a")).startswith("<|end|>03 Feb 2001 ")
+    assert backbone.decode(keywords_context(backbone, writer_task(task), "a")).startswith("<|end|>03 Feb 2001 ")
 
 
 @pytest.mark.slow

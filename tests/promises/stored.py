@@ -77,7 +77,7 @@ def fill_synthesis(stack):
     """A dataset from a description with its worth, and the same job cancelled after one chunk."""
     test = [{"text": "the moon", "label": "sky"}, {"text": "the tide", "label": "sea"}]
     body = {"kind": "synthesize", "name": SYNTHESIS, "spec": CHAT_TASK | {"test": test}}
-    for steps in (1000, 2):
+    for steps in (1000, 3):
         job_id = stack.http.post("/v1/jobs", json=body).json["id"]
         with tiny_chat_model():
             stack.work(steps)
