@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sqlite3
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -123,7 +124,8 @@ def migrated_home(tmp_path_factory, tiny_model):
     def skip_fsync(connection, _):
         """No test cuts the power, so this process need not wait for the disk at each commit."""
         if isinstance(connection, sqlite3.Connection):
-            connection.execute("PRAGMA synchronous=OFF")
+            with suppress(sqlite3.DatabaseError):  # a damaged file, which is for pplm to report
+                connection.execute("PRAGMA synchronous=OFF")
 
     home = tmp_path_factory.mktemp("migrated") / "home"
     Stack(home=home, tiny_model=tiny_model).database.engine.dispose()
