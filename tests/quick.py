@@ -1,36 +1,13 @@
 """The `--quick` option: about a minute of tests, on tiny models and SQLite, with no server or worker process.
 
 A new test is part of it unless it uses one of those or a model from the Hub, or is marked `slow`.
+That mark is for a test of over about half a second.
 """
-
-from fnmatch import fnmatch
 
 import pytest
 
 SLOW_FOLDERS = {"benchmarks", "chaos", "dashboard", "end_to_end"}
 SLOW_FIXTURES = {"postgres", "redis", "program"}
-# Patterns of test ids. These need nothing special, but take seconds each.
-SLOW_TESTS = (
-    "api/test_datasets.py::*",
-    "api/test_generators.py::*",
-    "api/test_training.py::*",
-    "decode/test_devices.py::*",
-    "jobs/train_generator/test_masked_lm.py::*",
-    "jobs/train_generator/test_vae.py::*",
-    "promises/test_stored.py::*",
-    "workers/test_revisions.py::*",
-    "*::test_a_heavier_attribute_gets_more*",
-    "*::test_a_rows_text_does_not_depend_on_its_batch*",
-    "*::test_a_run_resumed_after_every_step*",
-    "*::test_a_step_that_cannot_be_captured*",
-    "*::test_each_row_of_a_mixed_batch_equals*llama*",
-    "*::test_each_row_of_a_mixed_batch_equals*neox*",
-    "*::test_each_row_of_a_mixed_batch_equals*qwen*",
-    "*::test_no_character_is_split*",
-    "*::test_recorded_steps_never_wait*",
-    "*::test_toward_raises_an_attribute_score*",
-    "*::test_what_cannot_be_read_is_refused*",
-)
 
 
 def pytest_addoption(parser):
@@ -59,7 +36,6 @@ def _is_slow(item):
         item.get_closest_marker("slow")
         or SLOW_FIXTURES.intersection(item.fixturenames)
         or parameters.get("database_url") == "postgresql"
-        or any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW_TESTS)
     )
 
 
