@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pplm.spec.datasets.build import DatasetSpec
-from pplm.spec.generation.generate import Condition, GenerateSpec
+from pplm.spec.generation.conditions import Condition
+from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.narrowing import prompts_by_condition
 from pplm.spec.generation.prompts import Prompt, placeholders
 from pplm.spec.generation.uses import Pulls, condition_pulls
@@ -72,11 +73,6 @@ class Source:
     @cached_property
     def prompts_by_condition(self) -> dict[str, list[int]]:
         return prompts_by_condition(self.spec)
-
-    @cached_property
-    def has_chats(self) -> bool:
-        has_system = any(each.system is not None for each in self.spec.conditions)
-        return has_system or any(each.messages for each in self.spec.prompts)
 
     @property
     def has_sources(self) -> bool:

@@ -110,8 +110,9 @@ def test_a_build_that_lost_its_lease_while_writing_leaves_no_trace(stack, monkey
     monkeypatch.setattr(limits, "PAGE", 2)
     job_id = stack.run()
     build_id = stack.submit_build([job_id], dedupe="none").json["id"]
+    stack.work(1)
     stale = leases.claim(stack.database, stack.worker.claimant)
-    stack.worker._handlers["build_dataset"].prepare(stale, lambda: None)
+    stack.worker.handler.run(stale, lambda: None)
     assert stack.http.get("/v1/datasets").json["items"] == []
     for verb in ("cancel", "resume"):
         stack.http.post(f"/v1/jobs/{build_id}/{verb}")

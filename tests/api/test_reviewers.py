@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from pplm_workers.handlers.revise_dataset import RevisionHandler
 
 from pplm.errors import InvalidInput, PplmError
 from pplm.store.queue import leases
@@ -84,8 +83,14 @@ def test_a_decision_made_while_a_version_is_saved_goes_along_and_a_later_one_sto
 def test_versions_get_numbers_that_differ_even_if_they_are_saved_at_once(stack, dataset):
     client, together = client_of(stack), Barrier(3)
     jobs = [client.revise(dataset) for _ in range(3)]
-    handler = RevisionHandler(stack.database, None, stack.settings)
-    commits = [handler.prepare(leases.claim(stack.database, stack.worker.claimant), lambda: None) for _ in jobs]
+
+    def run_each():
+        claimed = [leases.claim(stack.database, stack.worker.claimant) for _ in jobs]
+        return [stack.worker.handler.run(lease, lambda: None) for lease in claimed]
+
+    for store_plan in run_each():
+        store_plan()
+    commits = run_each()
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda commit: (together.wait(), commit()), commits))
     versions = {client.dataset(job).version: job for job in jobs}

@@ -5,7 +5,6 @@ import re
 from threading import Event
 
 from playwright.sync_api import expect
-from pplm_workers.handlers import generate
 
 from pplm.store.queue import phases
 from tests.support.browsing import MARKUP
@@ -155,7 +154,7 @@ def test_a_word_is_not_highlighted_inside_a_longer_one_in_any_script(user, site)
 def test_a_small_jobs_samples_appear_as_they_finish_and_a_cancel_keeps_them(user, site, monkeypatch):
     add, seen = phases.add_samples, Event()
     monkeypatch.setattr(phases, "add_samples", lambda *arguments: (add(*arguments), seen.wait(30)))
-    monkeypatch.setattr(generate, "_SECONDS_BETWEEN_STORES", 0)
+    monkeypatch.setattr("pplm_workers.step._SECONDS_BETWEEN_STORES", 0)
     with site.pause:
         job_id = site.stack.submit(decoding={"max_new_tokens": 30, "stop": [" "]}, samples_per_prompt=3, batch_size=18)
         user.open(f"jobs/{job_id}")

@@ -10,7 +10,7 @@ from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.edits import Edit
 from pplm.spec.datasets.filters import check_among
 from pplm.spec.datasets.review import is_edited
-from pplm.spec.generation.generate import Condition
+from pplm.spec.generation.conditions import Condition
 from pplm.spec.sample import Sample
 
 Records = Iterator[list[dict[str, Any]]]  # in pages
@@ -20,11 +20,12 @@ Fetch = Callable[[Sequence[int]], list[Sample]]  # those of a job's samples that
 
 def sft_of_samples(pages: Iterable[Sequence[Sample]], source: Source | None) -> Records:
     """source: None for a `synthesize` job, whose samples each answer their `prompt` in a chat."""
+    as_chat = source is None or source.spec.has_chats
 
     def record(sample: Sample) -> dict[str, Any]:
         if source is None:
             return _sft([_said("user", sample.prompt)], sample.completion)
-        return _sft(_prompt(source, sample, source.conditions[sample.condition], source.has_chats), sample.completion)
+        return _sft(_prompt(source, sample, source.conditions[sample.condition], as_chat), sample.completion)
 
     return ([record(each) for each in page if each.completion.strip()] for page in pages)
 
@@ -33,7 +34,7 @@ def sft_of_rows(pages: Iterable[Sequence[DatasetRow]], dataset: Dataset, origins
     if not (origins and origins.sources):
         yield from ([_sft([_said("user", _request(dataset, row))], row.text) for row in page] for page in pages)
         return
-    as_chat = any(each.has_chats for each in origins.sources.values())
+    as_chat = any(each.spec.has_chats for each in origins.sources.values())
     for page in pages:
         made, edits = origins.samples(page), origins.edits(list(filter(is_edited, page)))
         yield [
@@ -51,6 +52,7 @@ def preference_pairs(
 
     A pair has one prompt. If the conditions differ in their template or system message, it is the one without them.
     """
+    as_chat = source.spec.has_chats
     positions = {name: at for at, name in enumerate(source.conditions)}
     good, bad = source.conditions[chosen], source.conditions[rejected]
     shared = Condition.model_construct(
@@ -69,7 +71,7 @@ def preference_pairs(
     for page in pages:
         rivals = {at: each for each in page if each.completion.strip() and (at := rival_of(each)) is not None}
         yield [
-            _pair(_prompt(source, each, shared, source.has_chats), rivals[each.index].completion, each.completion)
+            _pair(_prompt(source, each, shared, as_chat), rivals[each.index].completion, each.completion)
             for each in fetch(list(rivals))
         ]
 

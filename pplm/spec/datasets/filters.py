@@ -21,9 +21,6 @@ def search_key(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("\0", " ")
 
 
-folded = search_key
-
-
 def search_terms(search: str | None) -> list[str]:
     return list(dict.fromkeys(search_key(search or "").split()))
 
