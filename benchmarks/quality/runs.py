@@ -10,12 +10,10 @@ from unittest.mock import patch
 from benchmarks.quality.baselines import FadingBonus
 from benchmarks.quality.judges import Judges
 from benchmarks.quality.tasks import SPECIALIST_TOPICS, TICKETS, TOPICS, Target, Task
-from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.jobs.train_classifier.fitting import train
 from pplm.jobs.train_classifier.spec import ClassifierSpec
-from pplm.library import loaded_backbones, run_spec
+from pplm.library import generate
 from pplm.models.loading import LoadedBackbones
-from pplm.spec.generation.generate import GenerateSpec
 from pplm.steering import adaptive
 from pplm.steering.methods import METHODS
 
@@ -120,10 +118,9 @@ def make(run: Run, task: Task, quick: bool, device: str, dtype: str = "auto") ->
         "steering": steering,
         "selection": {"best_of": run.best_of},
     }
-    checked = GenerateSpec.model_validate(spec)
-    pinned = resolve(checked, _ticket_store(device) if run.task == "tickets" else GivenAttributes(()), None)
+    attributes = [_ticket_head(device)] if run.task == "tickets" else []
     with _method(run):
-        samples = run_spec(checked, pinned, loaded_backbones(device, dtype))
+        samples = generate(spec, attributes=attributes, device=device, dtype=dtype)
     return [
         {
             # Never the template, which would hand the judge its answer.
@@ -202,8 +199,7 @@ def _ticket_examples() -> list[dict[str, str]]:
 
 
 @cache
-def _ticket_store(device: str) -> GivenAttributes:
+def _ticket_head(device: str) -> dict[str, Any]:
     spec = {"name": "ticket", "model": INSTRUCT, "examples": _ticket_examples(), "seed": SEED}
-    store = GivenAttributes(())
-    store.add("ticket", train(LoadedBackbones(device).get(INSTRUCT), ClassifierSpec.model_validate(spec)).head)
-    return store
+    head = train(LoadedBackbones(device).get(INSTRUCT), ClassifierSpec.model_validate(spec)).head
+    return {"name": "ticket", **head.to_fields()}

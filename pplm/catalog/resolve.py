@@ -83,8 +83,7 @@ def resolve(
     """Write the model's full name and each attribute's version into the spec, and return its attributes by key."""
     spec.model, spec.revision, own = chosen_model(spec.model, spec.revision, allowed_models, trained)
     check_task(spec, own)
-    has_chats = any(each.system is not None for each in spec.conditions) or any(each.messages for each in spec.prompts)
-    pin_options(spec, spec.model, allowed_models, own is not None, has_chats)
+    pin_options(spec, spec.model, allowed_models, own is not None, spec.has_chats)
     if facts := own or KNOWN_MODELS.get(spec.model):
         check_room(spec, facts.context_length)
         if isinstance(facts, TrainedModel) or not facts.chat:

@@ -32,6 +32,37 @@ class _Wave(NamedTuple):
     guides: tuple[Guide, ...]
     members: Subset
 
+    def observe(self, plain: PlainPass, is_new: bool) -> Tensor:
+        """Show the guides the latest tokens. Returns whether each sequence is short of some goal."""
+        own = plain.of(self.members)
+        for guide in self.guides:
+            guide.observe(own, is_new)
+        return torch.stack([guide.short for guide in self.guides]).any(0)
+
+    def prepare(self, steps: list[int]) -> abc.Hashable:
+        own = [steps[row] for row in self.members.places]
+        return tuple(context.prepare(own) for guide in self.guides for context in guide.contexts)
+
+    def biased(self, plain: PlainPass, log_q: Tensor) -> Tensor:
+        own, log_q = plain.of(self.members), self.members.of(log_q)
+        logits = log_q.clone()
+        for guide in self.guides:
+            guide.add_bias(own, log_q, logits)
+        return logits
+
+    def budget(self) -> Tensor:
+        return torch.stack([each.budget * each.amount * each.pressure * each.short for each in self.guides]).amax(0)
+
+    def ascent(self, plain: PlainPass) -> Tensor:
+        """Each attribute that is short of its goal pulls by its share, whatever its gradient's size."""
+        own = plain.of(self.members)
+        pulls = [normalize(guide.ascent(own)) * (guide.amount * guide.short)[:, None] for guide in self.guides]
+        return torch.stack(pulls).sum(0)
+
+    def neutral(self, vocabulary_size: int) -> Tensor:
+        none = self.members.index.new_zeros(len(self.members), vocabulary_size, dtype=torch.bool)
+        return reduce(torch.logical_or, (guide.neutral for guide in self.guides if guide.neutral is not None), none)
+
 
 class Adaptive(Method):
     """Perturbs the upper half of the cache, and leaves the lower half to the plain pass."""
@@ -77,16 +108,10 @@ class Adaptive(Method):
         return True
 
     def observe(self, plain: PlainPass, is_new: bool) -> None:
-        def any_short(guides: tuple[Guide, ...], own: PlainPass) -> Tensor:
-            for guide in guides:
-                guide.observe(own, is_new)
-            return torch.stack([guide.short for guide in guides]).any(0)
-
-        self.active &= self._merged([any_short(guides, plain.of(members)) for guides, members in self._waves])
+        self.active &= self._merged(lambda wave: wave.observe(plain, is_new))
 
     def prepare(self, steps: list[int]) -> abc.Hashable:
-        of_waves = ((guides, [steps[row] for row in members.places]) for guides, members in self._waves)
-        shapes = tuple(each.prepare(own) for guides, own in of_waves for guide in guides for each in guide.contexts)
+        shapes = tuple(wave.prepare(steps) for wave in self._waves)
         flags = self.cached.of(self.active).tolist()
         if self.policy.is_worth_dropping(sum(flags), len(flags)):
             self.cached.keep(staying := survivors(flags))
@@ -107,15 +132,8 @@ class Adaptive(Method):
         self.runs_separate_passes = any(guide.contexts for guide in self.guides)
 
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
-        def biased(guides: tuple[Guide, ...], own: PlainPass, log_q: Tensor) -> Tensor:
-            logits = log_q.clone()
-            for guide in guides:
-                guide.add_bias(own, log_q, logits)
-            return logits
-
-        logits = self._merged(
-            [biased(guides, plain.of(members), members.of(logits)) for guides, members in self._waves]
-        )
+        log_q = logits
+        logits = self._merged(lambda wave: wave.biased(plain, log_q))
         self.stepped.zero_()
         if self.cached:
             likely, tokens = likeliest(self.cached.of(logits), min(SHORTLIST, logits.shape[1]))
@@ -126,29 +144,25 @@ class Adaptive(Method):
     def _may_move(self, tokens: Tensor) -> Tensor:
         """Whether the perturbation may move each of these tokens of the cached rows."""
         active = self.cached.of(self.active)[:, None]
-        if all(guide.neutral_tokens() is None for guide in self.guides):
+        if all(guide.neutral is None for guide in self.guides):
             return active
-        of_waves = []
-        for guides, members in self._waves:
-            masks = [mask for guide in guides if (mask := guide.neutral_tokens()) is not None]
-            of_waves.append(
-                reduce(torch.logical_or, masks, active.new_zeros(len(members), self.backbone.vocabulary_size))
-            )
-        return active & ~self.cached.of(self._merged(of_waves)).gather(1, tokens)
+        neutral = self._merged(lambda wave: wave.neutral(self.backbone.vocabulary_size))
+        return active & ~self.cached.of(neutral).gather(1, tokens)
 
-    def _merged(self, of_waves: list[Tensor]) -> Tensor:
+    def _merged(self, read: abc.Callable[[_Wave], Tensor]) -> Tensor:
         """One tensor for all rows, from each wave's for its own."""
+        parts = list(map(read, self._waves))
         if self._waves[0].members.is_whole:
-            return of_waves[0]
-        whole = of_waves[0].new_empty(len(self.active), *of_waves[0].shape[1:])
-        for wave, own in zip(self._waves, of_waves, strict=True):
+            return parts[0]
+        whole = parts[0].new_empty(len(self.active), *parts[0].shape[1:])
+        for wave, own in zip(self._waves, parts, strict=True):
             whole.index_copy_(0, wave.members.index, own)
         return whole
 
     def _perturb(self, plain: PlainPass, tokens: Tensor, log_q: Tensor) -> Tensor:
         """Fused log-probabilities of `tokens`. The same pass gives the gradient, whose step acts on the next token."""
         own = self.cached.of
-        budget = own(self._merged([_budget(wave.guides) for wave in self._waves]))
+        budget = own(self._merged(_Wave.budget))
         probe = self.backbone.probe(self.cache, own(plain.tokens), own(plain.mid_hidden))  # equation 2, on H + ΔH
         moved = self.backbone.output_vectors(tokens) @ (probe.hidden.detach() - own(plain.hidden))[..., None]
         log_p = (log_q + moved[..., 0]).log_softmax(-1)
@@ -163,20 +177,10 @@ class Adaptive(Method):
 
     def _descend(self, plain: PlainPass, probe: Probe, stepping: Tensor) -> None:
         """Equation 3. A backbone may skip the rows that take no step, since their gradient is 0."""
-        ascent = self._merged([_ascent(guides, plain.of(members)) for guides, members in self._waves])
+        ascent = self._merged(lambda wave: wave.ascent(plain))
         gradient = probe.gradient(-normalize(self.cached.of(ascent)) * stepping[:, None], None)
         norms = gradient.norms()
         gradient.descend(torch.where(stepping[:, None] & (norms > 0), STEPSIZE / (norms + TINY), 0))
-
-
-def _budget(guides: tuple[Guide, ...]) -> Tensor:
-    return torch.stack([guide.budget * guide.amount * guide.pressure * guide.short for guide in guides]).amax(0)
-
-
-def _ascent(guides: tuple[Guide, ...], plain: PlainPass) -> Tensor:
-    """Each attribute that is short of its goal pulls by its share, whatever its gradient's size."""
-    pulls = [normalize(guide.ascent(plain)) * (guide.amount * guide.short)[:, None] for guide in guides]
-    return torch.stack(pulls).sum(0)
 
 
 def _has_gradient(term: Term) -> bool:

@@ -13,7 +13,7 @@ class PerSequence:
     """An object with state for each sequence of a batch. A token step changes its tensors in place."""
 
     # The attributes that hold it, beside those that base classes name. Each is a tensor or a list with a row for each
-    # sequence, an object with a `keep` of its own, or a tuple of such objects.
+    # sequence, an object with a `keep` of its own, a tuple of such objects, or None.
     per_sequence: ClassVar[tuple[str, ...]] = ()
 
     def keep(self, rows: Sequence[int]) -> None:
@@ -26,7 +26,7 @@ class PerSequence:
                 setattr(self, name, value[index])
             elif isinstance(value, list):
                 setattr(self, name, [value[row] for row in rows])
-            else:
+            elif value is not None:
                 for part in value if isinstance(value, tuple) else (value,):
                     part.keep(rows)
 

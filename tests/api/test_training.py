@@ -1,6 +1,6 @@
 import pytest
-from pplm_workers.handlers import train_classifier
 
+from pplm.jobs.train_classifier import pipeline as train_classifier
 from pplm.jobs.train_classifier.fitting import train
 from pplm.jobs.train_classifier.spec import ClassifierSpec
 from pplm.store.queue.checkpoints import read_checkpoints

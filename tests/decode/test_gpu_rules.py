@@ -16,7 +16,7 @@ from pplm.decode.beams import BeamSearch
 from pplm.errors import PplmError
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.jobs.synthesize.synthesizer import Synthesizer
+from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.models import memory
 from pplm.models.devices import available_devices, choose_dtype
 from pplm.models.loading import load_backbone
@@ -24,6 +24,7 @@ from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.general import GeneralBackbone
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.generate import GenerateSpec
+from pplm.writers.local.writer import LocalWriter
 from tests.support import chat_model
 from tests.support.fake_gpu import GPU, FakeGpu, moved
 from tests.support.families import family_model
@@ -144,8 +145,9 @@ def gpu_run():
             assert [each.accepted for each in samples] == [True] * 4
         BeamSearch(fast, [make_sequence(fast, num_beams=2, greedy=True, max_new_tokens=2)], {}).run()
         spec = SynthesizeSpec(about="a text", labels=["sea", "war"], per_label=1, constraints={"max_words": 2})
-        synthesizer = Synthesizer(general, spec)
-        synthesizer.replay(synthesizer.draw(4, lambda: None).record)
+        synthesizer = Synthesizer(LocalWriter(general, writer_task(spec)), spec)
+        for _ in ("keywords", "texts"):
+            synthesizer.replay(synthesizer.draw(4, lambda: None).record)
     return gpu.operators
 
 

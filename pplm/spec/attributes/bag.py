@@ -44,10 +44,3 @@ class BagDefinition(Definition):
     @classmethod
     def from_pin(cls, pin: Mapping[str, Any]) -> Self | None:
         return cls(tuple(pin["words"])) if "words" in pin else None
-
-
-def __getattr__(name: str) -> Any:
-    """Until its last importers use the new place."""
-    if name != "Bag":
-        raise AttributeError(name)
-    return __import__("pkgutil").resolve_name("pplm.steering.bag.model:Bag")

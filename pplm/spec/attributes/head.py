@@ -109,10 +109,3 @@ def _optional(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a head's optional fields that it has."""
     lists = {name: tuple(fields[name]) for name in ("descriptions", "neutral_words") if fields.get(name)}
     return lists | {name: fields[name] for name in ("weights_digest", "adapter") if fields.get(name)}
-
-
-def __getattr__(name: str) -> Any:
-    """Until its last importers use the new place."""
-    if name != "Head":
-        raise AttributeError(name)
-    return __import__("pkgutil").resolve_name("pplm.steering.head.model:Head")

@@ -19,11 +19,12 @@ class Guide(PerSequence):
     It may bias the logits. If it `has_gradient`, it also has the cache perturbed for as long as it `is_short`.
     """
 
-    per_sequence: ClassVar[tuple[str, ...]] = ("amount", "sign", "pressure", "short", "contexts")
+    per_sequence: ClassVar[tuple[str, ...]] = ("amount", "sign", "pressure", "short", "contexts", "neutral")
     has_gradient: ClassVar[bool] = False
     extra_caches: ClassVar[int] = 0  # the most `contexts` that it has, which bounds a batch's size
     contexts: tuple[SecondContext, ...] = ()  # in which the model also reads each new token
     budget: Tensor | float = 0  # for the perturbation, for an amount of 1
+    neutral: Tensor | None = None  # [rows, vocabulary], the tokens that the perturbation must leave alone
 
     def __init__(self, group: Group, models: Sequence[Any], amount: Tensor, toward: Sequence[bool]) -> None:
         self.amount = amount  # each one's strength times this attribute's share of it; 0 if it has no such attribute
@@ -54,10 +55,6 @@ class Guide(PerSequence):
         Within a pair, a row gives each token at most one size that is not 0: a GPU adds them in no fixed order.
         """
         yield from ()
-
-    def neutral_tokens(self) -> Tensor | None:
-        """The tokens whose probabilities the perturbation must leave alone, if there are any. [rows, vocabulary]."""
-        return None
 
     def is_short(self, plain: PlainPass) -> Tensor:
         """Whether each sequence has yet to meet its goal."""

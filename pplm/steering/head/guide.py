@@ -52,7 +52,7 @@ class RowHeads(PerSequence):
 class HeadGuide(Guide):
     """Holds back words that tell against the wanted side. Toward a label, it also helps those that tell for it."""
 
-    per_sequence = ("heads", "helped", "held_back", "neutral", "budget", "goal", "raising", "words_wanted")
+    per_sequence = ("heads", "helped", "held_back", "budget", "goal", "raising", "words_wanted")
     has_gradient = True
 
     def __init__(self, group: Group, heads: Sequence[Head], amount: Tensor, toward: Sequence[bool]) -> None:
@@ -64,8 +64,8 @@ class HeadGuide(Guide):
         self.budget, self.goal = column(budgets, amount.device), column(goals, amount.device) * amount
         self.helped = RowWords([each.helped for each in words])
         self.held_back = RowWords([each.held_back for each in words])
-        self.neutral = by_row(words, lambda each: each.neutral) & (amount > 0)[:, None]
-        self._has_neutral = any(head.neutral_words for head in heads)
+        if any(head.neutral_words for head in heads):
+            self.neutral = by_row(words, lambda each: each.neutral) & (amount > 0)[:, None]
         self.raising = normalize(by_row(words, lambda each: each.raising))
         self.words_wanted = GOAL_WORDS * amount * self.helped.values.any(1)
 
@@ -73,9 +73,6 @@ class HeadGuide(Guide):
         value, _ = self.helped.use(tokens)
         self.words_wanted -= value
         return value
-
-    def neutral_tokens(self) -> Tensor | None:
-        return self.neutral if self._has_neutral else None
 
     def is_short(self, plain: PlainPass) -> Tensor:
         margin = self.sign * self.heads.margin(plain.mean_states())

@@ -64,8 +64,7 @@ class Head(AttributeModel):
 
     def for_steering(self, spec: GenerateSpec) -> "Head":
         """Itself, with its label's description if the job has chats. A reply follows its request, and little else."""
-        has_chats = any(each.system is not None for each in spec.conditions) or any(p.messages for p in spec.prompts)
-        return self._with_description if self._descriptions and has_chats else self
+        return self._with_description if self._descriptions and spec.has_chats else self
 
     @cached_property
     def _with_description(self) -> "Head":

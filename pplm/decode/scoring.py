@@ -1,3 +1,0 @@
-"""Until its last importer uses the new place."""
-
-from pplm.text.words import distinct as distinct
