@@ -32,7 +32,7 @@ class Definition:
 
     def to_fields(self) -> dict[str, Any]:
         """The values of its `Fields`, as JSON has them."""
-        return dict(vars(self))
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
     def shown(self) -> dict[str, Any]:
         """The fields that the API shows of a stored one."""

@@ -82,7 +82,7 @@ class HeadDefinition(Definition):
         return cls(model, tuple(fields["labels"]), weight, bias, cues, **_optional(fields))
 
     def to_fields(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: value for name, value in super().to_fields().items() if value is not None}
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in given.items()}
 
     def shown(self) -> dict[str, Any]:
