@@ -9,7 +9,6 @@ from pplm.errors import quoted, suggest
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, is_none, refuse, refuse_repeats
 from pplm.spec.files import FileReference, optional_in_schema, refuse_unread
-from pplm.spec.generation.conditions import Condition as Condition
 from pplm.spec.generation.conditions import ConditionsSpec
 from pplm.spec.generation.feasibility import complete_constraints, count_grammars
 from pplm.spec.generation.prompts import Prompt, placeholders, text_as_prompt
