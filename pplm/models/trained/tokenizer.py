@@ -67,12 +67,6 @@ class TextTokenizer:
             return str(self._tokenizer.decode(list(tokens))).removeprefix(" ")
         return self._cased(reduce(self._joined, (token for token in tokens if token not in self.special), ""))
 
-    def extended(self, text: str, token: int) -> str:
-        """Someone's own text, unchanged, with one more token."""
-        if not self._has_pieces:
-            return text + (self.spellings[token] if text else self.spellings[token].lstrip(" "))
-        return text + self._cased(self._joined(text, token))[len(text) :]
-
     def continued(self, text: str, tokens: Sequence[int]) -> str:
         """Someone's own text, unchanged, with more tokens."""
         if not text:

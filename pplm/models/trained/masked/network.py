@@ -1,6 +1,5 @@
 """A masked language model under a mask that lets it generate (Dong et al. 2019; Yang et al. 2019)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,12 +8,6 @@ from transformers import AutoModelForMaskedLM
 
 from pplm.models.trained import masks
 from pplm.models.trained.format import Network, built
-
-Attend = Callable[[Tensor], dict[str, Any]]  # from what each slot sees to the model's arguments for that
-
-
-def _stock_attention(visible: Tensor) -> dict[str, Any]:
-    return {"attention_mask": torch.where(visible, 0, -torch.inf)}
 
 
 class MaskedNetwork(Network):
@@ -51,9 +44,7 @@ class MaskedNetwork(Network):
         hidden: Tensor = self.model(inputs_embeds=embeddings, position_ids=positions, **attention).logits
         return hidden
 
-    def read(
-        self, tokens: Tensor, present: Tensor, positions: Tensor, following: Tensor, attend: Attend = _stock_attention
-    ) -> Tensor:
+    def read(self, tokens: Tensor, present: Tensor, positions: Tensor, following: Tensor) -> Tensor:
         """For each slot, the hidden state that predicts the next one's token, whose position is `following`.
 
         All [rows, slots]. Under `permutation` that state is of a [MASK] at the position to predict.
@@ -65,7 +56,8 @@ class MaskedNetwork(Network):
             visible = masks.seq2seq(present, self.in_source(tokens, present))
         else:
             visible = masks.triangular(present)
-        return self.forward(self.embed(tokens), positions, **attend(visible))[:, -present.shape[1] :]
+        hidden = self.forward(self.embed(tokens), positions, attention_mask=torch.where(visible, 0, -torch.inf))
+        return hidden[:, -present.shape[1] :]
 
     def in_source(self, tokens: Tensor, present: Tensor) -> Tensor:
         """Whether each slot is in the source, which runs up to the first [SEP] and holds it."""

@@ -121,5 +121,5 @@ class PermutedBackbone(MaskedBackbone):
         """The parts with a token in each gap. The user's own characters stay as they are."""
         text = parts[0]
         for token, part in zip(tokens, parts[1:], strict=True):
-            text = self._tokenizer.extended(text.rstrip(" "), token) + part
+            text = self._tokenizer.continued(text.rstrip(" "), [token]) + part
         return text
