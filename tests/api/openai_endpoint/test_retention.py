@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 from pplm.store import tables
-from pplm.store.erasure import delete_expired
+from pplm_api.housekeeping import tidy
 from pplm_api.openai import completions
 from tests.api.openai_endpoint.test_batches import create, line
 from tests.support.servers import wait_for
@@ -33,7 +33,7 @@ def after(stack, **time):
     with stack.database.write() as connection:
         ended = update(tables.jobs).where(tables.jobs.c.finished_at.is_not(None))
         connection.execute(ended.values(finished_at=datetime.now(UTC) - timedelta(**time)))
-    delete_expired(stack.database)
+    tidy(stack.database)
     return stored(stack)
 
 
