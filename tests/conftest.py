@@ -43,6 +43,8 @@ def pytest_generate_tests(metafunc):
         or metafunc.config.getoption("--both-databases")
     ):
         metafunc.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+    elif any(mark.name == "both_databases" for mark in metafunc.definition.own_markers):
+        pytest.fail(f"{metafunc.definition.name} is marked both_databases, but no fixture of it takes database_url.")
 
 
 @pytest.hookimpl(wrapper=True)
