@@ -126,6 +126,19 @@ def test_sequences_also_join_a_batch_with_shared_beginnings_and_recorded_steps(a
     assert_same(joined(backbone, [sequences[:7], sequences[7:]], [4], scored, policy)[0], expected)
 
 
+def test_cues_follow_their_sequences_through_joins_and_recorded_steps(monkeypatch):
+    monkeypatch.setattr("pplm.steering.bag.model._FEWEST_WORD_TOKENS", 0)
+    backbone = tiny_backbone("llama")
+    reef, army, sky = (bag_term(backbone, words) for words in (["coral reef"], ["war army"], WORDS[:5]))
+    assert reef.model.is_cued and not sky.model.is_cued
+    sequences = [
+        make_sequence(backbone, "A", [term], stream=str(at), max_new_tokens=length, **FREE)
+        for at, (term, length) in enumerate([(sky, 6), (reef, 2), (army, 8), (reef, 5)])
+    ]
+    texts, _ = joined(backbone, [sequences[:3], sequences[3:]], [3], {}, recorded_policy(Recording))
+    assert_same(texts, [decode(backbone, [each])[0] for each in sequences])
+
+
 @pytest.mark.parametrize("kind", ["permutation", "vae"])
 def test_sequences_also_join_a_trained_generators_batch(kind):
     backbone = generators.backbone(kind)
