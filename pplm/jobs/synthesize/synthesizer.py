@@ -27,7 +27,7 @@ from pplm.text.words import distinct
 from pplm.writers.base import Draft, Plan, Request, Task, Writer
 
 _LEAST_CHUNKS = 5  # since a chunk is steered by those before it,
-_SMALL_BATCH = 64  # unless that makes batches smaller than this
+_SMALL_BATCH = 32  # unless that makes batches smaller than this
 _BATCHES_A_CHUNK = 2  # at most. Texts of the second take the places of those that end early.
 # Of a label in a chunk, since each label's chat costs a prefill, and one last row could take chunk after chunk.
 _LEAST_DRAFTS = 4
