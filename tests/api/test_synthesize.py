@@ -48,6 +48,7 @@ def csv_of(rows):
     return as_csv([["Text", "Label"], *([row["text"], row["label"]] for row in rows)])
 
 
+@pytest.mark.both_databases
 def test_a_description_becomes_a_split_dataset_with_its_worth_and_a_card(stack):
     files = {"file": [{"text": "my own secret sun", "label": "sky"}], "test_file": TEST}
     files = {field: {"id": stack.upload(f"{field}.csv", csv_of(rows))["id"]} for field, rows in files.items()}
@@ -61,6 +62,7 @@ def test_a_description_becomes_a_split_dataset_with_its_worth_and_a_card(stack):
     }
     assert {row["text"] for row in rows} == {sample["completion"] for sample in stack.samples(job["id"])}
     assert all(row["metadata"] == {"tone": "calm"} for row in rows)
+    assert len(stack.http.get(f"/v1/jobs/{job['id']}/export").data.splitlines()) == len(rows)
     assert (report["samples"], report["removed"], report["worth"]["rows"]) == (24, {"cut_off": 6}, len(TEST))
     assert report["worth"]["confusion_matrix"] == [[4, 0, 0], [0, 2, 0], [0, 2, 2]]
 

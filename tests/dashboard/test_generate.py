@@ -7,7 +7,6 @@ from threading import Event
 from playwright.sync_api import expect
 
 from pplm.store.queue import phases
-from pplm_workers.handlers import generate
 from tests.support.browsing import MARKUP
 from tests.support.made_up import made_up_job
 from tests.support.models import WORDS

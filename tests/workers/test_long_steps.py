@@ -23,9 +23,9 @@ PLAIN = {"prompts": ["A"], "conditions": [{"name": "plain"}]}
 
 
 @pytest.fixture
-def stack(make_stack):
+def stack(stack):
     with small_vaes():
-        yield make_stack()
+        yield stack
 
 
 def submit(stack, kind, spec):
@@ -38,6 +38,7 @@ def outcome(stack, job_id):
     return {**job["result"], "version": None}, stack.samples(job_id) if job["kind"] == "embed" else job["curve"]
 
 
+@pytest.mark.both_databases
 def test_embedding_goes_on_from_its_checkpoint(stack, monkeypatch):
     monkeypatch.setattr(embedding, "PROMPTS_A_CHUNK", 2)
     outcome(stack, submit(stack, "train_vae", VAE))
@@ -56,6 +57,7 @@ def test_embedding_goes_on_from_its_checkpoint(stack, monkeypatch):
         assert not connection.execute(select(tables.checkpoints)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "phase"),
     [("embed", "prepare"), ("train_vae", "finish"), ("train_classifier", "work"), ("train_classifier", "finish")],

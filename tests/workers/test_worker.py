@@ -60,6 +60,7 @@ def test_a_model_is_loaded_once_for_many_jobs(stack, monkeypatch):
     assert len(loads) == 1
 
 
+@pytest.mark.both_databases
 @pytest.mark.slow
 def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(stack, monkeypatch):
     tries = []
@@ -87,6 +88,7 @@ def test_a_stopping_worker_hands_its_chunk_back(stack, monkeypatch):
     assert leases.claim(stack.database, stack.worker.claimant).chunk == 1
 
 
+@pytest.mark.both_databases
 @pytest.mark.parametrize(("priority", "gives_way"), [(1, True), (0, False)])
 def test_a_long_prepare_gives_way_to_a_more_urgent_job_only(stack, monkeypatch, priority, gives_way):
     monkeypatch.setattr("pplm_workers.worker.PREPARE_SECONDS", 0)

@@ -166,6 +166,7 @@ def test_a_repeated_idempotency_key_gives_one_batch(stack, monkeypatch):
         first, second = (each.json["id"] for each in pool.map(post, [new, new]))
     assert first == second and len(stack.http.get("/v1/jobs").json["items"]) == 1
     assert post(new, "two").json["id"] != first
+    assert [each["id"] for each in stack.http.get("/openai/v1/batches").json["data"]][1:] == [first]
     stack.http.delete(f"/openai/v1/files/{new['input_file_id']}")
     assert post(new).json["id"] == first
     changed = post(new | {"metadata": {"a": "b"}})

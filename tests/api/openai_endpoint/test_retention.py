@@ -37,6 +37,7 @@ def after(stack, **time):
     return stored(stack)
 
 
+@pytest.mark.both_databases
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(("prompt", "status"), [(SECRET, 200), (SECRET * 200, 400)], ids=["answered", "refused"])
 def test_store_false_leaves_nothing_once_answered(stack, prompt, status, stream):
