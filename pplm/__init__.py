@@ -8,7 +8,7 @@ from pplm.version import __version__ as __version__
 if TYPE_CHECKING:
     from pplm.client import Client
     from pplm.errors import InvalidInput, PplmError
-    from pplm.library import generate
+    from pplm.library.generation import generate
     from pplm.library.synthesis import synthesize
     from pplm.spec.datasets.dataset import Dataset
     from pplm.spec.files import File
@@ -26,7 +26,7 @@ _MODULES = {
     "Job": "pplm.spec.job",
     "PplmError": "pplm.errors",
     "Sample": "pplm.spec.sample",
-    "generate": "pplm.library",
+    "generate": "pplm.library.generation",
     "synthesize": "pplm.library.synthesis",
 }
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from pplm.catalog.resolve import GivenAttributes, resolve
 from pplm.decode.decoder import Decoder
 from pplm.jobs.generate.attributes import JobAttributes
-from pplm.library import loaded_backbones
+from pplm.library.generation import loaded_backbones
 from pplm.models.base import Backbone
 from pplm.models.memory import tune_process
 from pplm.spec.generation.decoding import Decoding

@@ -12,7 +12,7 @@ from benchmarks.quality.judges import Judges
 from benchmarks.quality.tasks import SPECIALIST_TOPICS, TICKETS, TOPICS, Target, Task
 from pplm.jobs.train_classifier.fitting import train
 from pplm.jobs.train_classifier.spec import ClassifierSpec
-from pplm.library import generate
+from pplm.library.generation import generate
 from pplm.models.loading import LoadedBackbones
 from pplm.steering import adaptive
 from pplm.steering.methods import METHODS

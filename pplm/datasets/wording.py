@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pplm.datasets.worth import overlap_warnings as overlap_warnings
-from pplm.datasets.worth import unseen as unseen
 from pplm.spec.job import Table
 
 STUDENT = "a small classifier (logistic regression on TF-IDF)"

@@ -201,7 +201,7 @@ def _advice(worth: Mapping[str, Any], rows: int) -> Iterator[str]:
     if (read := worth["training_rows"]) < rows:
         yield f"To bound its time, the classifier read only {read:,} of the {rows:,} rows. All of them may teach more."
     if worth["measured_on"] != "test":
-        yield "To learn what the dataset teaches about real texts, give some real labelled rows as test_file."
+        yield "To learn what the dataset teaches about real texts, give some real labelled rows in --test or test_file."
         return
     if worth["accuracy"] <= worth["baseline"]["accuracy"]:
         yield (

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 from pplm.catalog.resolve import Pinned
 from pplm.catalog.trained import TrainedModel, chosen_model
 from pplm.errors import invalid
-from pplm.jobs.deployment import Deployment as Deployment
+from pplm.jobs.deployment import Deployment
 from pplm.spec.files import FileField
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.resolved import Resolved

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pplm.errors import invalid, quoted
+from pplm.jobs.deployment import Deployment
 from pplm.jobs.embed.spec import EmbedSpec
-from pplm.jobs.kind import Deployment, Needs
+from pplm.jobs.kind import Needs
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.generation.feasibility import tokens_for
 from pplm.spec.generation.generate import GenerateSpec

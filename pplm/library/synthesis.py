@@ -13,8 +13,8 @@ from pplm.errors import quoted
 from pplm.jobs.deployment import Deployment
 from pplm.jobs.products import NewDataset
 from pplm.jobs.synthesize.pipeline import SynthesizePipeline
-from pplm.library import loaded_backbones
 from pplm.library.driver import admit_here, run_here
+from pplm.library.generation import loaded_backbones
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from pplm.errors import InvalidInput, MalformedJson, invalid, quoted
+from pplm.jobs.kind import Accepted
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request
 from pplm.spec.generation.prompts import Prompt
 from pplm.spec.parsing import check_plain, parse, read_json, validate
-from pplm.store.queue.jobs import Accepted
 from pplm_api.admission import admit
 from pplm_api.openai.errors import refusal, renamed, renaming
 from pplm_api.openai.replies import Json

@@ -6,7 +6,8 @@ from typing import Literal
 from pplm.datasets.sources import Source, labels_of
 from pplm.datasets.wording import dataset_summary
 from pplm.errors import Conflict, NotFound, invalid, quoted, suggest
-from pplm.jobs.kind import Deployment, Kind, Needs
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs
 from pplm.spec import limits
 from pplm.spec.datasets.build import TEST_FILE, DatasetSpec, check_test, too_few_to_split
 from pplm.spec.datasets.labels import untested_warnings

@@ -6,8 +6,9 @@ from pydantic import Field, model_validator
 
 from pplm.catalog.trained import check_labels
 from pplm.errors import invalid, quoted, suggest
+from pplm.jobs.deployment import Deployment
 from pplm.jobs.generate.spec import PROMPTS_FILE
-from pplm.jobs.kind import Deployment, Kind, Needs, model_needs, pin_model
+from pplm.jobs.kind import Kind, Needs, model_needs, pin_model
 from pplm.spec import limits
 from pplm.spec.fields import Name, refuse
 from pplm.spec.generation.generate import PromptsSpec

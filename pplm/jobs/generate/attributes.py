@@ -10,8 +10,7 @@ from pplm.models.base import Backbone
 from pplm.spec.attributes.base import Definition
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.uses import condition_pulls, uses
-from pplm.steering.attribute import AttributeModel, JobContext
-from pplm.steering.attribute import Load as Load
+from pplm.steering.attribute import AttributeModel, JobContext, Load
 from pplm.steering.kinds import LOADERS, guides_of
 from pplm.steering.sequence import Term
 

@@ -17,13 +17,14 @@ from pplm.decode.outputs import SequenceOutput
 from pplm.decode.scheduler import Scheduler, Ticket, last_warning
 from pplm.errors import quoted
 from pplm.jobs.generate import selection
-from pplm.jobs.generate.attributes import JobAttributes, Load
+from pplm.jobs.generate.attributes import JobAttributes
 from pplm.jobs.generate.contexts import checked_context, checked_lengths, request_of
 from pplm.models.base import Backbone
 from pplm.models.requests import Context
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.prompts import placeholders
 from pplm.spec.sample import Sample
+from pplm.steering.attribute import Load
 from pplm.steering.sequence import Sequence
 
 OnSamples = Callable[[list[Sample]], None]

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from pplm.catalog.resolve import Pinned, resolve
-from pplm.jobs.kind import Deployment, Kind, Needs, model_needs, pin_model
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs, model_needs, pin_model
 from pplm.spec.files import FileField
 from pplm.spec.generation.expansion import check_expansion
 from pplm.spec.generation.generate import GenerateSpec

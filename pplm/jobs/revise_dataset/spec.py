@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from pplm.datasets.wording import dataset_summary
 from pplm.datasets.worth import overlap_warnings, unseen
 from pplm.errors import NotFound, invalid
-from pplm.jobs.kind import Deployment, Kind, Needs
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs
 from pplm.spec import limits
 from pplm.spec.datasets.build import TEST_FILE, TestRows, check_test
 from pplm.spec.datasets.examples import Example

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from pplm.catalog.trained import TrainedModel, chosen_model
-from pplm.datasets.wording import dataset_summary, overlap_warnings, unseen
+from pplm.datasets.wording import dataset_summary
+from pplm.datasets.worth import overlap_warnings, unseen
 from pplm.errors import invalid, quoted, suggest
-from pplm.jobs.kind import Deployment, Kind, Needs, model_needs
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs, model_needs
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints
 from pplm.spec.datasets.build import TEST_FILE, Shares, TestRows

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from pplm.errors import quoted, suggest
-from pplm.jobs.kind import Deployment, Kind, Needs, confusion_table, model_needs, pin_model
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs, confusion_table, model_needs, pin_model
 from pplm.spec import limits
 from pplm.spec.attributes.references import AttributeName
 from pplm.spec.datasets.examples import Example

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from pplm.errors import invalid, quoted
-from pplm.jobs.kind import Deployment, Kind, Needs
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import Kind, Needs
 from pplm.spec import limits
 from pplm.spec.attributes.references import AttributeName
 from pplm.spec.fields import Label, Name, Request, is_none, refuse, refuse_blank

@@ -10,7 +10,7 @@ from sqlalchemy.exc import IntegrityError
 
 from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable, quoted
-from pplm.jobs.kind import Accepted as Accepted
+from pplm.jobs.kind import Accepted
 from pplm.jobs.registry import kind_of, spec_type
 from pplm.spec.job import ACTIVE, Job, Status
 from pplm.store.database import Database, now

@@ -8,11 +8,12 @@ from typing import Any
 
 from sqlalchemy import select
 
+from pplm.jobs.kind import Accepted
 from pplm.spec.job import ACTIVE, Status
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database
 from pplm.store.erasure import Retention
-from pplm.store.queue.jobs import Accepted, insert_job, job_values
+from pplm.store.queue.jobs import insert_job, job_values
 from pplm.store.tables import chunks, jobs
 
 

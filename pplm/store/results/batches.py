@@ -9,10 +9,11 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from pplm.errors import Conflict, NotFound, quoted
+from pplm.jobs.kind import Accepted
 from pplm.spec.job import ACTIVE, Status
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
-from pplm.store.queue.jobs import Accepted, insert_job, job_values
+from pplm.store.queue.jobs import insert_job, job_values
 from pplm.store.queue.leases import Lease, holding
 from pplm.store.queue.transitions import end_job, update_job
 from pplm.store.tables import batches, jobs, refused_lines
