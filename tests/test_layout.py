@@ -29,7 +29,7 @@ def named_by(module):
 
 def test_no_import_runs_in_a_circle():
     graph = {module: set(named_by(module)) & FILES.keys() - {module} for module in FILES}
-    assert "pplm.library" in graph["pplm"] and "pplm.cli.serve" in graph["pplm.cli"]
+    assert "pplm.library.generation" in graph["pplm"] and "pplm.cli.serve" in graph["pplm.cli"]
     TopologicalSorter(graph).prepare()
 
 

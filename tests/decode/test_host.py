@@ -9,8 +9,7 @@ PROGRAM = """
 import ctypes, logging, os, signal, sys, threading, warnings
 
 import pplm
-from pplm.spec.attributes import kinds
-pplm.Client, pplm.Job, kinds()
+pplm.Client, pplm.Job
 assert not {"torch", "transformers"} & set(sys.modules), "torch is loaded"
 
 # What the libraries do on import is theirs. The host then makes settings of its own.
