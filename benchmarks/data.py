@@ -7,6 +7,7 @@ from typing import Any
 
 DEFAULT_FOLDER = Path(__file__).parents[1] / "data"
 _SST = "the Stanford Sentiment Treebank, data/sst in github.com/prrao87/fine-grained-sentiment"
+_CLINC = "CLINC150, data/data_full.json in github.com/clinc/oos-eval"
 # By a file's path in the folder, less its extension, since a task has both a .json and a .jsonl.
 SOURCES = {
     "pplm_prefixes": "the PPLM paper's prefixes, as listed under dataset/ in github.com/R1047/Air-Decoding",
@@ -22,6 +23,10 @@ SOURCES = {
     "tasks/news": "AG News, data/ag_news_csv/test.csv in github.com/mhjabreel/CharCnn_Keras",
     "tasks/banking": "Banking77, banking_data in github.com/PolyAI-LDN/task-specific-datasets",
     "tasks/tweets": "TweetEval, datasets/emotion in github.com/cardiffnlp/tweeteval",
+    "tasks/kitchen": _CLINC,
+    "tasks/headlines": "clickbait.jsonl",
+    "more_tasks/travel": _CLINC,
+    "more_tasks/german": "data/xSID-0.7 in github.com/mainlp/xsid",
 }
 
 

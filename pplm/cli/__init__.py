@@ -16,6 +16,8 @@ INTERRUPTED = 130
 # Each command's place below this package, and its line in `pplm --help`.
 _COMMANDS = {
     "synthesize": ("jobs.run:synthesize", "Make a labelled dataset from a description."),
+    "label": ("jobs.run:label", "Label your own texts from the labels' descriptions."),
+    "predict": ("predict:predict", "Label texts with a dataset's classifier."),
     "generate": ("generate:generate", "Print a steered continuation of a prompt."),
     "run": ("jobs.run:run", "Run a job from a file, and write what it makes."),
     "preview": ("jobs.preview:preview", "Show a few of a job's samples, and the time of them all."),

@@ -87,6 +87,10 @@ class Client:
         """Submit a `synthesize` job with this spec."""
         return self.submit({"kind": "synthesize", "spec": spec})
 
+    def label(self, **spec: Any) -> Job:
+        """Submit a `label` job with this spec."""
+        return self.submit({"kind": "label", "spec": spec})
+
     def get(self, job: Job | str) -> Job:
         return Job.model_validate(self._calls.json("GET", _job_path(job)))
 
@@ -186,14 +190,19 @@ class Client:
         with paths.whole_or_not_at_all(Path(folder, FILE_NAME)) as file:
             self._calls.download(f"/v1/models/{quote(name, safe='')}/export", {"version": version}, file)
 
-    def push(self, dataset: Job | str, repo: str, *, private: bool = True) -> str:
-        """Upload a dataset's reviewed rows to the Hugging Face Hub with this machine's login. Returns its address."""
+    def push(
+        self, dataset: Job | str, repo: str, *, private: bool = True, metadata: bool = False, real_texts: bool = False
+    ) -> str:
+        """Upload a dataset's reviewed rows to the Hugging Face Hub with this machine's login. Returns its address.
+
+        Your own texts go without their `metadata` unless that is true, and in public only with `real_texts`.
+        """
         from pplm.client.hub import check_repo, push_folder
 
         check_repo(repo)
         with TemporaryDirectory() as scratch:
             self.export_dataset(dataset, folder := Path(scratch, "dataset"))
-            return push_folder(folder, repo, private)
+            return push_folder(folder, repo, private, metadata, real_texts)
 
     def delete_dataset(self, dataset: Job | str, *, force: bool = False) -> None:
         """Delete a dataset with its review. force: even if it has decisions that its later versions lack."""
@@ -293,8 +302,9 @@ class Client:
 
     def _download(self, owner: str, path: Path, formats: Mapping[str, str], form: str | None, **params: Any) -> None:
         named = formats[paths.checked_output(path, formats, "path")]
-        if form not in (None, named) and named != "jsonl":
-            raise invalid("path", f"{quoted(path.name)} is for {named}, not {form}. End it with .jsonl.")
+        if form not in (None, named) and named != ("hf" if form == "classifier" else "jsonl"):
+            extension = ".zip" if form == "classifier" else ".jsonl"
+            raise invalid("path", f"{quoted(path.name)} is for {named}, not {form}. End it with {extension}.")
         if form and form != named and form in formats.values():
             raise invalid("format", f"{quoted(form)} is chosen by the path's extension. Change that, and remove this.")
         with paths.whole_or_not_at_all(path) as file:

@@ -1,8 +1,10 @@
 """Uploading a dataset's Hugging Face folder to the Hub, as whoever is logged in on this machine."""
 
 from fnmatch import fnmatch
+from io import BytesIO
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 # HTTPError is that of whichever HTTP library this version of huggingface_hub uses.
@@ -15,6 +17,7 @@ from huggingface_hub.errors import (  # type: ignore[attr-defined]
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from pplm.errors import Conflict, PplmError, invalid, quoted
+from pplm.spec.datasets.dataset import Dataset
 
 _DATA = "data/*.parquet"
 _FILES = ("README.md", "dataset.json", _DATA)
@@ -27,12 +30,20 @@ def check_repo(repo: str) -> None:
         raise invalid("repo", f"{quoted(repo)} cannot name a repository. Write such as your-name/reviews.") from None
 
 
-def push_folder(folder: Path, repo: str, private: bool) -> str:
+def push_folder(folder: Path, repo: str, private: bool, metadata: bool = False, real_texts: bool = False) -> str:
     """Upload the files that an export wrote, and no others, in one commit. Returns the repository's address."""
     check_repo(repo)
     if lacking := next((pattern for pattern in _FILES if not any(folder.glob(pattern))), None):
         raise invalid("dataset", f"has no {lacking}. Give a folder that `pplm export` wrote, with at least one row.")
-    files = {path.relative_to(folder).as_posix(): path for pattern in _FILES for path in sorted(folder.glob(pattern))}
+    files: dict[str, Path | bytes] = {
+        path.relative_to(folder).as_posix(): path for pattern in _FILES for path in sorted(folder.glob(pattern))
+    }
+    if Dataset.model_validate_json((folder / "dataset.json").read_bytes()).has_real_texts:
+        if not (private or real_texts):
+            fix = "Push it in private, or if anyone may read them, add --real-texts (in Python, real_texts=True)."
+            raise Conflict(f"This dataset holds your own texts, unmasked, so nothing was uploaded. {fix}")
+        if not metadata:
+            files |= {name: _without_metadata(folder / name) for name in files if fnmatch(name, _DATA)}
     api = HfApi()
     try:
         repo, stale = _prepared(api, repo, private)
@@ -49,6 +60,13 @@ def push_folder(folder: Path, repo: str, private: bool) -> str:
     except (HTTPError, OfflineModeIsEnabled) as error:
         raise PplmError(f"{api.endpoint} was not reached ({error}). Mend that and try again.", "push_failed") from error
     return f"{api.endpoint}/datasets/{repo}"
+
+
+def _without_metadata(path: Path) -> bytes:
+    """A split without the other columns of the user's file, which may say who wrote each text."""
+    table = pq.read_table(path)
+    pq.write_table(table.select([name for name in table.column_names if name != "metadata"]), sink := BytesIO())
+    return sink.getvalue()
 
 
 def _prepared(api: HfApi, repo: str, private: bool) -> tuple[str, list[str]]:

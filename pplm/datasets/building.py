@@ -23,17 +23,17 @@ class Built:
     splits: Splits
     report: dict[str, Any]
     warnings: list[str]
+    order: Sequence[Candidate] = ()  # its rows, unless they go split by split
     ids: Sequence[int] = ()  # of its rows in order, unless they count from 0
 
     def pages(self) -> Iterator[list[DatasetRow]]:
-        """Its rows in order. Each page is from one split."""
-        for name, rows in self.splits.items():
-            for start in range(0, len(rows), limits.PAGE):
-                yield [each.row(name) for each in rows[start : start + limits.PAGE]]
+        rows = self.order or [each for own in self.splits.values() for each in own]
+        for start in range(0, len(rows), limits.PAGE):
+            yield [each.row() for each in rows[start : start + limits.PAGE]]
 
     def about(self, spec: Request, sources: Mapping[str, Resolved]) -> dict[str, Any]:
         """The fields of its Dataset. The user's real texts are left out, since they would be published with it."""
-        fields = spec.model_dump(exclude={"examples", "test", "decisions"})
+        fields = spec.model_dump(exclude={"examples", "test", "texts", "decisions"})
         return {
             "name": fields["name"],
             "rows": self.report["rows"],

@@ -40,10 +40,11 @@ class Candidate:
     group: str
     completion: str
     packed: str  # its row as JSON, which takes a fraction of the memory
+    split: str = ""
 
-    def row(self, split: str = "") -> DatasetRow:
+    def row(self) -> DatasetRow:
         row = DatasetRow.model_validate_json(self.packed)
-        row.split = split
+        row.split = self.split
         return row
 
 

@@ -13,7 +13,7 @@ _TOLERANCE = 0.05
 
 
 def split(shares: Mapping[str, float], split_by: str, candidates: Sequence[Candidate], draw: Random) -> Splits:
-    """The rows of each split. Each keeps the order of `candidates`."""
+    """Give each row its split. Returns the rows of each, which keep the order of `candidates`."""
     keys: Sequence[str | int] = [each.group for each in candidates] if split_by == "prompt" else range(len(candidates))
     groups: dict[str | int, list[str]] = defaultdict(list)
     for key, each in zip(keys, candidates, strict=True):
@@ -34,7 +34,8 @@ def split(shares: Mapping[str, float], split_by: str, candidates: Sequence[Candi
         held[home[key]].update(labels)
     splits: dict[str, list[Candidate]] = {name: [] for name in shares}
     for key, each in zip(keys, candidates, strict=True):
-        splits[home[key]].append(each)
+        each.split = home[key]
+        splits[each.split].append(each)
     return splits
 
 

@@ -43,14 +43,20 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
     report = result["report"]
     removed = ", ".join(f"{step} {count:,}" for step, count in report["removed"].items() if count)
     topped_up = f", {report['top_up']['samples']:,} of them from top-ups" if report["top_up"]["samples"] else ""
+    unit = "texts" if "labelling" in report else "samples"
     yield (
-        f"Dataset {result['dataset']}: {report['rows']:,} rows from {report['samples']:,} samples{topped_up}.\n"
+        f"Dataset {result['dataset']}: {report['rows']:,} rows from {report['samples']:,} {unit}{topped_up}.\n"
         f"Removed: {removed or 'none'}."
     )
     rows = (
         [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
     )
-    yield [["label", "samples", "rows", *report["splits"]], *rows]
+    yield [["label", unit, "rows", *report["splits"]], *rows]
+    if labelling := report.get("labelling"):
+        yield (
+            f"Labels that you gave: {labelling['given']:,}. Unsure labels: {labelling['unsure']:,}. Texts that repeat "
+            f"another: {labelling['repeats']:,}.\nReview the least confident rows, and a new version learns from that."
+        )
     if "privacy" in report:
         yield privacy_in_words(report["privacy"])
     if worth := report.get("worth"):

@@ -16,7 +16,8 @@ import regex
 from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.datasets.examples import Example
-from pplm.spec.datasets.labels import listed
+from pplm.spec.datasets.labels import label_warnings, listed, untested_warnings
+from pplm.spec.datasets.task import TaskSpec
 from pplm.text.words import dedup_key
 
 if TYPE_CHECKING:
@@ -58,20 +59,27 @@ def overlap_warnings(
         yield f"Every test row is also among the {name}, so the worth is not measured. Give other real rows."
 
 
+def task_warnings(task: TaskSpec) -> Iterator[str]:
+    """What can be run, but is unlikely to be what was meant."""
+    yield from label_warnings(task.labels, task.examples)
+    yield from overlap_warnings(task.test, task.examples)
+    yield from untested_warnings(unseen(task.test, task.examples), task.meanings())
+
+
 def tfidf_student(max_features: int | None = None) -> "Pipeline":
     """Logistic regression on sublinear TF-IDF of words and of character 3- to 5-grams, ready to `fit` on texts."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import FeatureUnion, Pipeline
 
-    words = TfidfVectorizer(sublinear_tf=True, max_features=max_features, tokenizer=_tokens, token_pattern=None)
+    words = TfidfVectorizer(sublinear_tf=True, max_features=max_features, tokenizer=word_tokens, token_pattern=None)
     characters = TfidfVectorizer(sublinear_tf=True, max_features=max_features, analyzer="char_wb", ngram_range=(3, 5))
     features = FeatureUnion([("words", words), ("characters", characters)])
     classifier = LogisticRegression(C=10, class_weight="balanced", max_iter=300)
     return Pipeline([("features", features), ("classifier", classifier)])
 
 
-def _tokens(text: str) -> list[str]:
+def word_tokens(text: str) -> list[str]:
     """As scikit-learn finds them, but without cutting a word at each vowel sign."""
     return _TOKEN.findall(text)
 
@@ -127,7 +135,7 @@ def _predicted(
     """The labels that a student of `training` gives to `asked`."""
     texts, labels = [row.text for row in training], [row.label for row in training]
     student = tfidf_student(_FEATURES_TIMES_LABELS // len(set(labels)))
-    if not any(map(_tokens, texts)):  # a vectorizer refuses to find no word at all
+    if not any(map(word_tokens, texts)):  # a vectorizer refuses to find no word at all
         student.set_params(features__words="drop")
     raise_if_cancelled()
     with warnings.catch_warnings():

@@ -1,13 +1,16 @@
-"""A table's rows as labelled examples, or as a generator's texts or pairs."""
+"""A table's rows as labelled examples, as texts to label, or as a generator's texts or pairs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pplm.errors import quoted
 from pplm.ingest.columns import Columns, as_text
 from pplm.ingest.formats.headers import LIKE_LABEL, QUESTION, WORD, plain_name
 from pplm.ingest.labels import labels_in, labels_of
+from pplm.ingest.prompts import metadata_keys
 from pplm.ingest.table import Table
+from pplm.spec.datasets.examples import matching_label
 
 
 def examples_from(columns: Columns) -> list[dict[str, Any]]:
@@ -16,6 +19,30 @@ def examples_from(columns: Columns) -> list[dict[str, Any]]:
     text = columns.text((*QUESTION, *WORD), needs_prose=True)
     label = label or columns.by_name("label", LIKE_LABEL) or _repeating(columns)
     return _examples(columns.table, {"text": text, "label": label})
+
+
+def texts_from(columns: Columns, labels: Collection[str]) -> list[dict[str, Any]]:
+    """A table's rows as texts to label, of which some may have a label already. labels: the task's."""
+    table = columns.table
+    columns.recall("text", "label")
+    label = _answers(columns) or columns.by_name("label", ["label"])
+    text = columns.text((*QUESTION, *WORD))
+    # A column such as "category" may be about something else, so its values must be the task's labels.
+    for column in columns.free() if "label" not in columns.chosen else ():
+        values = {str(each).strip() for row in table.rows for each in labels_in(row.get(column))}
+        if plain_name(column) in LIKE_LABEL and values and all(matching_label(each, labels) for each in values):
+            label = columns.only("label", [column])
+            break
+    keys = metadata_keys(columns, (), ())
+    texts = [
+        {"text": as_text(row.get(text, "")), "metadata": {key: row[key] for key in keys if key in row}}
+        for row in table.rows
+    ]
+    if label and (places := [at for at, row in enumerate(table.rows) if labels_in(row.get(label))]):
+        given = replace(table, rows=[table.rows[at] for at in places], numbers=[table.numbers[at] for at in places])
+        for at, own in zip(places, labels_of(given, label), strict=True):
+            texts[at]["label"] = own
+    return texts
 
 
 def training_examples_from(columns: Columns, takes_labels: bool, has_pairs: bool | None) -> list[dict[str, Any]]:

@@ -48,7 +48,7 @@ def prompts_from(
             columns.by_name("text", TEXT, ["source"])
         is_needed = needs_text and not (own["messages"] or own["texts"])
         text = columns.text(QUESTION) if is_needed else columns.by_name("text", TEXT)
-    keys = _metadata_keys(columns, placeholders, layout.used if layout else ())
+    keys = metadata_keys(columns, placeholders, layout.used if layout else ())
     prompts, empty = [], []
     for number, row in zip(table.numbers, table.rows, strict=True):
         prompt = {key: _field(key, row[column]) for key, column in own.items() if column in row}
@@ -90,7 +90,7 @@ def _id_column(columns: Columns, layout: Layout | None) -> str | None:
     return column
 
 
-def _metadata_keys(columns: Columns, placeholders: Collection[str], used: Collection[str]) -> dict[str, str]:
+def metadata_keys(columns: Columns, placeholders: Collection[str], used: Collection[str]) -> dict[str, str]:
     """The key in the metadata for each column that goes there."""
     spelt = {plain_name(name): name for name in placeholders}
     free, keys = set(columns.free()) - set(used), {}

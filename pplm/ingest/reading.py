@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from pplm.ingest import prompts
-from pplm.ingest.columns import Columns
-from pplm.ingest.examples import examples_from, training_examples_from
+from pplm.ingest.columns import Columns, as_text
+from pplm.ingest.examples import examples_from, texts_from, training_examples_from
 from pplm.ingest.formats.by_extension import read_table
 from pplm.ingest.formats.headers import Hints
 from pplm.ingest.word_lists import is_plain_list, read_list, words_from
@@ -54,6 +54,11 @@ class Reader:
         if self._layout == "labelled":
             columns.choose(how.columns, ["text", "label"])
             return examples_from(columns)
+        if self._layout == "texts":
+            columns.choose(how.columns, ["text", "label"])
+            labels = self._spec.get("labels")
+            names = [*(labels if isinstance(labels, dict | list) else ()), self._spec.get("other")]
+            return texts_from(columns, [str(as_text(name)) for name in names if name is not None])
         columns.choose(how.columns, ROLES)
         has_pairs = self._spec["objective"] == "seq2seq" if self._spec.get("objective") else None
         return training_examples_from(columns, self._layout == "labelled_or_pairs", has_pairs)

@@ -27,7 +27,12 @@ def cloned(job: Job, spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dic
         base |= {name: spec[name] for name in _PINNED if name in spec}
     else:
         base = _with_any_versions(base)
-    for file, rows in (("prompts_file", "prompts"), ("file", "examples"), ("test_file", "test")):
+    for file, rows in (
+        ("prompts_file", "prompts"),
+        ("file", "examples"),
+        ("test_file", "test"),
+        ("texts_file", "texts"),
+    ):
         if given.get(file):
             base.pop(rows, None)
     steering = given.get("steering")

@@ -55,6 +55,10 @@ class Deployment:
     def decisions(self, dataset_id: str) -> list[Decision]:
         raise NotImplementedError
 
+    def embeddings(self, dataset: Dataset) -> bytes:
+        """Those of the texts that a dataset's `label` job was given."""
+        raise NotImplementedError
+
     def is_served(self, model: str) -> bool:
         """Whether any live worker runs this pretrained model."""
         raise NotImplementedError

@@ -5,6 +5,7 @@ from typing import Any
 from pplm.jobs.build_dataset.pipeline import BuildPipeline
 from pplm.jobs.embed.pipeline import EmbedPipeline
 from pplm.jobs.generate.pipeline import GeneratePipeline
+from pplm.jobs.label.pipeline import LabelPipeline
 from pplm.jobs.pipeline import Pipeline
 from pplm.jobs.revise_dataset.pipeline import RevisionPipeline
 from pplm.jobs.synthesize.pipeline import SynthesizePipeline
@@ -19,5 +20,6 @@ PIPELINES: dict[str, type[Pipeline[Any]]] = {
     "train_masked_lm": TrainingPipeline,
     "embed": EmbedPipeline,
     "synthesize": SynthesizePipeline,
+    "label": LabelPipeline,
     "revise_dataset": RevisionPipeline,
 }

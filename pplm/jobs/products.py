@@ -26,6 +26,7 @@ class NewGenerator:
 class NewDataset:
     built: Built
     about: Mapping[str, Any]  # the fields of its Dataset
+    embeddings: bytes | None = None  # of a `label` job's texts, which stay with the job
     parent: str | None = None  # the version before
     decisions: Sequence[Decision] = ()  # that made it from its parent
 

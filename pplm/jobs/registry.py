@@ -7,6 +7,7 @@ from pplm.jobs.build_dataset.spec import BuildDataset
 from pplm.jobs.embed.spec import Embed
 from pplm.jobs.generate.spec import Generate
 from pplm.jobs.kind import Kind
+from pplm.jobs.label.spec import LabelTexts
 from pplm.jobs.revise_dataset.spec import ReviseDataset
 from pplm.jobs.synthesize.spec import Synthesize
 from pplm.jobs.train_classifier.spec import TrainClassifier
@@ -23,6 +24,7 @@ KINDS: dict[str, Kind[Any]] = {
     "train_masked_lm": TrainMaskedLm(),
     "embed": Embed(),
     "synthesize": Synthesize(),
+    "label": LabelTexts(),
     "revise_dataset": ReviseDataset(),
 }
 

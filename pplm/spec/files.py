@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from pplm.errors import quoted
 from pplm.spec.fields import Name, Request, refuse
 
-# What a file's rows are: prompts; texts with labels; or, to train a generator on, texts or pairs, with labels or not.
-Layout = Literal["prompts", "labelled", "labelled_or_pairs", "texts_or_pairs"]
+# What a file's rows are: prompts; texts with labels; texts to label; or, to train a generator on, texts or pairs.
+Layout = Literal["prompts", "labelled", "texts", "labelled_or_pairs", "texts_or_pairs"]
 LastReply = Literal["continue", "drop"]
 Role = Literal["text", "label", "source", "target"]  # the fields whose column can stay with a file
 ROLES = get_args(Role)

@@ -28,6 +28,9 @@ KNOWN_MODELS = {
     "google-bert/bert-base-cased": ModelFacts(768, 512, causal=False),
     "FacebookAI/roberta-base": ModelFacts(768, 512, causal=False),
 }
+ENGLISH_ENCODER = "intfloat/e5-small-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENCODERS = {ENGLISH_ENCODER: "query: ", MULTILINGUAL_ENCODER: ""}  # each with what it was trained to read before a text
 SHORT_NAMES = {
     "gpt2": "openai-community/gpt2",
     "gpt2-medium": "openai-community/gpt2-medium",

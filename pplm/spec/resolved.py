@@ -33,6 +33,7 @@ class Resolved(TypedDict, total=False):
     decoder: str
     file: ResolvedFile
     test_file: ResolvedFile
+    texts_file: ResolvedFile
     dataset: str  # that a revision reads
     follows_review: bool  # a revision's decisions were the stored ones, so it takes along those made while it runs
     preview_of: int  # the whole job's samples
@@ -44,6 +45,7 @@ class Resolved(TypedDict, total=False):
     general_backbone: bool  # only if the model runs on its own cache
     encoder_revision: str | None
     decoder_revision: str | None
+    language: str  # of the texts to label
     device: str
     device_name: str
     dtype: str

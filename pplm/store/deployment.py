@@ -46,5 +46,8 @@ class StoredDeployment(Deployment):
     def decisions(self, dataset_id: str) -> list[Decision]:
         return review.list_decisions(self._database, dataset_id)
 
+    def embeddings(self, dataset: Dataset) -> bytes:
+        return datasets.read_embeddings(self._database, dataset)
+
     def is_served(self, model: str) -> bool:
         return any(model in each.models for each in workers.list_workers(self._database))

@@ -11,6 +11,7 @@ from random import Random
 from pplm.jobs.embed import embedding
 from pplm.jobs.embed import pipeline as embed
 from pplm.jobs.generate.generation import Generation
+from pplm.jobs.label import pipeline as label
 from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.models import loading
 from pplm.store.queue import leases, retries
@@ -19,6 +20,7 @@ from pplm.training import features
 from pplm_workers import worker
 from pplm_workers.runtime import sweeper
 from pplm_workers.runtime.heartbeat import Heartbeat
+from tests.support.encoder import word_encoder
 from tests.support.generators import small_vaes
 from tests.support.synthesis import tiny_chat_model
 
@@ -44,6 +46,8 @@ def small_steps():
     """So that tiny jobs have several chunks, slices and checkpoints."""
     _kept.enter_context(small_vaes())
     _kept.enter_context(tiny_chat_model())
+    _kept.enter_context(word_encoder())
+    label.TEXTS_A_CHUNK = 10
     embedding.PROMPTS_A_CHUNK = embed.PROMPTS_A_CHUNK = 2
     embed.CHECKPOINT_SECONDS = train_generator.SLICE_SECONDS = 0
     features.BATCHES_A_SLICE, features._TOKENS_A_BATCH = 1, 64

@@ -9,6 +9,7 @@ from uuid import uuid4
 import httpx
 
 from pplm.jobs.registry import kind_of
+from tests.support.encoder import TASK, pile
 from tests.support.generators import PAIRS, REVIEWS, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import CONDITIONS, job_body
@@ -25,6 +26,7 @@ def run_each_kind(model, run):
     build = run("build_dataset", {"name": "set", "jobs": [source["id"]], "per_label": 4, "top_up": True, "seed": 0})
     run("revise_dataset", {"dataset": build["result"]["dataset"], "decisions": [{"row": 1, "status": "rejected"}]})
     run("synthesize", CHAT_TASK | {"per_label": 6, "seed": 0})
+    run("label", TASK | {"texts": [row["text"] for row in pile((12, 10, 8))]})
     run("train_classifier", {"name": "kind", "model": model, "examples": word_examples()[::12], "seed": 0})
     training = {"steps": 3, "seed": 0}
     run("train_masked_lm", {"name": "menu", "base": masked_base(), "examples": PAIRS[::3], **training})

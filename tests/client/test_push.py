@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 
 from pplm.cli.jobs.push import push as command
 from pplm.errors import PplmError
+from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.made_up import client_of, made_up_job
 
 pytestmark = pytest.mark.slow
@@ -78,9 +79,9 @@ def hub_app(repos):
     return app
 
 
-def push(client, dataset, repo, is_public):
+def push(client, dataset, repo, is_public, **consent):
     with patch("pplm.cli.jobs.push.connect", lambda: client), redirect_stdout(printed := io.StringIO()):
-        command.callback(dataset, repo, is_public, as_json=False)
+        command.callback(dataset, repo, is_public, as_json=False, **consent)
     return printed.getvalue().strip()
 
 
@@ -164,3 +165,20 @@ def test_a_folder_that_was_written_before_a_review_goes_up_with_that_review(make
     (folder / "dataset.json").write_text(json.dumps(about | {"warnings": ['own.csv: line 1 is "Dear Ada"']}))
     with pytest.raises(PplmError, match="is from an earlier release"):
         pushed()
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_real_texts_and_their_other_columns_leave_only_when_asked(is_folder, make_stack, repos, tmp_path):
+    client = client_of(stack := make_stack())
+    dataset = client.label(**TASK, texts=[{"text": row["text"], "metadata": {"who": "Ann"}} for row in pile()]).id
+    with word_encoder():
+        stack.work()
+    if is_folder:
+        client.export_dataset(client.get(dataset), dataset := str(tmp_path / "labelled"))
+    with pytest.raises(PplmError, match="your own texts"):
+        push(client, dataset, "set", is_public=True)
+    assert not repos
+    for name, consent in (("plain", {}), ("whole", {"metadata": True})):
+        push(client, dataset, name, is_public=True, real_texts=True, **consent)
+        rows = pq.read_table(io.BytesIO(repos[f"me/{name}"]["files"]["data/train.parquet"])).to_pylist()
+        assert len(rows) == 44 and ("Ann" in str(rows)) == bool(consent)

@@ -4,7 +4,9 @@ from zipfile import ZipFile
 
 from playwright.sync_api import expect
 
+import pplm
 from tests.support.browsing import MARKUP
+from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.fake_synthesizer import TEST
 from tests.support.saving import as_jsonl
 
@@ -134,3 +136,13 @@ def test_a_reviewer_on_an_older_page_is_told_of_another_s_decision_and_nothing_i
     user.sees("Nothing was deleted")
     user.press("Delete this dataset")
     expect(user.page.locator("tbody tr")).to_have_count(1)
+
+
+def test_labelled_texts_show_the_least_sure_first_and_give_a_classifier(user, site):
+    with word_encoder():
+        job = site.run("label", **TASK, texts=[row["text"] for row in pile()])
+    user.open(f"datasets/{job['result']['dataset']}")
+    least = min(row["confidence"] for row in site.get(f"datasets/{job['result']['dataset']}/rows")["items"])
+    expect(user.page.locator(".review li").first).to_contain_text(f"confidence {least:.2f}")
+    user.audit()
+    assert pplm.load_classifier(user.download("Classifier").path()).labels == list(TASK["labels"])

@@ -13,6 +13,7 @@ from pplm.datasets.export.formats import FORMATS
 from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
+from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.generators import PAIRS, REVIEWS, causal_base, masked_base
 from tests.support.models import word_examples
 from tests.support.stack import Stack, job_body
@@ -22,6 +23,7 @@ RELEASES = Path(__file__).with_name("releases")
 MODEL = "tiny"  # a folder there, kept because jobs pin its files
 GENERATORS = "generators"  # the name of the jobs that train or use one
 SYNTHESIS = "synthesis"  # likewise, of those that make a dataset from a description
+LABELLING = "labelling"  # and of those that label texts
 _BASE, _DECODER = "tiny-masked", "tiny-causal"
 
 
@@ -84,6 +86,18 @@ def fill_synthesis(stack):
         stack.http.post(f"/v1/jobs/{job_id}/cancel")
 
 
+def fill_labelling(stack, folder):
+    """Labelled texts with their classifier, and the same job cancelled after its chunk."""
+    body = {"kind": "label", "name": LABELLING, "spec": TASK | {"texts": [row["text"] for row in pile((5, 4, 3))]}}
+    for steps in (2, 1000):
+        job_id = stack.http.post("/v1/jobs", json=body).json["id"]
+        with word_encoder():
+            stack.work(steps)
+        stack.http.post(f"/v1/jobs/{job_id}/cancel")
+    export = f"/v1/datasets/{stack.job(job_id)['result']['dataset']}/export?format=classifier"
+    (folder / "classifier.zip").write_bytes(stack.http.get(export).data)
+
+
 def answers(stack):
     jobs = [f"/v1/jobs/{job['id']}" for job in stack.http.get("/v1/jobs").json["items"]]
     paths = [
@@ -109,6 +123,7 @@ def record(folder):
         for base in bases:
             shutil.rmtree(base)  # a trained model needs its base no more
         fill_synthesis(stack)
+        fill_labelling(stack, folder)
         finished, dataset = fill(stack)
         (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
         (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())

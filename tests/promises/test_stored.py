@@ -21,7 +21,9 @@ from pplm.store import backups, schema
 from pplm.store.database import Database
 from pplm.store.results.attributes import StoredAttributes
 from tests.promises.mid_run import MID_RUNS
-from tests.promises.stored import GENERATORS, MODEL, RELEASES, SYNTHESIS
+from tests.promises.stored import GENERATORS, LABELLING, MODEL, RELEASES, SYNTHESIS
+from tests.support.encoder import pile, word_encoder
+from tests.support.made_up import client_of
 from tests.support.stack import Stack, expire_leases
 from tests.support.synthesis import CHAT, tiny_chat_model
 
@@ -83,7 +85,7 @@ def answers_of(version):
 
 def first_jobs(jobs):
     """The ids of what `stored.fill` made, newest first."""
-    return [job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS)]
+    return [job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS, LABELLING)]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -145,6 +147,18 @@ def test_a_release_s_jobs_carry_on_and_its_head_and_generators_give_what_they_ga
             stack.work()
         texts = {row["text"] for row in stack.rows(stack.job(job["id"]))}
         assert before and before <= texts and len(texts) == job["progress"]["total"]
+
+
+@pytest.mark.parametrize("file", sorted(RELEASES.glob("*/classifier.zip")), ids=lambda file: file.parent.name)
+def test_a_release_s_classifier_predicts_and_its_labelling_carries_on(file, tmp_path, open_stack):
+    shutil.copy(file.with_name("pplm.db"), tmp_path)
+    client, rows = client_of(stack := open_stack()), pile((5, 4, 3))
+    finished, cancelled = (job for job in client.jobs() if job.name == LABELLING)
+    jobs, right = [client.resume(cancelled), client.revise(finished)], [row["label"] for row in rows]
+    with word_encoder():
+        stack.work()
+        assert pplm.load_classifier(file).predict(row["text"] for row in rows) == right
+    assert [[row.label for row in client.rows(client.wait(job))] for job in jobs] == [right, right]
 
 
 @pytest.mark.parametrize("file", sorted(MID_RUNS.glob("*.db")), ids=lambda file: file.stem)

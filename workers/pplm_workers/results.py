@@ -26,10 +26,11 @@ def store_result(database: Database, step: LeasedStep, result: Result) -> Commit
             return partial(phases.complete_attribute, *ending, name, definition)
         case NewGenerator(name, weights, facts):
             return partial(phases.complete_generator, *ending, name, step.write_blob(weights), facts)
-        case NewDataset(built, about, parent, decisions):
+        case NewDataset(built, about, embeddings, parent, decisions):
             _write_rows(database, step, built)
             if parent is None:
-                return partial(datasets.complete_dataset, database, step.lease, about)
+                blob = step.write_blob(embeddings) if embeddings else None
+                return partial(datasets.complete_dataset, database, step.lease, about, blob)
             revisions.mark_kept(database, step.lease, [each.row for each in decisions if each.status in (None, "kept")])
             return partial(revisions.complete_version, database, step.lease, parent, about, decisions)
 
@@ -39,4 +40,7 @@ def _write_rows(database: Database, step: LeasedStep, built: Built) -> None:
     ids = iter(built.ids or range(built.report["rows"]))
     for rows, doubts in score_labels(labels, built.pages, step.raise_if_cancelled):
         step.raise_if_cancelled()
+        for at, row in enumerate(rows):
+            if row.confidence is not None:  # which knows more than a count of words does
+                doubts[at] = round(1 - row.confidence, 6), doubts[at][1]
         datasets.write_rows(database, step.lease, list(islice(ids, len(rows))), rows, doubts)

@@ -59,11 +59,11 @@ def sign_download(body: NewDownload) -> Download:
 
 
 def send(pieces: Iterator[bytes], form: str, stem: str, query: DownloadQuery) -> Response:
-    """An export as a response. form: one of FORMATS, `hf`, or a layout of JSONL."""
+    """An export as a response. form: one of FORMATS, a zipped folder's, or a layout of JSONL."""
     if query.bom and form != "csv":
         raise invalid("bom", f"is for csv, and the format is {form}. Remove it.")
-    extension = form if form in FORMATS else "zip" if form == "hf" else "jsonl"
-    media_type = ZIP if form == "hf" else FORMATS[extension].media_type
+    extension = form if form in FORMATS else "zip" if form in ("hf", "classifier") else "jsonl"
+    media_type = ZIP if extension == "zip" else FORMATS[extension].media_type
     response = download(chain([codecs.BOM_UTF8] * query.bom, pieces), media_type, f"{stem}.{extension}")
     if query.filename:
         safe = "".join(mark if mark.isprintable() and mark not in "/\\" else "_" for mark in query.filename)

@@ -29,8 +29,8 @@ _MEDIA_TYPES = [form.media_type for form in FORMATS.values()]
 
 
 class RowsQuery(ExportFilter, DownloadQuery):
-    format: Literal["jsonl", "csv", "parquet", "hf", "sft"] = Field(
-        default="jsonl", description="`hf` is a zipped folder, and `sft` is JSONL of the training split for TRL."
+    format: Literal["jsonl", "csv", "parquet", "hf", "classifier", "sft"] = Field(
+        default="jsonl", description="`hf` and `classifier` are zipped folders. `sft` is JSONL for TRL."
     )
 
 
@@ -44,12 +44,13 @@ class ExportQuery(SampleFilter, DownloadQuery):
     reviewed: bool = Field(default=True, description="Of a `synthesize` job: false leaves out its dataset's review.")
 
 
-@routes.get("/datasets/<id>/export", returns=[*_MEDIA_TYPES, ZIP], errors=[429])
+@routes.get("/datasets/<id>/export", returns=[*_MEDIA_TYPES, ZIP], errors=[409, 429])
 def export_dataset(database: Database, id: str, query: RowsQuery) -> Response:
     """Download a dataset's rows as its review has them, or those that match"""
     dataset, counts = datasets.get_dataset(database, id), review.count_decisions(database, id)
     read, origins = _reader(database, dataset, query), _origins(database, dataset)
-    pieces = dataset_file(dataset, query.format, query.split, read, query, counts, origins)
+    embeddings = partial(datasets.read_embeddings, database, dataset)
+    pieces = dataset_file(dataset, query.format, query.split, read, query, counts, origins, embeddings)
     return send(pieces, query.format, f"{id}-{query.split}" if query.split else id, query)
 
 

@@ -1,4 +1,4 @@
-"""A job as a file of JSON or YAML. A task file is the spec of a `synthesize` job alone."""
+"""A job as a file of JSON or YAML. A task file is the spec of a `synthesize` or `label` job alone."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pplm.spec.parsing import check_plain, read_json
 
 YAML_EXTENSIONS = (".yaml", ".yml")
 # In these fields of a task, `1.0`, `true` and `null` are names and texts, as they would be in a spreadsheet.
-_TEXT_FIELDS = ("about", "name", "labels", "examples", "test", "vary")
+_TEXT_FIELDS = ("about", "name", "labels", "examples", "test", "vary", "texts", "other")
 # And in these, a number in quotes is a number.
 _NUMBER_FIELDS = ("per_label", "splits", "seed", "batch_size", "min_words", "max_words")
 
@@ -28,15 +28,16 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor(f"{TAG}timestamp", SafeConstructor.construct_yaml_str)
 
 
-def read_job(path: Path) -> dict[str, Any]:
+def read_job(path: Path, task_kind: str = "synthesize") -> dict[str, Any]:
+    """task_kind: of the job that a task file stands for."""
     text = decode(table := Table(str(path)), read_bounded(path))
     job = _read_yaml(table, text) if path.suffix.lower() in YAML_EXTENSIONS else read_json(text)
     if not isinstance(job, dict):
         raise invalid(str(path), 'must hold one job: an object with a "spec", or a task with "about" and "labels".')
     check_plain(job)
     if job.keys() & {"about", "labels"} and "spec" not in job:
-        job = {"kind": "synthesize", "spec": job}
-    if job.get("kind") == "synthesize" and isinstance(task := job.get("spec"), dict):
+        job = {"kind": task_kind, "spec": job}
+    if job.get("kind") in ("synthesize", "label") and isinstance(task := job.get("spec"), dict):
         _read_numbers(task)
         _read_numbers(task.get("constraints"))
     return job

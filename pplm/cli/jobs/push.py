@@ -21,8 +21,10 @@ from pplm.spec.datasets.dataset import Dataset
 @click.argument("dataset")
 @click.argument("repo")
 @click.option("--public", is_flag=True, help="Let anyone read it.  [default: private]")
+@click.option("--metadata", is_flag=True, help="Of your own texts: also upload their file's other columns.")
+@click.option("--real-texts", is_flag=True, help="Let --public publish your own texts.")
 @json_flag
-def push(dataset: str, repo: str, public: bool, as_json: bool) -> None:
+def push(dataset: str, repo: str, public: bool, as_json: bool, **consent: bool) -> None:
     """Upload a dataset's reviewed rows to the Hugging Face Hub, with the login of `hf auth login` or HF_TOKEN.
 
     DATASET is its id, its job's id, or the folder that it was written to. REPO is such as your-name/reviews.
@@ -30,9 +32,9 @@ def push(dataset: str, repo: str, public: bool, as_json: bool) -> None:
     client = connect()
     if Path(dataset).is_dir():
         with TemporaryDirectory() as scratch:
-            url = push_folder(_up_to_date(client, Path(dataset), Path(scratch, "dataset")), repo, not public)
+            url = push_folder(_up_to_date(client, Path(dataset), Path(scratch, "dataset")), repo, not public, **consent)
     else:
-        url = client.push(client.job_or_dataset(dataset), repo, private=not public)
+        url = client.push(client.job_or_dataset(dataset), repo, private=not public, **consent)
     click.echo(json.dumps({"url": url}) if as_json else url)
 
 

@@ -89,7 +89,11 @@ def _figures(measured: dict[str, Any]) -> list[str]:
 @click.argument("id")
 @click.option("-o", "--output", type=OUTPUT, required=True, help=OUTPUT_HELP)
 @click.option("--partial", is_flag=True, help="Write what there is of a job that has not succeeded.")
-@click.option("--format", type=click.Choice(["sft", "preference"]), help="A .jsonl for TRL's trainers.")
+@click.option(
+    "--format",
+    type=click.Choice(["classifier", "sft", "preference"]),
+    help="A dataset's classifier as a .zip, or a .jsonl for TRL's trainers.",
+)
 @click.option("--chosen", metavar="CONDITION", help="For preference pairs.")
 @click.option("--rejected", metavar="CONDITION", help="For preference pairs.")
 @click.option("--bom", is_flag=True, default=None, help="Mark a .csv as UTF-8, which Excel needs.")

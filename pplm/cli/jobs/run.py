@@ -1,4 +1,4 @@
-"""`pplm synthesize`, `run`, `train` and `build`: each makes a job, and `run_job` submits, follows and downloads it."""
+"""The commands that make a job and see it through. `run_job` submits, follows and downloads it."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from pplm.cli.connection import Connection
 from pplm.cli.jobs.files import YAML_EXTENSIONS, read_job
 from pplm.cli.jobs.preview import preview
 from pplm.cli.jobs.progress import announce, follow
-from pplm.cli.options import FILE, OUTPUT, OUTPUT_HELP, connect, file_options, json_flag
+from pplm.cli.options import FILE, OUTPUT, OUTPUT_HELP, connect, file_options, given, json_flag
 from pplm.cli.printing import console, print_result
 from pplm.client.paths import DATASET_FORMATS, SAMPLE_FORMATS, checked_output
 from pplm.errors import PplmError, invalid, quoted
@@ -55,6 +55,37 @@ def synthesize(task: Path, output: Path | None, examples: Path | None, as_json: 
     job: dict[str, Any] = {"name": task.stem[:200]} | _with_flags(read_job(task), "synthesize", **flags)
     if examples:
         job["spec"] |= {"file": examples.absolute(), "examples": None}
+    job["spec"].setdefault("name", (output or task).stem[:200] or None)
+    run_job(connect(), job, task.parent, output, as_json)
+
+
+@click.command()
+@click.argument("task", type=FILE)
+@click.argument("texts", type=FILE, required=False)
+@_dataset_output
+@click.option("--other", metavar="LABEL", help="One more label, for texts that fit none.")
+@click.option("--language", metavar="CODE", help="The texts', such as de.  [default: detected]")
+@click.option("--text-column")
+@click.option("--label-column", help='Of the labels that some texts have already. "" is none.')
+@file_options
+@_test
+@click.option("--name")
+@_splits
+@click.option("--seed", type=int, help="[default: 0]")
+@json_flag
+def label(task: Path, texts: Path | None, output: Path | None, as_json: bool, **flags: Any) -> None:
+    """Give each of your own texts a label, from the labels' descriptions.
+
+    TASK is as for `pplm synthesize`. TEXTS is a file of texts, of which some may have labels already.
+    """
+    reference = given({name: flags.pop(name) for name in FileOptions.model_fields})
+    columns = given({role: flags.pop(f"{role}_column") for role in ("text", "label")})
+    job: dict[str, Any] = {"name": task.stem[:200]} | _with_flags(read_job(task, "label"), "label", **flags)
+    if texts:
+        reference |= {"path": texts.absolute(), "columns": {role: name or None for role, name in columns.items()}}
+        job["spec"] |= {"texts_file": reference, "texts": None}
+    elif reference or columns or not job["spec"].keys() & {"texts", "texts_file"}:
+        raise invalid("TEXTS", "is required. Name the file of the texts to label, after the task's.")
     job["spec"].setdefault("name", (output or task).stem[:200] or None)
     run_job(connect(), job, task.parent, output, as_json)
 

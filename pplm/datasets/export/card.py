@@ -18,8 +18,7 @@ from pplm.version import __version__
 _OPENING = """\
 # {name}
 
-{rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
-write. {checked} The texts may be false or offensive.
+{origin}
 
 In this folder:
 
@@ -31,6 +30,15 @@ from datasets import load_dataset
 dataset = load_dataset(os.getcwd())
 print(dataset["{split}"][0]["text"])
 ```"""
+_WRITTEN = """\
+{rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
+write. {checked} The texts may be false or offensive."""
+_REAL = """\
+{rows:,} real texts, labelled with pplm {version}. **Nothing in them is masked, so they may hold personal details.** A
+label is a model's guess, unless its `confidence` is 1. {checked}"""
+_REAL_COLUMNS = """\
+`text`, `label`, `confidence` and `split` are the data. `index` is a text's place among those that were given. Any
+`metadata` (as JSON) holds the other columns of their file."""
 _UNCHECKED = "Nothing records that a person has checked the labels or the texts."
 _CHANGES = "rejected {rejected:,} rows, relabelled {relabelled:,} and edited {edited:,}"
 _COLUMNS = """\
@@ -44,9 +52,7 @@ def card(
 ) -> str:
     """The card of a folder. counts: its rows, by split and label. digest: of its data."""
     checked = " ".join(_reviews(dataset, wanted, review)) or _UNCHECKED
-    return (
-        "\n\n".join([_front_matter(dataset.name, list(counts), digest), *_paragraphs(dataset, counts, checked)]) + "\n"
-    )
+    return "\n\n".join([_front_matter(dataset, list(counts), digest), *_paragraphs(dataset, counts, checked)]) + "\n"
 
 
 def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> Iterator[str]:
@@ -66,13 +72,8 @@ def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> I
 
 def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: str) -> Iterator[str]:
     report, spec, rows = dataset.report, dataset.spec, sum(own.total() for own in counts.values())
-    yield _OPENING.format(
-        name=_plain(dataset.name),
-        rows=rows,
-        version=__version__,
-        checked=checked,
-        split=next(iter(counts), "train"),
-    )
+    origin = (_REAL if dataset.has_real_texts else _WRITTEN).format(rows=rows, version=__version__, checked=checked)
+    yield _OPENING.format(name=_plain(dataset.name), origin=origin, split=next(iter(counts), "train"))
     if "about" in spec:
         yield "## What was asked for"
         yield f"One text is: {_plain(spec['about'])}"
@@ -81,7 +82,7 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
     yield _table([["Label", *counts], *([label, *(own[label] for own in counts.values())] for label in dataset.labels)])
     if rows != dataset.rows:
         yield f"These are chosen from the dataset's {dataset.rows:,} rows. The figures below are of all of those."
-    yield _COLUMNS
+    yield _REAL_COLUMNS if dataset.has_real_texts else _COLUMNS
     if worth := report.get("worth"):
         yield "## What it teaches"
         yield _plain(worth_in_words(worth))
@@ -111,13 +112,13 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
     yield from map(_plain, dataset.warnings)
 
 
-def _front_matter(name: str, splits: Sequence[str], digest: str) -> str:
+def _front_matter(dataset: Dataset, splits: Sequence[str], digest: str) -> str:
     # Names are quoted, since the Hub reads YAML 1.1, in which `no` and `on` are not words.
     files = [{"split": DoubleQuotedScalarString(each), "path": f"data/{each}.parquet"} for each in splits]
     metadata = {
-        "pretty_name": DoubleQuotedScalarString("".join(mark if mark.isprintable() else " " for mark in name)),
+        "pretty_name": DoubleQuotedScalarString("".join(mark if mark.isprintable() else " " for mark in dataset.name)),
         "task_categories": ["text-classification"],
-        "tags": ["synthetic"],
+        "tags": [] if dataset.has_real_texts else ["synthetic"],
         # `datasets` keys its cache by the folder's name and this configuration, so other rows need another one.
         "configs": [{"config_name": "default", "description": f"sha256 {digest}", "data_files": files}],
     }

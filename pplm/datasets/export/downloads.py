@@ -6,12 +6,13 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
+from pplm.datasets.classifier import train_classifier
 from pplm.datasets.export.formats import FORMATS, jsonl_of, row_columns, with_scores
-from pplm.datasets.export.hugging_face import zipped
+from pplm.datasets.export.hugging_face import zipped, zipped_files
 from pplm.datasets.export.origins import Origins
 from pplm.datasets.export.published import public_name, published
 from pplm.datasets.export.training_formats import sft_of_rows
-from pplm.errors import invalid, suggest
+from pplm.errors import Conflict, InvalidInput, invalid, suggest
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.filters import ExportFilter
 from pplm.spec.datasets.review import Review, check_filter, is_edited
@@ -29,16 +30,35 @@ def dataset_file(
     wanted: ExportFilter | None = None,
     review: Review | None = None,
     origins: Origins | None = None,
+    embeddings: Callable[[], bytes] | None = None,
 ) -> Iterator[bytes]:
-    """The file's pieces. form: one of FORMATS, "hf" or "sft". The last three are of a stored dataset."""
+    """The file's pieces. form: one of FORMATS, "hf", "classifier" or "sft".
+
+    wanted, review, origins: of a stored dataset. embeddings: reads those of a labelled one's texts.
+    """
     check_filter(wanted := (wanted or ExportFilter()).model_copy(update={"split": split or None}), dataset)
     rows = partial(outgoing_rows, dataset, read, origins)
+
+    def classifier() -> dict[str, bytes]:
+        return train_classifier(dataset, rows(split or _training_split(dataset)), embeddings).files()
+
+    def folder_classifier() -> dict[str, bytes]:
+        """No files, if the folder's rows are none to train on."""
+        try:
+            return classifier() if not split or split == _training_split(dataset) else {}
+        except (Conflict, InvalidInput):
+            return {}
+
+    if form == "classifier":
+        return iter([zipped_files(dataset, classifier())])
+    if form == "sft" and dataset.has_real_texts:
+        raise invalid("format", "is for texts that a model was asked to write, and these are your own. Choose another.")
     if form == "sft":
         return jsonl_of(sft_of_rows(rows(split or _training_split(dataset)), dataset, origins))
-    columns = row_columns(dataset.report.get("has_sources", False))
+    columns = row_columns(dataset)
     schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
     if form == "hf":
-        return zipped(published(dataset), rows, schema, wanted, review)
+        return zipped(published(dataset), rows, schema, wanted, review, folder_classifier)
     return FORMATS[form].write(rows(split), schema)
 
 
@@ -46,9 +66,9 @@ def outgoing_rows(
     dataset: Dataset, read: Read, origins: Origins | None, split: str | None
 ) -> Iterator[list[DatasetRow]]:
     """The rows as they may leave: with no local path, and with nothing that an earlier version's review took out."""
-    name_of = cache(public_name)
+    name_of, has_samples = cache(public_name), not dataset.has_real_texts
     for page in read(split):
-        edits = origins.edits(list(filter(is_edited, page))) if origins and dataset.parent else {}
+        edits = origins.edits(list(filter(is_edited, page))) if origins and dataset.parent and has_samples else {}
         rows = (edit.scrubbed(row) if (edit := edits.get((row.job, row.index))) else row for row in page)
         yield [
             row if (name := name_of(row.model)) == row.model else row.model_copy(update={"model": name}) for row in rows

@@ -9,12 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
-from pplm.spec.datasets.dataset import DatasetRow
-from pplm.spec.sample import Sample
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.text.formulas import guard
 
-Pages = Iterable[Sequence[Sample | DatasetRow]]
+Pages = Iterable[Sequence[BaseModel]]  # each with `metadata`, and perhaps `scores`
 
 SAMPLE_COLUMNS = {
     "index": pa.int64(),
@@ -46,20 +46,19 @@ def with_scores(columns: Mapping[str, pa.DataType], attribute_keys: Iterable[str
     return pa.schema({**columns, **{f"scores.{name}": pa.float64() for name in scores}})
 
 
-def row_columns(has_sources: bool) -> dict[str, pa.DataType]:
-    left_out = ("scores", *(() if has_sources else SOURCE_COLUMNS))
-    return {name: pa.string() for name in DatasetRow.model_fields if name not in left_out} | {"index": pa.int64()}
+def row_columns(dataset: Dataset) -> dict[str, pa.DataType]:
+    columns = dict.fromkeys(DatasetRow.model_fields, pa.string()) | {"confidence": pa.float64(), "index": pa.int64()}
+    left_out = ["scores", *(() if dataset.report.get("has_sources") else SOURCE_COLUMNS)]
+    left_out += [] if dataset.has_real_texts else ["confidence"]
+    return {name: kind for name, kind in columns.items() if name not in left_out}
 
 
-def _flat(sample: Sample | DatasetRow) -> dict[str, Any]:
-    scores = sample.scores
-    return {
-        **sample.model_dump(exclude={"scores"}),
-        "metadata": json.dumps(sample.metadata, ensure_ascii=False),
-        "scores.perplexity": scores.perplexity,
-        "scores.distinct": scores.distinct,
-        **{f"scores.attributes.{key}": score for key, score in scores.attributes.items()},
-    }
+def _flat(row: BaseModel) -> dict[str, Any]:
+    fields = row.model_dump()
+    scores = fields.pop("scores", {})
+    scores |= {f"attributes.{key}": score for key, score in scores.pop("attributes", {}).items()}
+    fields["metadata"] = json.dumps(fields["metadata"], ensure_ascii=False)
+    return fields | {f"scores.{name}": score for name, score in scores.items()}
 
 
 def _jsonl(pages: Pages, _: pa.Schema) -> Iterator[bytes]:

@@ -1,9 +1,11 @@
-"""A dataset as a zipped folder that the `datasets` library loads: a Parquet file for each split, and a card."""
+"""A dataset as a zipped folder that the `datasets` library loads: a Parquet file for each split, a card, and more."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
+from io import BytesIO
 from itertools import chain
 from zipfile import ZipFile, ZipInfo
 
@@ -20,16 +22,17 @@ _FILTERS = set(ExportFilter.model_fields)
 
 
 def zipped(
-    dataset: Dataset, read: Callable[[str], _Pages], schema: pa.Schema, wanted: ExportFilter, review: Review | None
+    dataset: Dataset,
+    read: Callable[[str], _Pages],
+    schema: pa.Schema,
+    wanted: ExportFilter,
+    review: Review | None,
+    more_files: Callable[[], Mapping[str, bytes]],
 ) -> Iterator[bytes]:
     """The card comes last and counts what was written. `datasets` refuses an empty split, so none is written."""
     sink, digest = StreamingBuffer(), sha256()
     counts: dict[str, Counter[str]] = {}
-
-    def entry(name: str) -> ZipInfo:
-        about = ZipInfo(name, dataset.created_at.timetuple()[:6])
-        about.external_attr = 0o644 << 16
-        return about
+    entry = partial(_entry, dataset)
 
     def counted(pages: _Pages, labels: Counter[str]) -> _Pages:
         for page in pages:
@@ -47,6 +50,8 @@ def zipped(
                     file.write(piece)
                     digest.update(piece)
                     yield sink.drain()
+        for name, content in more_files().items():
+            archive.writestr(entry(name), content)
         archive.writestr(entry("README.md"), text := card(dataset, counts, digest.hexdigest(), wanted, review))
         digest.update(text.encode())
         labels = sum(counts.values(), Counter[str]())
@@ -61,3 +66,16 @@ def zipped(
         }
         archive.writestr(entry("dataset.json"), json.dumps(about, indent=2, ensure_ascii=False))
     yield sink.drain()
+
+
+def zipped_files(dataset: Dataset, files: Mapping[str, bytes]) -> bytes:
+    with ZipFile(sink := BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(_entry(dataset, name), content)
+    return sink.getvalue()
+
+
+def _entry(dataset: Dataset, name: str) -> ZipInfo:
+    about = ZipInfo(name, dataset.created_at.timetuple()[:6])
+    about.external_attr = 0o644 << 16
+    return about

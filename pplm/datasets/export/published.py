@@ -15,16 +15,18 @@ _SPEC = (
     *("name", "seed", "splits", "per_label"),
     *("jobs", "text_from", "label_map", "filters", "trim_to_sentence", "rescore", "dedupe", "balance", "split_by"),
     *("top_up", "top_up_rounds", "about", "labels", "vary", "constraints", "mask", "batch_size"),
+    *("other", "language"),
     *("model", "revision", "adapter", "adapter_revision", "chat_template_kwargs", "chat_date"),
 )
 _RESOLVED = (
     *("seed", "task", "model", "model_version", "model_revision", "adapter", "adapter_revision", "general_backbone"),
     *("device", "device_name", "dtype", "threads", "versions", "cuda_graphs", "batch_size", "tokens_per_second"),
+    "language",
 )
 _ATTRIBUTE = ("version", "sha256", "model")
 _REPORT = (
     *("samples", "removed", "rows", "splits", "labels", "has_sources", "diversity", "top_up"),
-    *("worth", "review", "privacy"),
+    *("worth", "review", "privacy", "labelling"),
 )
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

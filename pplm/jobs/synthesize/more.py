@@ -36,7 +36,7 @@ def more_like_kept(
     most = min(_MOST_OF_A_LABEL, limits.SYNTHESIS_EXAMPLES // len(dataset.labels))
     examples = [
         {"text": row.text.replace("\0", ""), "label": label}
-        for label in dataset.labels
+        for label in dataset.spec.get("labels", dataset.labels)  # without any `other`
         for row in read(RowFilter(label=label, status="kept"), most)
         or read(RowFilter(label=label, status="undecided", sort="doubt"), _STAND_INS)
     ]
@@ -54,7 +54,7 @@ def more_like_kept(
 def _writer(dataset: Dataset, spec_of: Callable[[str], Mapping[str, Any]]) -> dict[str, Any]:
     """The fields that name the chat model that wrote the dataset, just as it ran. Empty unless one wrote it all."""
     pins = [{name: own.get(key) for name, key in _PINS.items()} for own in dataset.sources.values()]
-    if not pins or any(each != pins[0] for each in pins):
+    if dataset.has_real_texts or not pins or any(each != pins[0] for each in pins):
         return {}
     spec: Mapping[str, Any] = dataset.spec
     if "about" not in spec:

@@ -1,25 +1,24 @@
 """The `synthesize` job, which makes a dataset from a description."""
 
 import math
-import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pplm.catalog.trained import TrainedModel, chosen_model
 from pplm.datasets.wording import dataset_summary
-from pplm.datasets.worth import overlap_warnings, unseen
+from pplm.datasets.worth import task_warnings
 from pplm.errors import invalid, quoted, suggest
 from pplm.jobs.deployment import Deployment
 from pplm.jobs.kind import Kind, Needs, model_needs
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints
-from pplm.spec.datasets.build import TEST_FILE, Shares, TestRows
-from pplm.spec.datasets.examples import Example
-from pplm.spec.datasets.labels import described, label_warnings, listed, refuse_other_labels, untested_warnings
+from pplm.spec.datasets.build import TEST_FILE
+from pplm.spec.datasets.labels import listed
+from pplm.spec.datasets.task import TaskSpec
 from pplm.spec.fields import Label, Name, refuse
-from pplm.spec.files import FileField, FileInPlace
+from pplm.spec.files import FileField
 from pplm.spec.generation.generate import Revision
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.known_models import KNOWN_MODELS, pin_options
@@ -30,28 +29,15 @@ _Rows = Annotated[int, Field(ge=1, le=limits.SYNTHESIZED_ROWS)]
 _Values = Annotated[list[Label], Field(min_length=1, max_length=limits.VARY_VALUES, fail_fast=True)]
 
 
-class SynthesizeSpec(ModelOptions):
+class SynthesizeSpec(ModelOptions, TaskSpec):
     """Has a chat model write texts for each label, and makes a dataset of them."""
 
-    about: str = Field(max_length=limits.DESCRIPTION_CHARACTERS, description="What one text is.")
-    labels: Annotated[
-        dict[str, str], BeforeValidator(described, json_schema_input_type=dict[str, str] | list[str | int | bool])
-    ] = Field(default_factory=dict, description="What each means, or a list of names. By default the examples'.")
     per_label: _Rows | dict[Label, _Rows] = Field(
         default=100, description="New rows across all splits: one number, or a number for each label."
-    )
-    file: FileInPlace = Field(default=None, exclude=True, description="In place of `examples`.")
-    examples: list[Example] = Field(
-        default=[],
-        max_length=limits.SYNTHESIS_EXAMPLES,
-        fail_fast=True,
-        description="Real texts to write more like. Their personal details are masked.",
     )
     mask: bool = Field(
         default=True, description="Keep the personal details of examples out of the rows. False is for public texts."
     )
-    test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
-    test: TestRows = Field(default=[])
     vary: dict[Label, _Values] = Field(
         default={},
         max_length=limits.VARY_LISTS,
@@ -60,17 +46,7 @@ class SynthesizeSpec(ModelOptions):
     constraints: Constraints = Field(default_factory=Constraints)
     model: Name = Field(default=DEFAULT_CHAT_MODEL, description="A chat model.")
     revision: Revision = None
-    name: Name = Field(default_factory=str, description="The dataset's. By default the start of `about`.")
-    seed: int = Field(default=0, ge=0, le=2**53 - 1)
-    splits: Shares = Field(default={"train": 1.0})
     batch_size: int | None = Field(default=None, ge=1, le=4096, description="Rows decoded together.")
-
-    @field_validator("about")
-    @classmethod
-    def _refuse_blank(cls, about: str) -> str:
-        if not any(map(str.isalnum, about)):
-            raise refuse("", 'is empty. Say what one text is, such as "a short review of a restaurant".')
-        return about.strip()
 
     @field_validator("per_label", mode="wrap")
     @classmethod
@@ -80,20 +56,6 @@ class SynthesizeSpec(ModelOptions):
         except ValueError:
             most = f"{limits.SYNTHESIZED_ROWS:,}"
             raise refuse("", f"must be a whole number from 1 to {most}, or an object of one for each label.") from None
-
-    @model_validator(mode="after")
-    def _complete_labels(self) -> Self:
-        field = "labels" if self.labels or not self.examples else "examples"
-        names = list(dict.fromkeys(example.label for example in self.examples))
-        self.labels = self.labels or described(names, "examples")
-        if not self.labels:
-            raise refuse(field, "is required. Give each label with what it means, or give examples that have labels.")
-        if len(self.labels) == 1:
-            raise refuse(field, f"{listed(list(self.labels))} is the only label, and a classifier needs two. Add one.")
-        refuse_other_labels(self.examples, self.labels, "examples")
-        refuse_other_labels(self.test, self.labels, "test")
-        self.name = self.name or textwrap.wrap(self.about, 60)[0]
-        return self
 
     @model_validator(mode="after")
     def _check_quotas(self) -> Self:
@@ -117,12 +79,6 @@ class SynthesizeSpec(ModelOptions):
     def total(self) -> int:
         return sum(self.quotas().values())
 
-    def warnings(self) -> Iterator[str]:
-        """What can be run, but is unlikely to be what was meant."""
-        yield from label_warnings(self.labels, self.examples)
-        yield from overlap_warnings(self.test, self.examples)
-        yield from untested_warnings(unseen(self.test, self.examples), self.labels)
-
 
 class NewSynthesizeJob(Submitted):
     kind: Literal["synthesize"]
@@ -139,7 +95,7 @@ class Synthesize(Kind[SynthesizeSpec]):
 
     def admit(self, spec: SynthesizeSpec, deployment: Deployment) -> Needs:
         pin_chat_model(spec, deployment.models, deployment.trained)
-        return model_needs(spec.model, None, {}, {"seed": spec.seed}, list(spec.warnings()))
+        return model_needs(spec.model, None, {}, {"seed": spec.seed}, list(task_warnings(spec)))
 
     def preview(self, spec: SynthesizeSpec, samples: int) -> SynthesizeSpec:
         each = math.ceil(samples / len(spec.labels))

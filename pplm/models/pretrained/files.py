@@ -10,6 +10,7 @@ from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
+    AutoModel,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoModelForMaskedLM,
@@ -70,6 +71,10 @@ def load_masked(name: str, revision: str | None = None) -> Pretrained:
         return AutoModelForMaskedLM
 
     return _load(name, revision, torch.float32, loader)
+
+
+def load_encoder(name: str, revision: str | None) -> Pretrained:
+    return _load(name, revision, torch.float32, lambda _: AutoModel)
 
 
 def load_token_classifier(name: str) -> Pretrained:

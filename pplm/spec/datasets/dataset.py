@@ -13,6 +13,9 @@ from pplm.spec.sample import Scores
 class DatasetRow(BaseModel):
     text: str
     label: str
+    confidence: float | None = Field(
+        default=None, exclude_if=is_none, description="Of a `label` job's label. It is 1 only if a person gave that."
+    )
     split: str
     job: str
     index: int = Field(description="The sample's, in that job.")
@@ -43,3 +46,8 @@ class Dataset(DatasetSummary):
     sources: dict[str, Resolved] = Field(description="The `resolved` of each job that it read, by id.")
     report: dict[str, Any]
     warnings: list[str]
+
+    @property
+    def has_real_texts(self) -> bool:
+        """Whether its texts are the user's own, which a `label` job was given."""
+        return "labelling" in self.report

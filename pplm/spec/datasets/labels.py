@@ -65,6 +65,8 @@ def refuse_other_labels(
 ) -> None:
     """Refuse a row of another label, and spell the others' as `labels` does. error: `invalid`, outside a validator."""
     for at, row in enumerate(rows):
+        if not row.label:  # a text that is still to be labelled
+            continue
         if (label := matching_label(row.label, labels)) is None:
             fix = f"Change it, or remove the row. {suggest(row.label, labels)}"
             raise error(f"{field}[{at}].label", f"{quoted(row.label)} is not one of the labels. {fix}")

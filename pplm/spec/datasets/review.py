@@ -89,7 +89,7 @@ class RowPage(DecidedRows):
 def changed(row: DatasetRow, label: str | None, text: str | None) -> DatasetRow:
     """The row with another label or text. An edited one has no scores, since those were of the model's text."""
     if label is not None:
-        row = row.model_copy(update={"label": label})
+        row = row.model_copy(update={"label": label, "confidence": None if row.confidence is None else 1.0})
     if text is not None and text != row.text:
         row = Edit(row.text, text).scrubbed(row).model_copy(update={"text": text, "scores": _NO_SCORES})
     return row

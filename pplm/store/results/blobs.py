@@ -64,8 +64,12 @@ def clear_discarded(database: Database, raise_if_cancelled: Callable[[], None] =
 def blob_of_job(database: Database, lease: Lease) -> Blob:
     """The whole blob that an earlier step of the job stored. Raises LeaseLost."""
     with holding(database, lease) as (connection, job):
-        whole = (blobs.c.job_number == job.number) & (blobs.c.state == "whole")
-        return Blob(*connection.execute(select(blobs.c.number, blobs.c.sha256).where(whole)).one())
+        return whole_blob(connection, job.number)
+
+
+def whole_blob(connection: Connection, job_number: int) -> Blob:
+    whole = (blobs.c.job_number == job_number) & (blobs.c.state == "whole")
+    return Blob(*connection.execute(select(blobs.c.number, blobs.c.sha256).where(whole)).one())
 
 
 def read_blob(database: Database, blob: Blob, raise_if_cancelled: Callable[[], None] = lambda: None) -> bytes:

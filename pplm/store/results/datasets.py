@@ -13,7 +13,8 @@ from pplm.spec.datasets.filters import search_key
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.leases import Lease, holding, settling
-from pplm.store.queue.transitions import JobRow, end_job
+from pplm.store.queue.transitions import JobRow, end_job, find_job
+from pplm.store.results.blobs import Blob, read_blob, replace_blobs, whole_blob
 from pplm.store.tables import checkpoints, dataset_rows, datasets, job_sources, jobs
 
 _DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
@@ -41,9 +42,12 @@ def write_rows(
         connection.execute(insert(dataset_rows).values(job_number=job.number), values)
 
 
-def complete_dataset(database: Database, lease: Lease, about: Mapping[str, Any]) -> None:
+def complete_dataset(
+    database: Database, lease: Lease, about: Mapping[str, Any], embeddings: Blob | None = None
+) -> None:
     """Make the dataset whose rows have been written, and end its job. about: its fields that are not this table's."""
     with settling(database, lease, "done") as (connection, job):
+        replace_blobs(connection, job.number, embeddings)
         insert_dataset(connection, job, about)
 
 
@@ -60,6 +64,13 @@ def insert_dataset(connection: Connection, job: JobRow, about: Mapping[str, Any]
 def get_dataset(database: Database, dataset_id: str) -> Dataset:
     with database.read() as connection:
         return _view(find_dataset(connection, dataset_id))
+
+
+def read_embeddings(database: Database, dataset: Dataset) -> bytes:
+    """Those of a `label` job's texts. Every version of its dataset has that job as its one source."""
+    with database.read() as connection:
+        blob = whole_blob(connection, find_job(connection, next(iter(dataset.sources))).number)
+    return read_blob(database, blob)
 
 
 def dataset_of_samples(database: Database, job_id: str) -> Dataset | None:

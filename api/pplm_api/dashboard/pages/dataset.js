@@ -42,7 +42,8 @@ function settingsSection({ spec, report, splits, sources, job, parent, labels: c
 }
 
 // The job that described or built the first version, if it is still there.
-async function origin({ job, spec, sources, parent }) {
+async function origin({ job, spec, sources, parent, report }) {
+  if (report.labelling) return null;
   const id = !parent ? job : spec.about && Object.keys(sources)[0];
   return id && (await get(`jobs/${id}`).catch(unlessGone)) && link(`${spec.about ? "create" : "build"}?from=${id}`, spec.about ? "Change the wording" : "Change the settings", "button");
 }
@@ -64,7 +65,8 @@ export default async function datasetPage(page) {
   const revise = (said, spec) => review.stored().then(() => launch({ kind: "revise_dataset", name: dataset.name, spec: { dataset: id, ...spec } }, signal, said, { patience: 15 }));
   async function save() {
     await review.stored();
-    if (!(counts.rejected + counts.relabelled + counts.edited)) throw new Error("A new version would be the same. Reject, relabel or edit a row first.");
+    const learnt = dataset.report.labelling ? counts.kept : 0;
+    if (!(counts.rejected + counts.relabelled + counts.edited + learnt)) throw new Error("A new version would be the same. Reject, relabel or edit a row first.");
     return revise(status);
   }
   async function more() {

@@ -10,6 +10,7 @@ const FORMATS = {
   jsonl: ["JSON Lines", "jsonl"],
   parquet: ["Parquet", "parquet"],
   hf: ["Hugging Face folder", "zip"],
+  classifier: ["Classifier", "zip"],
   sft: ["Fine-tuning (SFT)", "jsonl"],
 };
 

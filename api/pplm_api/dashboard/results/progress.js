@@ -13,6 +13,7 @@ export const KINDS = {
   build_dataset: "Dataset build",
   revise_dataset: "New version",
   synthesize: "New dataset",
+  label: "Labelling",
 };
 
 export const kindName = job => KINDS[job.kind] ?? job.kind;

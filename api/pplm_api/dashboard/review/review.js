@@ -86,7 +86,7 @@ export async function reviewSection(dataset, labels, { signal, query }, onCounts
   function drawPage({ items, total, review, hasMore, errors, more }, isNext) {
     const fresh = items.slice(isNext ? rows.children.length : 0).map(row => draw(row, h("li", { id: `row-${row.row}`, tabindex: 0 })));
     rows[isNext ? "append" : "replaceChildren"](...fresh);
-    show(found, total === dataset.rows ? `${counted(total, "row")}. A download has your changes, and no rejected row.` : `${count(total)} of ${counted(dataset.rows, "row")} match, and a download holds only these${filters.status === "rejected" ? "" : ", less any that you reject"}.`, splits.length > 1 && !filters.split && " One for fine-tuning has only the training split.");
+    show(found, total === dataset.rows ? `${counted(total, "row")}. A download has your changes, and no rejected row.` : `${count(total)} of ${counted(dataset.rows, "row")} match, and a download holds only these${filters.status === "rejected" ? "" : ", less any that you reject"}.`, splits.length > 1 && !filters.split && " A classifier, or a file for fine-tuning, has only the training split.");
     show(end, !total && empty("No row matches."), hasMore && action("Show more", errors, more, { id: "more" }));
     saving.hidden = !total;
     if (!isNext) onCounts(review);
@@ -97,7 +97,8 @@ export async function reviewSection(dataset, labels, { signal, query }, onCounts
   const controls = [search, choice("label", "Label", [["", "all"], ...labels]), choice("status", "Show", STATUSES), choice("sort", "Sort by", SORTS), splits.length > 1 && choice("split", "Split", [["", "all"], ...splits])];
   const list = listing({ path: `${path}/rows`, filters, controls, signal, draw: drawPage, ready: stored.stored });
   const name = dataset.version > 1 ? `${dataset.name} v${dataset.version}` : dataset.name;
-  const saving = downloadRow(path, name, ["csv", "jsonl", "parquet", "hf", "sft"], () => stored.stored().then(list.shown));
+  const formats = ["csv", "jsonl", "parquet", "hf", "classifier", ...(dataset.report.labelling ? [] : ["sft"])];
+  const saving = downloadRow(path, name, formats, () => stored.stored().then(list.shown));
   await list.reload();
   return { section: section("Review", list.form, h("div", { class: "heading toolbar" }, found, saving), legend(labels), rows, end), stored: stored.stored };
 }

@@ -16,6 +16,7 @@ export function rowContent(row, labels, { decide, edit }) {
     line(
       label,
       status !== "undecided" && h("span", { class: `status ${status === "kept" ? "succeeded" : "failed"}` }, [status, ...changes].filter(Boolean).join(", ")),
+      status === "undecided" && row.confidence != null && h("small", {}, row.confidence < 1 ? `confidence ${row.confidence.toFixed(2)}` : "your label"),
       status === "undecided" && suggested && suggested !== row.label && h("small", {}, "could be ", h("b", {}, suggested)),
       line(
         status !== "undecided" && verb("Reset", () => decide({ status: "undecided" })),

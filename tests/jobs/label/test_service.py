@@ -1,0 +1,99 @@
+"""A `label` job on a worker, its review, and what leaves of it."""
+
+import csv
+import io
+import json
+import zipfile
+
+import pytest
+
+import pplm
+from pplm.cli.predict import predict
+from pplm.jobs.label import pipeline
+from tests.support.encoder import TASK, pile
+from tests.support.made_up import client_of, made_up_job
+
+ROWS = pile()
+TEXTS = [{"text": row["text"], "metadata": {"who": f"Ann{at}"}} for at, row in enumerate(ROWS)]
+SWAP = {"sky": "sea", "sea": "sky", "land": "land"}
+
+
+def ended(stack, job):
+    stack.work()
+    return client_of(stack).wait(job)
+
+
+@pytest.mark.both_databases
+def test_a_cancelled_job_goes_on_from_its_chunks_to_the_library_s_rows(stack, monkeypatch):
+    monkeypatch.setattr(pipeline, "TEXTS_A_CHUNK", 11)
+    client = client_of(stack)
+    job = client.label(**TASK, texts=TEXTS)
+    stack.work(3)
+    assert client.cancel(job).progress.done == 22
+    del stack.worker
+    rows = list(client.rows(ended(stack, client.resume(job)), sort="-doubt"))
+    expected = pplm.label(TASK | {"texts": TEXTS}, device="cpu").rows
+    assert {(row.index, row.label, row.confidence) for row in rows} == {
+        (r.index, r.label, r.confidence) for r in expected
+    }
+    assert [row.confidence for row in rows] == sorted(row.confidence for row in rows)
+
+
+@pytest.mark.both_databases
+def test_a_new_version_learns_from_the_decisions_and_keeps_them(stack, tmp_path):
+    client = client_of(stack)
+    first = ended(stack, client.label(**TASK, texts=TEXTS, splits={"train": 0.8, "test": 0.2}))
+    splits = [row.split for row in client.rows(first)]
+    decisions = [{"row": at, "label": SWAP[row["label"]]} for at, row in enumerate(ROWS[:24])]
+    decisions[0]["text"] = edited = f"Now {ROWS[0]['text']}"
+    client.decide(first, [*decisions, {"row": 43, "status": "rejected"}])
+    second = ended(stack, client.revise(first))
+    client.delete_dataset(first)
+    third = ended(stack, client.revise(second))
+    for version in (second, third):
+        rows = list(client.rows(version))
+        assert [row.label for row in rows] == [SWAP[row["label"]] for row in ROWS[:43]] and rows[0].text == edited
+        assert [row.confidence == 1 for row in rows] == [at < 24 for at in range(43)]
+        assert [(row.row, row.index, row.split) for row in rows] == [(at, at, splits[at]) for at in range(43)]
+    client.export_dataset(third, path := tmp_path / "model.zip", format="classifier")
+    assert pplm.load_classifier(path).predict(["the moon and a comet", "a whale on the tide"]) == ["sea", "sky"]
+
+
+def test_its_exports_say_that_the_texts_are_real_and_keep_rejected_ones_out(stack, tmp_path):
+    client = client_of(stack)
+    job = ended(stack, client.label(**TASK, texts=[*TEXTS, "My PIN is 4821"], other="rest"))
+    client.decide(job, [{"row": 44, "status": "rejected"}, {"row": 0, "status": "kept"}])
+    client.export_dataset(job, folder := tmp_path / "labelled")
+    card, about = (folder / "README.md").read_text(), (folder / "dataset.json").read_text()
+    assert "44 real texts" in card and "synthetic" not in card and "wrote" not in card
+    assert not any(word in card + about for word in ("4821", "Ann", "This is the"))
+    client.export_dataset(job, path := tmp_path / "labelled.csv")
+    rows = list(csv.DictReader(io.StringIO(path.read_text())))
+    assert [(row["text"], 0 < float(row["confidence"]) < 1) for row in rows] == [(each["text"], True) for each in ROWS]
+    with pytest.raises(pplm.InvalidInput, match="your own"):
+        client.export_dataset(job, tmp_path / "sft.jsonl", format="sft")
+    more = stack.http.get(f"/v1/datasets/{job.result['dataset']}/more").json
+    assert client.check(more).total == 300
+
+
+def test_any_dataset_s_classifier_learns_its_training_split_as_reviewed(stack, tmp_path, capsys):
+    samples = [{"condition": row["label"], "completion": row["text"]} for row in ROWS]
+    conditions = [{"name": name} for name in TASK["labels"]]
+    source = made_up_job(stack, samples, prompts=[""], conditions=conditions, samples_per_prompt=15)
+    client, splits = client_of(stack), {"train": 0.7, "test": 0.3}
+    job = ended(stack, client.build(name="set", jobs=[source], splits=splits, split_by="sample", dedupe="none"))
+    train, test = (list(client.rows(job, split=name)) for name in splits)
+    client.decide(job, [{"row": row.row, "label": "sea"} for row in train if row.label == "sky"])
+    client.export_dataset(job, path := tmp_path / "model.zip", format="classifier")
+    assert zipfile.ZipFile(path).namelist() == ["classifier/config.json", "classifier/model.safetensors"]
+    assert pplm.load_classifier(path).predict(row.text for row in test) == [
+        row.label.replace("sky", "sea") for row in test
+    ]
+    with pytest.raises(pplm.PplmError, match="two labels"):
+        client.export_dataset(job, path, format="classifier", label="sea")
+
+    (file := tmp_path / "more.csv").write_text("text,label\n=a hill,old\n,empty\nthe tide,\n")
+    predict.main([str(path), str(file), "--json", "-o", str(out := tmp_path / "out.csv")], standalone_mode=False)
+    rows = [(row["text"], row["label"], row["metadata"]) for row in json.loads(capsys.readouterr().out)]
+    assert rows == [("=a hill", "land", {"label": "old"}), ("", None, {"label": "empty"}), ("the tide", "sea", {})]
+    assert out.read_text().splitlines()[1].startswith("'=a hill,land,0.")
