@@ -18,11 +18,12 @@ from benchmarks.kept import keep, results_folder
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make, real_rows
 from benchmarks.worth.students import Row, Students
+from pplm.datasets.worth import Labelled, measure_realism
 from pplm.jobs.synthesize.spec import DEFAULT_CHAT_MODEL
 from pplm.models.loading import LoadedBackbones
 from pplm.models.memory import tune_process
 
-TASKS = ("films", "news", "banking", "tweets")
+TASKS = ("films", "news", "banking", "tweets", "kitchen", "headlines")
 Scores = dict[str, list[tuple[float, float]]]  # by task, both students' for each seed
 
 
@@ -49,19 +50,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         texts = {row["text"] for row in seen}
         return students.accuracies(rows, [row for row in test[name] if row["text"] not in texts])
 
-    print(f"| Training rows | {' | '.join(tasks)} | Mean | CPU seconds |\n{'|---' * (len(tasks) + 3)}|")
+    print(f"| Training rows | {' | '.join(tasks)} | Mean | CPU seconds | Told apart |\n{'|---' * (len(tasks) + 4)}|")
     for variant in options.variants:
         scores: Scores = {name: [] for name in tasks}
-        seconds = []
+        seconds, apart = [], {name: list[float]() for name in tasks}
         for seed, name in product(options.seeds, tasks):
-            run = Run(options.model, options.dtype, variant, options.rows, options.examples, name, seed, options.mask)
+            asked = options.rows, options.examples, name, seed, options.mask, options.texts
+            run = Run(options.model, options.dtype, variant, *asked)
             keep(folder / run.file, partial(made, run))
             if (folder / run.file).exists() and not options.only_make:
                 result = json.loads((folder / run.file).read_bytes())
                 scores[name].append(scored(name, result["rows"], result["examples"]))
+                apart[name].append(_told_apart(result["rows"], test[name]))
                 seconds.append(result["processor_seconds"])
         if all(scores.values()):
-            print(_line(f"{run.setting}, {len(seconds)} runs", scores, f"{np.mean(seconds):.0f}"), flush=True)
+            more = f"{np.mean(seconds):.0f} | {', '.join(f'{np.mean(own):.2f}' for own in apart.values())}"
+            print(_line(f"{run.setting}, {len(seconds)} runs", scores, more), flush=True)
     if options.baselines:
         meanings = {name: [{"text": v, "label": k} for k, v in task["labels"].items()] for name, task in tasks.items()}
         print(_line("The meanings alone", {name: [scored(name, rows, ())] for name, rows in meanings.items()}))
@@ -77,7 +81,8 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--rows", type=int, default=160, help="of a dataset, equal among its labels")
     parser.add_argument("--examples", type=int, default=0, help="real training rows to give for each label")
-    parser.add_argument("--no-mask", dest="mask", action="store_false", help="show the examples as they are")
+    parser.add_argument("--texts", type=int, default=0, help="real training rows to give without their labels, at most")
+    parser.add_argument("--no-mask", dest="mask", action="store_false", help="use the real rows as they are")
     parser.add_argument("--model", default=DEFAULT_CHAT_MODEL)
     parser.add_argument("--split", default="test", choices=["test", "train"], help="to score on; tune on train alone")
     parser.add_argument("--baselines", action="store_true", help="also train on the meanings, and on real rows")
@@ -89,11 +94,16 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def _line(title: str, scores: Scores, seconds: str = "") -> str:
+def _told_apart(rows: Sequence[Row], real: Sequence[Row]) -> float:
+    made, theirs = ([Labelled(row["text"], row["label"]) for row in each] for each in (rows, real))
+    return float((measure_realism(made, theirs, lambda: None) or {}).get("told_apart", np.nan))
+
+
+def _line(title: str, scores: Scores, more: str = " | ") -> str:
     """A row of the table, in which each cell is TF-IDF / MiniLM."""
     means = [np.mean(own, axis=0) for own in scores.values()]
     cells = (f"{by_words:.3f} / {by_meaning:.3f}" for by_words, by_meaning in (*means, np.mean(means, axis=0)))
-    return f"| {title} | {' | '.join(cells)} | {seconds} |"
+    return f"| {title} | {' | '.join(cells)} | {more} |"
 
 
 if __name__ == "__main__":

@@ -1,45 +1,54 @@
-"""Writers that each differ from the product's in one thing."""
+"""Writers to compare with the one that the product would choose."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from pydantic import JsonValue
+from torch import Tensor
 
+from pplm.decode.outputs import SequenceOutput
 from pplm.steering import sequence
-from pplm.steering.bag.model import Bag
-from pplm.writers.base import Keywords, Request
-from pplm.writers.local.biases import BiasWeights
+from pplm.steering.base import LogitsProcessor, PlainPass
+from pplm.writers.base import ByLabel, Draft, Keywords, Request
+from pplm.writers.local.fitted import FittedWriter
+from pplm.writers.local.prompted import PromptedWriter
 from pplm.writers.local.writer import LocalWriter
 
-_BAG_WORDS = 24
+_MIN_P, _PLAIN_TOKENS = 0.02, 32
 
 
-class NoKeywords(LocalWriter):
-    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
-        return {label: {} for label in super().study(notes, examples)}
+class _MinP(LogitsProcessor):
+    def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
+        return logits.masked_fill(logits < logits.amax(1, keepdim=True) + math.log(_MIN_P), -torch.inf)
 
 
-class NoBiases(LocalWriter):
-    weights = BiasWeights(keyword=0, contrast=0, shared_word=0, novelty=0, word_balance=0, subject_balance=0)
+class PlainPrompting(PromptedWriter):
+    """The same chats with no keywords, sampled with nothing but `min_p`."""
 
+    shortlist, no_repeat_tokens = 256, 0
 
-class WithGradient(LocalWriter):
-    """PPLM's gradient steers each text too, by `adaptive` toward a bag of its label's keywords."""
-
-    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
-        keywords = super().study(notes, examples)
-        bags = {label: Bag(self.backbone, list(own)[:_BAG_WORDS]) for label, own in keywords.items()}
-        self._terms = {label: [sequence.Term(bag)] for label, bag in bags.items()}
-        return keywords
+    def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
+        return {label: {} for label in super().study(notes, examples, counted)}
 
     def sequences(self, requests: Sequence[Request]) -> list[sequence.Sequence]:
-        plain = super().sequences(requests)
-        return [replace(each, terms=self._terms[request.label]) for each, request in zip(plain, requests, strict=True)]
+        rows = super().sequences(requests)
+        decoding = rows[0].decoding.model_copy(update={"max_new_tokens": _PLAIN_TOKENS})
+        return [replace(each, decoding=decoding, processors=[_MinP]) for each in rows]
+
+    def _draft(self, request: Request, output: SequenceOutput) -> Draft:
+        return Draft(output.completion)
 
 
-VARIANTS: dict[str, type[LocalWriter]] = {
-    "default": LocalWriter,
-    "no-keywords": NoKeywords,
-    "no-biases": NoBiases,
-    "gradient": WithGradient,
+class FittedAlone(FittedWriter):
+    matches_words = False
+
+
+VARIANTS: dict[str, type[LocalWriter] | None] = {
+    "default": None,
+    "plain": PlainPrompting,
+    "shown": PromptedWriter,
+    "fitted": FittedWriter,
+    "fitted-alone": FittedAlone,
 }

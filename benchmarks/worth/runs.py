@@ -11,10 +11,14 @@ import torch
 
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.students import Row
+from pplm.jobs.synthesize.pipeline import fits_cache
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.labelling.languages import task_language
 from pplm.models.base import Backbone
 from pplm.spec.sample import Sample
+from pplm.writers.local.fitted import FittedWriter
+from pplm.writers.local.prompted import PromptedWriter
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,11 @@ class Run:
     task: str
     seed: int
     mask: bool = True
+    texts: int = 0  # real ones with no labels, at most
 
     @property
     def setting(self) -> str:
-        examples = f"{self.examples}-{'' if self.mask else 'unmasked-'}examples"
+        examples = f"{self.examples}-examples_{self.texts}-texts{'' if self.mask else '_unmasked'}"
         return f"{self.model.rpartition('/')[2]}_{self.dtype}_{self.variant}_{self.rows}-rows_{examples}"
 
     @property
@@ -49,11 +54,14 @@ def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequenc
     """The rows, the examples that it was given, what was dropped, and the times."""
     examples = real_rows(train, run.examples, run.seed)
     asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
-    asked["mask"] = run.mask
+    texts = Random(run.seed).sample([row["text"] for row in train], min(run.texts, len(train)))
+    asked |= {"mask": run.mask, "texts": texts}
     spec = SynthesizeSpec.model_validate(task | asked)
     start, processor_start, first = time.perf_counter(), time.process_time(), None
-    writer = VARIANTS[run.variant](backbone, writer_task(spec), [each.text for each in spec.examples])
-    synthesizer = Synthesizer(writer, spec)
+    kind = VARIANTS[run.variant] or (FittedWriter if fits_cache(spec, backbone) else PromptedWriter)
+    language = task_language(spec)
+    writer = kind(backbone, writer_task(spec, language.code), [each.text for each in spec.real_texts()])
+    synthesizer = Synthesizer(writer, spec, language, backbone.device)
     batch_size, rows = synthesizer.plan(lambda: None).batch_size, list[Row]()
     while not synthesizer.is_done:
         chunk = synthesizer.draw(batch_size, lambda: None)

@@ -14,6 +14,7 @@ from pplm.errors import invalid, quoted, suggest
 from pplm.spec import limits
 from pplm.spec.attributes.base import Definition
 from pplm.spec.attributes.examples import ExamplesDefinition
+from pplm.spec.attributes.head import HeadDefinition
 from pplm.spec.attributes.references import KINDS, Attribute, NewAttribute
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.uses import Use, uses
@@ -146,17 +147,20 @@ class _Finder:
             for version in wanted:
                 definition = self._definition(name, version, model if version == BUILTIN_VERSION else "")
                 # A head that only ranks has its own adapter loaded, if the job's does not suit it.
-                if definition and (definition.model == model if at else definition.suits(model, self._adapter)):
+                is_reader = at and definition and definition.kind == "head" and definition.model == model
+                if is_reader or (definition and not at and definition.suits(model, self._adapter)):
                     return Pinned(definition, name, version, _as_stored(attribute.label, definition.labels))
         if BUILTIN_VERSION in wanted and self._is_pretrained:
             return Pinned(builtin_examples(name), name, BUILTIN_VERSION, attribute.label)
         models = dict.fromkeys(model for version in wanted for model in self._models(name, version))
+        newest = self._definition(name, wanted[0], "") or HeadDefinition
+        kind, data = map(quoted, newest.trained_by)
         raise invalid(
             f"{field}.name",
-            f"{quoted(name)} is a head for {', '.join(models)}, not {_adapted(self._model, self._adapter)}. Use a "
-            'model that it is for, or train one with a job of kind "train_classifier", whose spec has this "name", '
-            f'this "model"{" with its adapter" * bool(self._adapter)} and your "examples".'
-            f"{' In selection.rank_by alone, it works with any model.' * steers}",
+            f"{quoted(name)} is {newest.noun} for {', '.join(models)}, not {_adapted(self._model, self._adapter)}. Use "
+            f'a model that it is for, or train one with a job of kind {kind}, whose spec has this "name", '
+            f'this "model"{" with its adapter" * bool(self._adapter)} and your {data}.'
+            f"{' In selection.rank_by alone, it works with any model.' * (steers and newest.kind == 'head')}",
         )
 
     def _models(self, name: str, version: int) -> Iterable[str]:

@@ -15,14 +15,15 @@ INTERRUPTED = 130
 
 # Each command's place below this package, and its line in `pplm --help`.
 _COMMANDS = {
-    "synthesize": ("jobs.run:synthesize", "Make a labelled dataset from a description."),
-    "label": ("jobs.run:label", "Label your own texts from the labels' descriptions."),
+    "synthesize": ("jobs.datasets:synthesize", "Make a labelled dataset from a description."),
+    "label": ("jobs.datasets:label", "Label your own texts from the labels' descriptions."),
     "predict": ("predict:predict", "Label texts with a dataset's classifier."),
     "generate": ("generate:generate", "Print a steered continuation of a prompt."),
     "run": ("jobs.run:run", "Run a job from a file, and write what it makes."),
     "preview": ("jobs.preview:preview", "Show a few of a job's samples, and the time of them all."),
-    "train": ("jobs.run:train", "Train an attribute on labelled examples."),
-    "build": ("jobs.run:build", "Build a dataset from the samples of jobs."),
+    "train": ("jobs.training:train", "Train an attribute on labelled examples."),
+    "train-style": ("jobs.training:train_style", "Train an attribute that writes like your texts."),
+    "build": ("jobs.datasets:build", "Build a dataset from the samples of jobs."),
     "submit": ("jobs.control:submit", "Queue a job and print its id."),
     "clone": ("jobs.control:clone", "Queue a job again, with changes."),
     "watch": ("jobs.control:watch", "Show a job's progress until it ends."),

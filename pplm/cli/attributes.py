@@ -58,6 +58,8 @@ def import_(
     what = kinds()[stored.kind].noun
     if stored.words:
         what = f"a bag of {len(stored.words):,} words"
+    elif stored.kind == "style":
+        what = f"a style for {stored.model}"
     elif stored.model:
         what = f"a head for {stored.model} with the labels {', '.join(map(quoted, stored.labels))}"
     click.echo(f"Stored {quoted(stored.name)}, version {stored.version}: {what}.")

@@ -14,8 +14,8 @@ from pplm.client import paths
 from pplm.datasets.export.formats import FORMATS
 from pplm.ingest.columns import errors_by_line
 from pplm.ingest.reading import Reader
-from pplm.jobs.label.spec import OwnText
 from pplm.library.classifier import load_classifier
+from pplm.spec.datasets.examples import OwnText
 from pplm.spec.fields import Request
 from pplm.spec.files import FileUse, StoredFile
 from pplm.spec.parsing import validate

@@ -79,6 +79,10 @@ class Client:
         """Submit a `train_classifier` job with this spec."""
         return self.submit({"kind": "train_classifier", "spec": spec})
 
+    def train_style(self, **spec: Any) -> Job:
+        """Submit a `train_style` job with this spec."""
+        return self.submit({"kind": "train_style", "spec": spec})
+
     def build(self, **spec: Any) -> Job:
         """Submit a `build_dataset` job with this spec."""
         return self.submit({"kind": "build_dataset", "spec": spec})

@@ -8,34 +8,34 @@ from pplm.spec.job import Table
 STUDENT = "a small classifier (logistic regression on TF-IDF)"
 
 
-def worth_in_words(worth: Mapping[str, Any]) -> str:
+def what_it_teaches(report: Mapping[str, Any]) -> Iterator[str | Table]:
+    """The accuracy on a dataset's own rows is left out, since it is near 1 whatever the dataset teaches."""
+    if realism := report.get("realism"):
+        yield (
+            f"A classifier tells the rows from {realism['texts']:,} real texts that had no part in making them "
+            f"{realism['told_apart']:.0%} of the time. At 50%, it could not."
+        )
+    if not (worth := report.get("worth")):
+        return
     if worth["measured_on"] == "test":
-        return (
+        yield (
             f"Trained on the dataset, {STUDENT} has a balanced accuracy of {worth['accuracy']:.3f} on "
             f"{worth['rows']:,} real test rows. Trained only on the labels' descriptions and any examples, it has "
             f"{worth['baseline']['accuracy']:.3f}. Chance is {worth['chance']:.3f}."
         )
-    words = (
-        f"Not measured on real test rows. Cross-validated on the dataset's own rows, {STUDENT} has a balanced accuracy "
-        f"of {worth['accuracy']:.3f}, where chance is {worth['chance']:.3f}. Expect less on real texts."
-    )
-    if examples := worth.get("on_examples"):
-        words += (
-            f" On the {examples['rows']:,} examples it has {examples['accuracy']:.3f}, which flatters it too, since "
-            "the rows were written to be like them."
+        rows = (
+            [
+                label,
+                own["support"],
+                *(f"{each['per_label'][label]['recall']:.2f}" for each in (worth, worth["baseline"])),
+            ]
+            for label, own in worth["per_label"].items()
+            if own["support"]
         )
-    return words
-
-
-def recall_table(worth: Mapping[str, Any]) -> Table:
-    """The share of each label's rows that the student gets right, beside the baseline's if there is one."""
-    measured = {"recall": worth} | ({"baseline": worth["baseline"]} if worth["baseline"] else {})
-    rows = (
-        [label, own["support"], *(f"{each['per_label'][label]['recall']:.2f}" for each in measured.values())]
-        for label, own in worth["per_label"].items()
-        if own["support"]
-    )
-    return [["label", "test rows" if worth["measured_on"] == "test" else "own rows", *measured], *rows]
+        yield [["label", "test rows", "recall", "baseline"], *rows]
+    else:
+        yield "Not measured on real test rows."
+    yield from worth["advice"]
 
 
 def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
@@ -59,15 +59,12 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
         )
     if "privacy" in report:
         yield privacy_in_words(report["privacy"])
-    if worth := report.get("worth"):
-        yield worth_in_words(worth)
-        yield recall_table(worth)
-        yield from worth["advice"]
+    yield from what_it_teaches(report)
 
 
 def privacy_in_words(privacy: Mapping[str, int]) -> str:
     masked, dropped = privacy["masked"], privacy["dropped"]
     return (
-        f"{masked:,} personal {'detail was' if masked == 1 else 'details were'} masked in the examples, and "
+        f"{masked:,} personal {'detail was' if masked == 1 else 'details were'} masked in the real texts, and "
         f"{dropped:,} {'draft was' if dropped == 1 else 'drafts were'} dropped for repeating a detail or a passage."
     )

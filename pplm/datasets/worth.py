@@ -15,7 +15,7 @@ import regex
 
 from pplm.errors import quoted
 from pplm.spec import limits
-from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.examples import Example, different_texts
 from pplm.spec.datasets.labels import label_warnings, listed, untested_warnings
 from pplm.spec.datasets.task import TaskSpec
 from pplm.text.words import dedup_key
@@ -31,12 +31,14 @@ _TRAINING_CHARACTERS = 2_000_000  # which the memory for counting n-grams follow
 _ROWS_TIMES_LABELS = 1_000_000  # which the time of a solver's step follows
 _FEATURES_TIMES_LABELS = 1_000_000  # of each vectorizer; the solver keeps about 25 copies of the weights
 _FOLDS = 5
+_COMPARED = 500  # real texts, with as many rows
 _ROWS_FOR_ONE_FOLD = 2_000  # from here on, a fifth of the rows measures well enough
 
 _TOKEN = regex.compile(r"\w\w+")
 _CONFUSED = 0.15  # the share of a label's rows, taken for one other label, that is worth a remark
 _CONFUSIONS_NAMED = 5
 _FEW_TEST_ROWS = 10  # of a label
+_TEXTS_A_LABEL = 10  # below which a labeller has little to learn from
 
 
 class Labelled(NamedTuple):
@@ -63,6 +65,8 @@ def task_warnings(task: TaskSpec) -> Iterator[str]:
     """What can be run, but is unlikely to be what was meant."""
     yield from label_warnings(task.labels, task.examples)
     yield from overlap_warnings(task.test, task.examples)
+    if task.texts and (count := different_texts(task.real_texts())) < _TEXTS_A_LABEL * len(task.labels):
+        yield f"{count:,} different texts are few for {len(task.labels)} labels, so expect mistakes. Add more."
     yield from untested_warnings(unseen(task.test, task.examples), task.meanings())
 
 
@@ -112,6 +116,24 @@ def measure_worth(
             worth["on_examples"] = _metrics(real, _predicted(training, real, raise_if_cancelled), labels)
     worth |= {"labels": labels, "training_rows": len(training), "confusions": _confusions(worth, labels)}
     return worth | {"advice": list(_advice(worth, len(rows)))}
+
+
+def measure_realism(
+    rows: Sequence[Labelled], real: Sequence[Labelled], raise_if_cancelled: Callable[[], None]
+) -> dict[str, Any] | None:
+    """A report's `realism`, from as many rows as real texts of each label. None if they are too few to compare."""
+    made, theirs = (_evenly(each, len(each)) for each in (rows, real))
+    pairs = [
+        pair
+        for label in dict.fromkeys(row.label for row in theirs)
+        for pair in zip(*([row.text for row in each if row.label == label] for each in (made, theirs)), strict=False)
+    ]
+    if len(pairs) < _FOLDS:
+        return None
+    chosen = Random(0).sample(pairs, min(len(pairs), _COMPARED))
+    both = [Labelled(text, side) for pair in chosen for text, side in zip(pair, ("made", "real"), strict=True)]
+    accuracy = _metrics(*_cross_validated(both, raise_if_cancelled), ["made", "real"])["accuracy"]
+    return {"told_apart": accuracy, "texts": len(chosen)}
 
 
 def _training_rows(rows: Sequence[Labelled], labels: int) -> list[Labelled]:

@@ -32,6 +32,9 @@ class Batch(PerSequence):
         new_tokens = max(each.decoding.max_new_tokens for each in sequences)
         contexts = [each.context for each in sequences]
         self.cache, self.past_sum = backbone.start(contexts, new_tokens, stacked_conditioning(sequences), prefix)
+        if deltas := [each.perturbation for each in sequences if each.perturbation is not None]:
+            every = [0 * deltas[0] if each.perturbation is None else each.perturbation for each in sequences]
+            self.cache = self.cache.perturbed(stacked(every))
         self.step = torch.zeros(count, dtype=torch.long, device=device)
         self.log_prob = torch.zeros(count, device=device)  # the plain model's, of the latest token
         self.stepped = torch.zeros_like(self.step, dtype=torch.bool)  # whether that token took a gradient step

@@ -14,7 +14,7 @@ from pplm.spec.datasets.examples import matching_label
 from pplm.spec.datasets.labels import label_key
 
 _WHOLE_FLOAT = re.compile(r"(?<=[0-9])[.,]00?$")
-_ROWS, _NAMES = ("examples", "test"), ("labels", "per_label", "class_weights")
+_ROWS, _NAMES = ("examples", "texts", "test"), ("labels", "per_label", "class_weights")
 
 
 def labels_in(cell: Any) -> list[Any]:

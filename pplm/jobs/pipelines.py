@@ -11,6 +11,7 @@ from pplm.jobs.revise_dataset.pipeline import RevisionPipeline
 from pplm.jobs.synthesize.pipeline import SynthesizePipeline
 from pplm.jobs.train_classifier.pipeline import ClassifierPipeline
 from pplm.jobs.train_generator.pipeline import TrainingPipeline
+from pplm.jobs.train_style.pipeline import StylePipeline
 
 PIPELINES: dict[str, type[Pipeline[Any]]] = {
     "generate": GeneratePipeline,
@@ -21,5 +22,6 @@ PIPELINES: dict[str, type[Pipeline[Any]]] = {
     "embed": EmbedPipeline,
     "synthesize": SynthesizePipeline,
     "label": LabelPipeline,
+    "train_style": StylePipeline,
     "revise_dataset": RevisionPipeline,
 }

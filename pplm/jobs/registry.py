@@ -12,6 +12,7 @@ from pplm.jobs.revise_dataset.spec import ReviseDataset
 from pplm.jobs.synthesize.spec import Synthesize
 from pplm.jobs.train_classifier.spec import TrainClassifier
 from pplm.jobs.train_generator.spec import TrainMaskedLm, TrainVae
+from pplm.jobs.train_style.spec import TrainStyle
 from pplm.spec.job import Submitted
 from pplm.spec.parsing import validate
 
@@ -25,6 +26,7 @@ KINDS: dict[str, Kind[Any]] = {
     "embed": Embed(),
     "synthesize": Synthesize(),
     "label": LabelTexts(),
+    "train_style": TrainStyle(),
     "revise_dataset": ReviseDataset(),
 }
 

@@ -19,6 +19,15 @@ class Cache(Protocol):
     def select(self, rows: Tensor) -> Self:
         """A copy that holds these rows, in this order."""
 
+    def perturbed(self, deltas: Tensor) -> Self:
+        """A copy with ΔH added to each row's first slots, differentiable in it. deltas: [rows or 1, slots, features].
+
+        The features are those of each layer's keys and then of its values, head by head.
+        """
+
+    def spread(self) -> Tensor:
+        """For each feature, the standard deviation of its layer's keys or values."""
+
     def keep(self, rows: Sequence[int]) -> None:
         """Hold only these rows, in this order. Those that keep their place are not copied."""
 
@@ -69,7 +78,7 @@ class Provenance:
     dtype: str
     adapter: str | None = None
     adapter_revision: str | None = None
-    general_backbone: bool = False  # so that it has no `probe` or `look_ahead`
+    general_backbone: bool = False  # so that it has no `probe`, `look_ahead` or `read_after`
 
     def resolved(self) -> Resolved:
         """What a job records of it, which leaves out what does not apply."""
@@ -120,6 +129,12 @@ class Backbone(Protocol[CacheT]):
         """A cache of each context but its last token, and the sum of those tokens' hidden states.
 
         prefix: how many first tokens the contexts share with those of a cache that this one may be joined with.
+        """
+
+    def read_after(self, cache: CacheT, texts: Sequence[Sequence[int]]) -> Tensor:
+        """The hidden states of a text for each row, end to end, differentiable in the cache. [tokens, hidden].
+
+        The cache must be a copy, as `select` and `perturbed` make. It is left as it was.
         """
 
     def upper_half(self, cache: CacheT, rows: Tensor) -> CacheT:

@@ -16,6 +16,7 @@ from pplm.models.int8.fused_llama import FusedLlama, fused_llama
 from pplm.models.int8.quantization import Int8Output, quantized_bytes
 from pplm.models.kv import attention
 from pplm.models.kv.cache import KVCache
+from pplm.models.kv.continuation import Continuation
 from pplm.models.kv.halves import split_layers
 from pplm.models.kv.layout import Nodes, common_length, laid_out, shared_ends
 from pplm.models.kv.prefixes import KeptPrefixes
@@ -299,6 +300,11 @@ class CachedBackbone(ABC):
         expected = self._soft_embedding(probs)
         ahead = attention.LookAhead(cache, probs.new_ones(steps, steps, dtype=torch.bool).tril())
         return self._continue(expected[:, None].expand(-1, steps, -1), ahead)
+
+    def read_after(self, cache: KVCache, texts: Sequence[Sequence[int]]) -> Tensor:
+        attend = Continuation(cache.tables, cache.length, list(map(len, texts)))
+        embeddings = self._embed(cache.length.new_tensor([[token for text in texts for token in text]]))
+        return self._run(embeddings.requires_grad_(torch.is_grad_enabled()), attend.positions, attend, None)[0]
 
     @cached_property
     def _soft_embedding(self) -> SoftEmbedding:

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
+from pplm.models.int8.products import has_int8_kernel
+from pplm.models.int8.quantization import quantize
 from pplm.models.pretrained.files import load_encoder
 from pplm.spec.known_models import ENCODERS
 
@@ -18,7 +20,7 @@ _TOKENS_A_BATCH = 2_048
 class Encoder:
     def __init__(self, name: str, revision: str | None, device: torch.device) -> None:
         model, self._tokenizer, self.revision = load_encoder(name, revision)
-        self.name, self._model = name, model.to(device)
+        self.name, self._model = name, quantize(model, device) if has_int8_kernel(device) else model.to(device)
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str], raise_if_cancelled: Callable[[], None] = lambda: None) -> NDArray[np.float16]:

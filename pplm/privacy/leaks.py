@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 import regex
@@ -77,7 +78,12 @@ class KnownRuns:
         """shown: masked copies of the user's texts, whose runs count as well."""
         runs = _runs(_words(text)) - self._free
         known = (self._runs[at : at + 1] == run for run in runs for at in [self._runs.searchsorted(run)])
-        return any(each.any() for each in known) or any(runs & _runs(_words(each)) for each in shown)
+        return any(each.any() for each in known) or not all(map(runs.isdisjoint, map(_shown_runs, shown)))
+
+
+@lru_cache(2048)
+def _shown_runs(text: str) -> set[int]:
+    return _runs(_words(text))
 
 
 def _parts(text: str, kind: Kind) -> Iterator[str]:

@@ -45,7 +45,8 @@ class Resolved(TypedDict, total=False):
     general_backbone: bool  # only if the model runs on its own cache
     encoder_revision: str | None
     decoder_revision: str | None
-    language: str  # of the texts to label
+    language: str  # of a task
+    fitted_cache: bool  # whether a task's real texts are fitted, rather than shown in its prompts
     device: str
     device_name: str
     dtype: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+import torch
 from torch import Tensor
 
 from pplm.steering.base import Group
@@ -11,12 +12,14 @@ from pplm.steering.subset import Subset
 class SecondContext:
     """A cache of their own for some sequences of a group. Contexts share their common beginnings, as in any prefill."""
 
-    def __init__(self, group: Group, contexts: Sequence[Sequence[int] | None]) -> None:
-        """contexts: each sequence's. Those that have one are the `members`."""
+    def __init__(self, group: Group, contexts: Sequence[Sequence[int] | None], deltas: Sequence[Tensor] = ()) -> None:
+        """contexts: each sequence's. Those that have one are the `members`. deltas: each one's fitted ΔH, if any."""
         self._backbone, self._policy = group.backbone, group.policy
         self.members = Subset([row for row, own in enumerate(contexts) if own], len(contexts), group.backbone.device)
         if given := [own for own in contexts if own]:
             self._cache, _ = group.backbone.start(given, group.new_tokens)
+            if deltas:
+                self._cache = self._cache.perturbed(torch.stack([deltas[row] for row in self.members.places]))
             self._cache.expect(1)
             last = group.rows.new_tensor([context[-1] for context in given])
             self._hidden = group.backbone.step(self._cache, last).clone()  # [members, hidden], of the latest token

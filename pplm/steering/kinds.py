@@ -18,6 +18,8 @@ from pplm.steering.head.guide import HeadGuide, ReplyContrast
 from pplm.steering.head.loading import load_fitted_head, load_head
 from pplm.steering.head.model import Head
 from pplm.steering.sequence import Term
+from pplm.steering.style.guide import StyleGuide
+from pplm.steering.style.model import Style, load_style
 
 # By the definition's `kind`.
 LOADERS: dict[str, Callable[[Any, JobContext], AttributeModel]] = {
@@ -25,12 +27,14 @@ LOADERS: dict[str, Callable[[Any, JobContext], AttributeModel]] = {
     "head": load_head,
     "examples": load_fitted_head,
     "described": load_described,
+    "style": load_style,
 }
 # Each takes the model, and whether to steer toward it.
 GUIDES: dict[type[AttributeModel], Callable[[Any, bool], list[type[Guide]]]] = {
     Bag: lambda bag, toward: [(CuedBag if bag.is_cued else TowardBag) if toward else AwayFromBag],
     Head: lambda head, _: [HeadGuide, ReplyContrast] if head.described else [HeadGuide],
     Described: lambda *_: [ContrastGuide],
+    Style: lambda *_: [StyleGuide],
 }
 
 

@@ -35,6 +35,7 @@ class Sequence(TokenizedPrompt):
     # factory in the same place share a processor.
     processors: abc.Sequence[abc.Callable[[Any], Any]] = ()
     conditioning: Tensor | None = None  # what the backbone needs beside the tokens, such as a latent
+    perturbation: Tensor | None = None  # a fitted ΔH, for its context's first slots. [slots, features]
     render: abc.Callable[[abc.Sequence[int]], str] | None = None  # the backbone's own way to spell the new tokens
     fills_gaps: bool = False  # so that its last token completes the text
     constraints: Constraints | None = None  # that its text is checked against

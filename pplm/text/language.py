@@ -1,17 +1,49 @@
-"""Which language texts are in."""
+"""Which language texts are in, by ISO 639-1 code."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
-import py3langid
+from babel import Locale
 
+ENGLISH = "en"
 _TEXTS, _CHARACTERS = 600, 300  # that are read
 _TEXTS_A_PASSAGE = 3  # since one short text says too little
+_SURE_NATS = 20  # by which another language must be likelier than the expected one. A few words favour any by 10.
+_ENGLISH_OPENING = re.compile(r"(?i)(an?|the|one) ")
+# Not "in French restaurants".
+_NAMED = re.compile(r"\b[Ii]n ([A-Z]\w+)(?=$|[^\w\s'’-]| (?:to|from|about|by|for|on|that|with)\b)|\b(\w+)-language\b")
+
+
+@cache
+def language_names() -> dict[str, str]:
+    """In English, by code."""
+    return {code: name for code, name in Locale(ENGLISH).languages.items() if len(code) == 2}
+
+
+def language_of(text: str, expected: str = ENGLISH) -> str:
+    """The expected one, unless the text is surely in another. A language that cannot be identified is never doubted."""
+    import py3langid  # which the API and the client never need
+
+    scores = {code: score for code, score in py3langid.rank(text[: 3 * _CHARACTERS]) if code in language_names()}
+    best = max(scores, key=scores.__getitem__)
+    return best if scores[best] - scores.get(expected, scores[best]) > _SURE_NATS else expected
 
 
 def language_shares(texts: Sequence[str]) -> dict[str, float]:
-    """The share of the texts in each language, by ISO 639-1 code and commonest first. Empty if none has a letter."""
+    """The share of the texts in each language, commonest first. Empty if none has a letter."""
     read = [text[:_CHARACTERS] for text in texts[:: max(1, len(texts) // _TEXTS)] if any(map(str.isalpha, text))]
     passages = [" ".join(read[at : at + _TEXTS_A_PASSAGE]) for at in range(0, len(read), _TEXTS_A_PASSAGE)]
-    found = Counter(next(code for code, _ in py3langid.rank(each) if len(code) == 2) for each in passages)
-    return {code: count / len(passages) for code, count in found.most_common()}
+    return {code: count / len(passages) for code, count in Counter(map(language_of, passages)).most_common()}
+
+
+def language_named(about: str) -> str | None:
+    """The one that a description asks for, as in "a complaint in German"."""
+    codes = {name: code for code, name in language_names().items()}
+    return next((codes[name] for found in _NAMED.findall(about) for name in found if name in codes), None)
+
+
+def language_of_description(about: str) -> str:
+    """An English one may well be about "a pizza quattro formaggi"."""
+    return ENGLISH if _ENGLISH_OPENING.match(about) else language_of(about)

@@ -10,6 +10,7 @@ from pplm.spec.constraints.rules import Constraints
 from pplm.spec.model_options import ModelOptions
 
 Keywords = dict[str, float]  # with their weights
+ByLabel = Mapping[str, Sequence[str]]  # texts
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,22 @@ class Task:
     """What all of a job's texts share."""
 
     about: str
-    meanings: Mapping[str, str]  # by label
-    quotas: Mapping[str, int]  # by label
+    meanings: Mapping[str, str]  # by label, but for `other`
+    quotas: Mapping[str, int]  # by label, with any `other` last
+    language: str | None  # its name, unless it is English
     constraints: Constraints
     options: ModelOptions
     seed: int
     batch_size: int | None  # as the user gave it
+
+    def prompt(self, meaning: str, keywords: Sequence[str] = (), traits: Mapping[str, str] | None = None) -> "Prompt":
+        """It states the constraints too, since a text that must be forced into them reads badly."""
+        rules = self.constraints
+        bounds = [f"at {side} {n} words" for side, n in (("least", rules.min_words), ("most", rules.max_words)) if n]
+        stated = {"language": self.language} if self.language else {}
+        stated |= {"length": " and ".join(bounds)} if bounds else {}
+        stated |= {} if rules.json_schema is None else {"format": "JSON"}
+        return Prompt(self.about, meaning, [*rules.include, *keywords], {**stated, **(traits or {})})
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,7 @@ class Writer(ABC):
     """
 
     memory_bytes = 0  # roughly what it holds, beside its model
+    takes_demonstrations = True
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -89,13 +101,25 @@ class Writer(ABC):
         """Refuse whatever the model cannot do. longest: of each label. most: the largest batch that the job needs."""
         return Plan(self.task.batch_size or most)
 
-    def prepare(self, batch_size: int, raise_if_cancelled: Callable[[], None]) -> JsonValue:
-        """Do the costly work that a job needs once. The notes that it returns are stored for `study`."""
+    def prepare(
+        self, examples: Sequence[tuple[str, str]], batch_size: int, raise_if_cancelled: Callable[[], None]
+    ) -> JsonValue:
+        """Do the costly work that a job needs once. The notes that it returns are stored for `study`.
+
+        examples: real texts with surrogates for their details, each with its label.
+        """
         return None
 
-    def study(self, notes: JsonValue, examples: Mapping[str, Sequence[str]]) -> dict[str, Keywords]:
-        """Get ready to write, and offer keywords for each label's prompts. examples: by label, masked."""
-        return {label: {} for label in self.task.meanings}
+    def neighbours(self, batch_size: int, raise_if_cancelled: Callable[[], None]) -> list[str]:
+        """Meanings that further labels of the task might have."""
+        return []
+
+    def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
+        """Get ready to write, and offer keywords for each label's prompts.
+
+        examples: without their details. counted: more real texts, which may hold some, so the model must not read them.
+        """
+        return {label: {} for label in self.task.quotas}
 
     def observe(self, label: str, text: str) -> None:  # noqa: B027
         """Take note of a sound text, so that later ones can differ from it."""

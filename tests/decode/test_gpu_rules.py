@@ -17,6 +17,7 @@ from pplm.errors import PplmError
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.labelling.languages import task_language
 from pplm.models import memory
 from pplm.models.devices import available_devices, choose_dtype
 from pplm.models.loading import load_backbone
@@ -24,7 +25,7 @@ from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.general import GeneralBackbone
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.generate import GenerateSpec
-from pplm.writers.local.writer import LocalWriter
+from pplm.writers.local.prompted import PromptedWriter
 from tests.support import chat_model
 from tests.support.fake_gpu import GPU, FakeGpu, moved
 from tests.support.families import family_model
@@ -145,7 +146,7 @@ def gpu_run():
             assert [each.accepted for each in samples] == [True] * 4
         BeamSearch(fast, [make_sequence(fast, num_beams=2, greedy=True, max_new_tokens=2)], {}).run()
         spec = SynthesizeSpec(about="a text", labels=["sea", "war"], per_label=1, constraints={"max_words": 2})
-        synthesizer = Synthesizer(LocalWriter(general, writer_task(spec)), spec)
+        synthesizer = Synthesizer(PromptedWriter(general, writer_task(spec)), spec, task_language(spec), general.device)
         for _ in ("keywords", "texts"):
             synthesizer.replay(synthesizer.draw(4, lambda: None).record)
     return gpu.operators

@@ -23,6 +23,8 @@ from pplm.steering.bag.model import Bag
 from pplm.steering.described.model import Described
 from pplm.steering.head.model import Head
 from pplm.steering.sequence import Sequence, Term
+from pplm.steering.style.model import Style
+from pplm.training.cache_fitting import SLOTS
 
 WORDS = ["moon", "star", "orbit", "planet", "rocket", "war", "army", "tank", "sea", "tide", "coral", "reef", "lake"]
 HIDDEN = 32
@@ -86,6 +88,11 @@ def random_head(seed=0, labels=("no", "yes", "maybe"), width=HIDDEN):
     return HeadDefinition("tiny", labels, weight.astype("f4"), bias.astype("f4"))
 
 
+def random_style(backbone):
+    delta = torch.randn(SLOTS, backbone.cache_bytes_per_token // 4, generator=torch.Generator().manual_seed(0))
+    return Style(backbone, delta.to(backbone.device))
+
+
 def word_examples():
     """Sixty different texts for each of three labels, made of that label's words."""
     draw, kinds = random.Random(0), {"sky": WORDS[:5], "war": WORDS[5:8], "sea": WORDS[8:]}
@@ -122,6 +129,7 @@ def every_kind_of_sequence(backbone):
         ([head], {}),
         ([Term(Described(backbone, "the sea", ("a war", "the moon"))), sky], {}),
         ([Term(Described(backbone, "a war"), -1.0)], {}),
+        ([Term(random_style(backbone)), head], {}),
         ([sky], original),
         ([head], original),
     ]

@@ -4,12 +4,15 @@ from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
 
+import torch
+
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.labelling.languages import task_language
 from pplm.models import loading
 from pplm.privacy import recognizer
 from pplm.writers.base import Draft, Writer
-from pplm.writers.local import writer as local
+from pplm.writers.local import prompted
 from pplm.writers.local.keywords import Lexicon
 from tests.support.chat_model import chat_backbone
 from tests.support.models import WORDS
@@ -36,7 +39,7 @@ def tiny_chat_model():
 
     with (
         patch.object(loading, "load_backbone", lambda name, *rest: backbone if name == CHAT else load(name, *rest)),
-        patch.object(local, "list_lexicons", lambda *_: [lexicon(WORDS[:5]), lexicon(WORDS[8:])]),
+        patch.object(prompted, "list_lexicons", lambda *_: [lexicon(WORDS[:5]), lexicon(WORDS[8:])]),
         patch.object(recognizer, "recognize", lambda texts, _: [[] for _ in texts]),
     ):
         yield
@@ -61,7 +64,9 @@ class PlainWriter(Writer):
 def begun(make_writer, **fields):
     """A synthesizer and its writer."""
     spec = SynthesizeSpec.model_validate(CHAT_TASK | {"vary": {}} | fields)
-    return Synthesizer(writer := make_writer(writer_task(spec)), spec), writer
+    language = task_language(spec)
+    writer = make_writer(writer_task(spec, language.code))
+    return Synthesizer(writer, spec, language, torch.device("cpu")), writer
 
 
 def finished(synthesizer):

@@ -71,7 +71,7 @@ def export_attribute(name: str, query: AttributeExportQuery) -> Response:
 
 @routes.post("", status=201, body=NewAttribute, location=lambda stored: url_for(".get_attribute", name=stored.name))
 def create_attribute(database: Database) -> AttributeDetail:
-    """Store a bag of words, a description or a linear head
+    """Store a bag of words, a description, a linear head or an exported style
 
     Other content under the same name makes a new version. Jobs keep the one that they were submitted with.
     """

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from pplm.datasets.wording import privacy_in_words, recall_table, worth_in_words
+from pplm.datasets.wording import privacy_in_words, what_it_teaches
 from pplm.spec.datasets.dataset import Dataset
 from pplm.spec.datasets.filters import ExportFilter
 from pplm.spec.datasets.review import Review
@@ -83,11 +83,9 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
     if rows != dataset.rows:
         yield f"These are chosen from the dataset's {dataset.rows:,} rows. The figures below are of all of those."
     yield _REAL_COLUMNS if dataset.has_real_texts else _COLUMNS
-    if worth := report.get("worth"):
+    if parts := list(what_it_teaches(report)):
         yield "## What it teaches"
-        yield _plain(worth_in_words(worth))
-        yield _table(recall_table(worth))
-        yield from map(_plain, worth["advice"])
+        yield from (_plain(each) if isinstance(each, str) else _table(each) for each in parts)
     yield "## How it was made"
     sources = (
         [
@@ -105,7 +103,7 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
     if removed:
         yield _table([["Step", "Samples"], *removed])
     if spec.get("mask") is False:
-        yield "Masking was off, so any real examples were used as they were."
+        yield "Masking was off, so any real texts were used as they were."
     elif "privacy" in report:
         yield privacy_in_words(report["privacy"])
     yield "`dataset.json` has the job's settings and its full report."

@@ -21,12 +21,12 @@ _SPEC = (
 _RESOLVED = (
     *("seed", "task", "model", "model_version", "model_revision", "adapter", "adapter_revision", "general_backbone"),
     *("device", "device_name", "dtype", "threads", "versions", "cuda_graphs", "batch_size", "tokens_per_second"),
-    "language",
+    *("language", "fitted_cache"),
 )
 _ATTRIBUTE = ("version", "sha256", "model")
 _REPORT = (
     *("samples", "removed", "rows", "splits", "labels", "has_sources", "diversity", "top_up"),
-    *("worth", "review", "privacy", "labelling"),
+    *("worth", "review", "privacy", "labelling", "realism"),
 )
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

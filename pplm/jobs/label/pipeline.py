@@ -12,21 +12,19 @@ from pplm.datasets.pool import Candidate
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import split, split_warnings
 from pplm.decode.batching import Ranges, cut
-from pplm.errors import quoted
 from pplm.jobs.label.labelling import label_rows
-from pplm.jobs.label.spec import LabelSpec, OwnText
+from pplm.jobs.label.spec import LabelSpec
 from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, environment
 from pplm.jobs.products import NewDataset
+from pplm.labelling.languages import task_language
 from pplm.models.encoder import Encoder
 from pplm.spec.datasets.dataset import DatasetRow
-from pplm.spec.known_models import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from pplm.spec.datasets.examples import OwnText
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Scores
-from pplm.text.language import language_shares
 from pplm.text.words import dedup_key, distinct
 
 TEXTS_A_CHUNK = 1_000
-_ALL_BUT_A_FEW = 0.9
 
 
 class LabelPipeline(Pipeline[LabelSpec]):
@@ -34,18 +32,13 @@ class LabelPipeline(Pipeline[LabelSpec]):
     _encoder: Encoder | None = None
 
     def plan(self, step: Step) -> Plan:
-        spec, device, warnings = self.spec, step.backbones.device, []
-        shares = language_shares([each.text for each in spec.texts]) or {"en": 1}
-        language = spec.language or next(iter(shares))
-        if language != (found := next(iter(shares))):
-            cause = f"The task's language is {quoted(language)}, but the texts seem to be in {quoted(found)}"
-            warnings.append(f"{cause}. They are read by a model of many languages. Change or remove language.")
-        described = language_shares([" ".join([spec.about, *spec.labels.values()])])
-        is_english = language == "en" and shares.get("en", 0) >= _ALL_BUT_A_FEW and "en" in described
-        self._encoder = Encoder(ENGLISH_ENCODER if is_english else MULTILINGUAL_ENCODER, None, device)
+        language, device = task_language(self.spec), step.backbones.device
+        self._encoder = Encoder(language.encoder, None, device)
         resolved: Resolved = {"model": self._encoder.name, "model_revision": self._encoder.revision}
-        resolved |= {"language": language, "device": device.type}
-        return Plan(resolved | environment(device), list(cut([(0, spec.total())], TEXTS_A_CHUNK)), warnings)
+        resolved |= {"language": language.code, "device": device.type}
+        return Plan(
+            resolved | environment(device), list(cut([(0, self.spec.total())], TEXTS_A_CHUNK)), language.warnings
+        )
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         texts = [each.text for start, stop in chunk for each in self.spec.texts[start:stop]]

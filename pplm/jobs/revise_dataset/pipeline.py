@@ -57,7 +57,7 @@ def _revised(spec: RevisionSpec, parent: Dataset, step: Step) -> Built:
     labelling, warnings = _label_again(rows, spec, parent, step) if parent.has_real_texts else ({}, [])
     report = make_report(rows, splits, removed, ["rejected"], {}, raise_if_cancelled)
     report |= {"has_sources": parent.report.get("has_sources", False), "review": dict(review), **labelling}
-    report |= {"privacy": parent.report["privacy"]} if "privacy" in parent.report else {}
+    report |= {name: parent.report[name] for name in ("privacy", "realism") if name in parent.report}
     emptied = [label for label, each in report["labels"].items() if parent.labels[label] and not each["rows"]]
     warnings += [f"No row of {quoted(name)} is left." for name in (*emptied, *sorted(parent.splits.keys() - splits))]
     built = Built(splits, report, warnings, rows, ids)

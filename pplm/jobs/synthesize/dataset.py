@@ -1,7 +1,7 @@
 """From the samples of a `synthesize` job to its dataset. They are final, so none is filtered out here."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -10,6 +10,7 @@ from pplm.datasets.building import Built, add_worth
 from pplm.datasets.pool import Candidate, losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import split, split_warnings
+from pplm.datasets.worth import Labelled, measure_realism, unseen
 from pplm.errors import PplmError, quoted
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.datasets.dataset import DatasetRow
@@ -23,7 +24,8 @@ class Tally:
     drawn: Mapping[str, int]  # by label
     removed: Mapping[str, Mapping[str, int]]  # by label and reason
     stopped: Mapping[str, str]  # why each label that is short of its quota got no more
-    masked: int  # personal details of the examples
+    masked: int  # personal details of the real texts
+    held_out: Sequence[Labelled] = ()  # real texts that had no part in the rows
 
 
 def build_synthesized(
@@ -43,6 +45,8 @@ def build_synthesized(
         for label, why in stopped.items()
     ]
     fix = "Describe the labels more broadly, ease any constraints, or use a larger model."
+    if any(own["wrong_language"] > own.total() / 2 for own in removed.values()):
+        fix = "The model does not write the task's language. Use one that does, such as HuggingFaceTB/SmolLM3-3B."
     if not candidates:
         raise PplmError(f"No row was made. {' '.join(warnings[:5])} {fix}", "empty_dataset")
     if stopped:
@@ -52,10 +56,14 @@ def build_synthesized(
     report = make_report(
         candidates, splits, removed, [step for step, _ in reasons.most_common()], stopped, raise_if_cancelled
     )
-    if spec.examples or spec.test:
+    if spec.examples or spec.texts or spec.test:
         report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
+    rows = [Labelled(each.completion, each.label) for each in candidates]
+    real = tally.held_out or [Labelled(each.text, each.label) for each in unseen(spec.test, spec.examples)]
+    if realism := measure_realism(rows, real, raise_if_cancelled):
+        report["realism"] = realism
     built = Built(splits, report, [*warnings, *split_warnings(spec.splits, "sample", splits)])
-    add_worth(built, candidates, spec.labels, spec.examples, spec.test, raise_if_cancelled)
+    add_worth(built, candidates, spec.meanings(), spec.examples, spec.test, raise_if_cancelled)
     return built
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pplm.jobs.synthesize.prompts import DEMONSTRATED_PHRASES
 from pplm.spec.constraints.rules import Constraints
+from pplm.text.language import ENGLISH, language_of
 from pplm.text.words import dedup_key
 from pplm.writers.base import Draft, Prompt
 
@@ -19,7 +20,12 @@ _PLACEHOLDER = re.compile(r"\[[a-z][a-z' ]*\]|\bxyz\b|\blorem ipsum\b|\binsert \
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
 
 
-def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints) -> Iterator[str]:
+def tidied(text: str) -> str:
+    """With single spaces, and at most one blank line in a row."""
+    return re.sub("\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in text.strip().split("\n")))
+
+
+def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints, language: str = ENGLISH) -> Iterator[str]:
     """By the names that a report counts them under."""
     text, folded = draft.text, draft.text.casefold().replace("’", "'")
     if not re.search(r"\w", text):
@@ -27,7 +33,7 @@ def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints) -> Iter
     is_free = constraints.grammar() is None  # or else its end, its lines and its marks are as they were asked for
     if draft.is_cut_off and is_free:
         yield "cut_off"
-    if re.search("[\0-\x1f\x7f\ufffd]", text if is_free else " ".join(text.split())):
+    if re.search("[\0-\x1f\x7f\ufffd]", " ".join(text.split())):
         yield "garbled"
     if _REFUSAL.search(folded):
         yield "refusal"
@@ -38,6 +44,8 @@ def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints) -> Iter
     if is_free and _PLACEHOLDER.search(folded):
         yield "placeholder"
     yield from constraints.violated(text)
+    if is_free and language != ENGLISH and language_of(text, language) != language:
+        yield "wrong_language"
     if draft.is_off_label:
         yield "wrong_label"
 

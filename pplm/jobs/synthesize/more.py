@@ -13,7 +13,7 @@ from pplm.spec.datasets.review import ReviewedRow
 
 _MOST_OF_A_LABEL = 200
 _STAND_INS = 20  # of a label that has no kept row
-_INHERITED = ("about", "vary", "constraints", "splits", "mask")
+_INHERITED = ("about", "vary", "constraints", "splits", "mask", "language")
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "chat_date")
 _PINS = {"model": "model", "revision": "model_revision", "adapter": "adapter", "adapter_revision": "adapter_revision"}
 

@@ -1,6 +1,7 @@
 """Writes a task's rows in chunks, one after another since each depends on those before it, and makes the dataset."""
 
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 from pplm.decode.batching import Ranges
@@ -10,8 +11,19 @@ from pplm.jobs.products import NewDataset
 from pplm.jobs.synthesize.dataset import build_synthesized
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.labelling.languages import TaskLanguage, task_language
 from pplm.models.base import Backbone
-from pplm.writers.local.writer import LocalWriter
+from pplm.spec.datasets.examples import different_texts
+from pplm.spec.resolved import Resolved
+from pplm.text.language import ENGLISH
+from pplm.writers.local.fitted import FittedWriter
+from pplm.writers.local.prompted import PromptedWriter
+
+FEWEST_TO_FIT = 40  # real texts. Fewer teach more when prompts show them.
+
+
+def fits_cache(spec: SynthesizeSpec, backbone: Backbone[Any]) -> bool:
+    return not backbone.provenance.general_backbone and different_texts(spec.real_texts()) >= FEWEST_TO_FIT
 
 
 class SynthesizePipeline(Pipeline[SynthesizeSpec]):
@@ -21,10 +33,11 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
 
     def plan(self, step: Step) -> Plan:
         backbone = step.backbones.for_spec(self.spec, prefers_int8=True)
-        self._start(backbone)
+        resolved: Resolved = {"language": self._language.code, "fitted_cache": fits_cache(self.spec, backbone)}
+        self._start(backbone, resolved)
         plan = self._synthesizer.plan(step.raise_if_cancelled)
-        warnings = [*general_warnings(backbone), *plan.warnings]
-        return Plan(provenance(backbone) | {"batch_size": plan.batch_size}, [[]], warnings)
+        warnings = [*general_warnings(backbone), *self._language.warnings, *plan.warnings]
+        return Plan(provenance(backbone) | resolved | {"batch_size": plan.batch_size}, [[]], warnings)
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         synthesizer = self._caught_up(step)
@@ -37,7 +50,9 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
     def finish(self, step: Step) -> Result:
         if "preview_of" in step.resolved:  # which leaves no dataset behind
             counts = Counter(sample.condition for sample in step.samples())
-            conditions = {label: {"samples": counts[label], "accepted": counts[label]} for label in self.spec.labels}
+            conditions = {
+                label: {"samples": counts[label], "accepted": counts[label]} for label in self.spec.meanings()
+            }
             return Result({"samples": counts.total(), "accepted": counts.total(), "conditions": conditions})
         tally = self._caught_up(step).tally()
         built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled)
@@ -46,14 +61,21 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
     def memory_bytes(self) -> float:
         return self._synthesizer.memory_bytes if self._backbone else 0
 
-    def _start(self, backbone: Backbone[Any]) -> None:
-        writer = LocalWriter(backbone, writer_task(self.spec), [each.text for each in self.spec.examples])
-        self._backbone, self._synthesizer, self._replayed = backbone, Synthesizer(writer, self.spec), 0
+    @cached_property
+    def _language(self) -> TaskLanguage:
+        return task_language(self.spec)
+
+    def _start(self, backbone: Backbone[Any], resolved: Resolved) -> None:
+        spec, language = self.spec, self._language._replace(code=resolved.get("language", ENGLISH))
+        kind = FittedWriter if resolved.get("fitted_cache") else PromptedWriter
+        writer = kind(backbone, writer_task(spec, language.code), [each.text for each in spec.real_texts()])
+        self._synthesizer = Synthesizer(writer, spec, language, backbone.device)
+        self._backbone, self._replayed = backbone, 0
 
     def _caught_up(self, step: Step) -> Synthesizer:
         """The synthesizer, once it has replayed the chunks that others have made."""
         if (backbone := step.backbone()) is not self._backbone:
-            self._start(backbone)
+            self._start(backbone, step.resolved)
         for record in step.checkpoints(after=self._replayed):
             step.raise_if_cancelled()
             self._synthesizer.replay(record)

@@ -4,14 +4,15 @@ The built-in demonstrations are model-written.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from heapq import heapify, heapreplace
 from itertools import islice
 from random import Random
 
-from pplm.jobs.synthesize.examples import Examples
+from pplm.jobs.synthesize.real_texts import RealTexts
 from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.privacy.details import redacted
 from pplm.text.words import WORD_PART
 from pplm.writers.base import Demonstration, Keywords, Prompt
 
@@ -23,34 +24,24 @@ _SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own 
 
 DEMONSTRATIONS: tuple[Demonstration, ...] = (
     (
+        Prompt("a search on a shopping site", "asks what a tool costs", ["price", "drill"], {"style": "terse"}),
+        "price of a cordless Makita drill",
+    ),
+    (
         Prompt("a post on a gardening forum", "pests are eating the plants", ["chewed", "slugs"], {"style": "casual"}),
         "slugs chewed through my lettuce again, what stops them?",
     ),
     (
-        Prompt(
-            "a text from a tenant to their landlord",
-            "their heating is broken",
-            ["freezing", "boiler"],
-            {"tone": "polite"},
-        ),
-        "My boiler won't start and it's freezing. When can you fix it?",
+        Prompt("the title of a bug report", "a precise account of a failure", ["crashes", "export"], {"tone": "dry"}),
+        "Export to PDF Crashes on Windows 11 After 200 Pages",
     ),
     (
         Prompt("a review of a hotel", "the guest complains", ["overpriced", "damp"], {"tone": "weary"}),
-        "Damp sheets, rude staff and an overpriced breakfast make for a miserable stay.",
+        "Damp sheets, rude staff and an overpriced breakfast made for a miserable stay in Leeds.",
     ),
 )
 # A text that holds one of these has copied it from a demonstration.
-DEMONSTRATED_PHRASES = ("slugs chewed", "damp sheets", "overpriced breakfast")
-
-
-def prompt_for(spec: SynthesizeSpec, label: str, keywords: Sequence[str], traits: Mapping[str, str]) -> Prompt:
-    """It states the constraints too, since a text that must be forced into them reads badly."""
-    rules = spec.constraints
-    bounds = [f"at {side} {n} words" for side, n in (("least", rules.min_words), ("most", rules.max_words)) if n]
-    stated = {"length": " and ".join(bounds)} if bounds else {}
-    stated |= {} if rules.json_schema is None else {"format": "JSON"}
-    return Prompt(spec.about, spec.labels[label], [*rules.include, *keywords], {**stated, **traits})
+DEMONSTRATED_PHRASES = ("cordless makita", "slugs chewed", "to pdf crashes", "damp sheets", "overpriced breakfast")
 
 
 def assign_keywords(weights: Keywords, used: Counter[str], prompts: int, draw: Random) -> list[list[str]]:
@@ -77,10 +68,10 @@ def _keywords_due(weights: Keywords, used: Counter[str]) -> Iterator[str]:
 
 
 def demonstrations(
-    spec: SynthesizeSpec, labels: Iterable[str], examples: Examples, keywords: Mapping[str, Keywords], stream: str
+    spec: SynthesizeSpec, labels: Iterable[str], real: RealTexts, keywords: Mapping[str, Keywords], stream: str
 ) -> dict[str, list[Demonstration]]:
     """For each of these labels. They are the user's examples where there are any, since those show the register too."""
-    draw, having = Random(stream), [label for label, own in examples.of_label.items() if own]
+    draw, having = Random(stream), [label for label in spec.labels if real.read[label]]
     if not having:
         named = KEYWORDS * any(keywords.values())
         built_in = [
@@ -90,11 +81,11 @@ def demonstrations(
         return dict.fromkeys(labels, built_in)
 
     def an_example(label: str) -> Demonstration:
-        example = draw.choice(examples.of_label[label])
-        words = set(WORD_PART.findall(example.text.casefold()))
+        example = draw.choice(real.read[label])
+        words = set(WORD_PART.findall(redacted(*example).casefold()))
         held = [word for word in keywords[label] if word.casefold() in words]
         prompt = Prompt(spec.about, spec.labels[label], draw.sample(held, min(len(held), KEYWORDS)))
-        return prompt, examples.with_surrogates(example, stream)
+        return prompt, real.masking.with_surrogates(example, stream)
 
     first = (draw.sample(having, len(having)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]
     shared = list({text: (prompt, text) for prompt, text in map(an_example, first)}.values())

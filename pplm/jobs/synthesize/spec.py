@@ -14,11 +14,9 @@ from pplm.jobs.deployment import Deployment
 from pplm.jobs.kind import Kind, Needs, model_needs
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints
-from pplm.spec.datasets.build import TEST_FILE
 from pplm.spec.datasets.labels import listed
-from pplm.spec.datasets.task import TaskSpec
+from pplm.spec.datasets.task import TASK_FILES, TaskSpec
 from pplm.spec.fields import Label, Name, refuse
-from pplm.spec.files import FileField
 from pplm.spec.generation.generate import Revision
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.known_models import KNOWN_MODELS, pin_options
@@ -36,7 +34,8 @@ class SynthesizeSpec(ModelOptions, TaskSpec):
         default=100, description="New rows across all splits: one number, or a number for each label."
     )
     mask: bool = Field(
-        default=True, description="Keep the personal details of examples out of the rows. False is for public texts."
+        default=True,
+        description="Keep the personal details of real texts out of the rows. False is for public ones.",
     )
     vary: dict[Label, _Values] = Field(
         default={},
@@ -61,9 +60,9 @@ class SynthesizeSpec(ModelOptions, TaskSpec):
     def _check_quotas(self) -> Self:
         if isinstance(self.per_label, dict):
             for label in self.per_label:
-                if label not in self.labels:
-                    raise refuse("per_label", f"{quoted(label)} is not a label. {suggest(label, self.labels)}")
-            if lacking := [label for label in self.labels if label not in self.per_label]:
+                if label not in self.meanings():
+                    raise refuse("per_label", f"{quoted(label)} is not a label. {suggest(label, self.meanings())}")
+            if lacking := [label for label in self.meanings() if label not in self.per_label]:
                 raise refuse("per_label", f"has no number for {listed(lacking)}. Give one for each label.")
         if (total := self.total()) > limits.SYNTHESIZED_ROWS:
             raise refuse("per_label", f"makes {total:,} rows, and a job at most {limits.SYNTHESIZED_ROWS:,}. Lower it.")
@@ -74,7 +73,7 @@ class SynthesizeSpec(ModelOptions, TaskSpec):
     def quotas(self) -> dict[str, int]:
         """The rows that each label is to get, in the order of `labels`."""
         wanted = self.per_label
-        return {label: wanted if isinstance(wanted, int) else wanted[label] for label in self.labels}
+        return {label: wanted if isinstance(wanted, int) else wanted[label] for label in self.meanings()}
 
     def total(self) -> int:
         return sum(self.quotas().values())
@@ -87,7 +86,7 @@ class NewSynthesizeJob(Submitted):
 
 class Synthesize(Kind[SynthesizeSpec]):
     body = NewSynthesizeJob
-    files = (FileField("file", "examples", "labelled"), TEST_FILE)
+    files = TASK_FILES
     unit = "rows"
     activity = "writing"
     output = "dataset"
@@ -98,7 +97,7 @@ class Synthesize(Kind[SynthesizeSpec]):
         return model_needs(spec.model, None, {}, {"seed": spec.seed}, list(task_warnings(spec)))
 
     def preview(self, spec: SynthesizeSpec, samples: int) -> SynthesizeSpec:
-        each = math.ceil(samples / len(spec.labels))
+        each = math.ceil(samples / len(spec.meanings()))
         quotas = {label: min(quota, each) for label, quota in spec.quotas().items()}
         return spec.model_copy(update={"per_label": quotas, "test": [], "splits": {"train": 1.0}})
 

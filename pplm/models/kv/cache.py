@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pplm.models.base import Probe
 from pplm.models.kv import slots
@@ -121,6 +122,25 @@ class KVCache:
         chosen.length, chosen.reach = sum(lengths, chosen.length), chosen.reach + self.shared_slots
         chosen.openings = [opening + self.shared_slots for opening in chosen.openings]
         return chosen
+
+    def perturbed(self, deltas: Tensor) -> Self:
+        chosen, sizes = (
+            self.select(self._arange(len(self.length))),
+            [table.shape[1] * table.shape[3] for table in self.tables],
+        )
+        parts = zip(chosen.tables, deltas.split(sizes, 2), strict=True)
+        chosen.tables = [
+            table
+            + pad(own.unflatten(2, (table.shape[1], -1)).transpose(1, 2), (0, 0, 0, table.shape[2] - own.shape[1]))
+            for table, own in parts
+        ]
+        return chosen
+
+    def spread(self) -> Tensor:
+        whole = self.select(self._arange(len(self.length)))
+        in_use = whole._arange(whole.tables[0].shape[2]) < whole.length[:, None]
+        own = (table.transpose(1, 2)[in_use] for table in whole.tables)
+        return torch.cat([each.std().expand(each[0].numel()) for each in own])
 
     def select_sharing(self, rows: Tensor, first_layer: int, group: int) -> Self:
         """A copy of these rows that goes on sharing what they share, and holds its perturbation in factors.

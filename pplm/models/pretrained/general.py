@@ -178,4 +178,4 @@ class GeneralBackbone(StockModel):
     def _needs_gradient(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError(f"No gradient reaches the cache of {self.provenance.model}.")
 
-    probe = expect_probe = look_ahead = _needs_gradient
+    probe = expect_probe = look_ahead = read_after = _needs_gradient

@@ -65,6 +65,12 @@ class OwnCache:
     def positions(self) -> Tensor:
         raise NotImplementedError("Only a gradient needs them.")
 
+    def perturbed(self, deltas: Tensor) -> Self:
+        raise NotImplementedError("No gradient reaches this cache.")
+
+    def spread(self) -> Tensor:
+        raise NotImplementedError("Only a gradient needs it.")
+
     def in_part_order(self) -> list[int]:
         """The rows, as the parts hold them one after another."""
         return sorted(range(len(self.places)), key=self.places.__getitem__)

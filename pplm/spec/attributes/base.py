@@ -18,6 +18,8 @@ class Definition:
     methods: ClassVar[Collection[str]] = ("adaptive",)  # those that can steer by it
     takes_trained_models: ClassVar[bool] = True
     looks_ahead: ClassVar[bool] = False  # under `original`
+    # Of one that is for a single model: the kind of job that makes it, and the field that it learns from.
+    trained_by: ClassVar[tuple[str, str]] = "train_classifier", "examples"
 
     model: str | None = None  # the only language model that it suits, if any
     labels: tuple[str, ...] = ()  # of which each use must name one

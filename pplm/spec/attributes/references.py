@@ -11,10 +11,13 @@ from pplm.spec.attributes.bag import BagDefinition
 from pplm.spec.attributes.base import Definition
 from pplm.spec.attributes.described import DescribedDefinition
 from pplm.spec.attributes.head import HeadDefinition
+from pplm.spec.attributes.style import StyleDefinition
 from pplm.spec.fields import Name, Request, refuse
 from pplm.spec.files import FileReference, refuse_unread
 
-KINDS: dict[str, type[Definition]] = {kind.kind: kind for kind in (BagDefinition, HeadDefinition, DescribedDefinition)}
+KINDS: dict[str, type[Definition]] = {
+    kind.kind: kind for kind in (BagDefinition, HeadDefinition, DescribedDefinition, StyleDefinition)
+}
 
 
 def kinds(only_inline: bool = False) -> dict[str, type[Definition]]:
@@ -123,7 +126,7 @@ def _describe_new(schema: dict[str, Any]) -> None:
 
 
 class NewAttribute(_Defining):
-    """An attribute to store: a bag (`words`), a `description`, or a head (`model`, `labels`, `weight`, `bias`)."""
+    """An attribute to store: `words`, a `description`, a `style`, or a head (`model`, `labels`, `weight`, `bias`)."""
 
     model_config = ConfigDict(json_schema_extra=_describe_new)
     only_inline = False

@@ -10,14 +10,14 @@ from pplm.spec.attributes.references import add_kind_fields
 
 class AttributeSummary(BaseModel):
     name: str
-    kind: str = Field(description="`bag`, `head` or `described`.")
+    kind: str = Field(description="`bag`, `head`, `described` or `style`.")
     builtin: bool
     version: int = Field(description="The newest, unless another was asked for. A built-in is version 0.")
     versions: list[int]
     model: str | None = Field(default=None, description="The one that `labels` and `metrics` are for.")
     models: list[str] = Field(
         default=[],
-        description="All that some version of this head is for. A built-in also suits any other pretrained model.",
+        description="All that some version of it is for. A built-in also suits any other pretrained model.",
     )
     labels: list[str] = []
     metrics: dict[str, Any] = Field(default={}, description="A trained head's, on held-out examples.")

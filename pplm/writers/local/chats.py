@@ -6,6 +6,7 @@ each shared part once. The lists of words here are model-written.
 
 import re
 from collections.abc import Iterable, Sequence
+from random import Random
 from typing import Any
 
 from pplm.errors import invalid
@@ -20,7 +21,12 @@ _LISTS = (
     (
         "a review of a hotel",
         "the guest complains",
-        "filthy, rude, noisy, cramped, overpriced, broken, smelled, worst, mold",
+        "filthy, shower, rude, noisy, mattress, overpriced, smelled, worst, mold",
+    ),
+    (
+        "the title of a bug report",
+        "a precise account of a failure",
+        "crashes, login, timeout, Android, export, freezes, button, missing, null",
     ),
     (
         "a question on a forum",
@@ -28,6 +34,11 @@ _LISTS = (
         "oven, garlic, simmer, recipe, Italian, dough, spicy, chef, leftovers",
     ),
 )
+_MEANINGS = (
+    "a text from a tenant to their landlord",
+    ("their heating is broken", "asks to keep a cat", "the rent will be late", "a lost key", "gives notice", "thanks"),
+)
+_MEANINGS_LISTED = 8
 
 
 def excerpt(backbone: Backbone[Any], example: str) -> str:
@@ -43,16 +54,31 @@ def text_context(backbone: Backbone[Any], task: Task, shown: Iterable[Demonstrat
     return _chat(backbone, task, [*answered, (str(prompt), QUOTE)])
 
 
+def bare_context(backbone: Backbone[Any], task: Task, prompt: Prompt) -> list[int]:
+    """The tokens of a chat that holds this request alone, and ends where its answer is due."""
+    return _chat(backbone, task, [(str(prompt), None)])
+
+
+def neighbours_context(backbone: Backbone[Any], task: Task, stream: str) -> list[int]:
+    """The tokens of a chat that ends where one more is due in a list of some of the labels' meanings."""
+    some = Random(stream).sample(list(task.meanings.values()), min(len(task.meanings), _MEANINGS_LISTED))
+    turns = [
+        (f"Text: {text}\nList many different things that it may show.", f"Things: {'; '.join(meanings)}{end}")
+        for text, meanings, end in ((*_MEANINGS, "."), (task.about, some, ";"))
+    ]
+    return _chat(backbone, task, turns)
+
+
 def keywords_context(backbone: Backbone[Any], task: Task, meaning: str) -> list[int]:
     """The tokens of a chat that ends where the first of a label's keywords is due."""
     turns = [
-        (f"Text: {text}\nIt shows this: {shows}\nList words that give it away.", f"Words: {words}".rstrip())
+        (f"Text: {text}\nIt shows this: {shows}\nList words that such texts often contain.", f"Words: {words}".rstrip())
         for text, shows, words in (*_LISTS, (task.about, meaning, ""))
     ]
     return _chat(backbone, task, turns)
 
 
-def _chat(backbone: Backbone[Any], task: Task, turns: Sequence[tuple[str, str]]) -> list[int]:
+def _chat(backbone: Backbone[Any], task: Task, turns: Sequence[tuple[str, str | None]]) -> list[int]:
     def tokens(messages: list[dict[str, str]]) -> list[int]:
         request = PromptRequest("continue", ("",), messages=messages, variables=task.options.template_variables())
         return backbone.build_context(request).tokens
@@ -61,6 +87,7 @@ def _chat(backbone: Backbone[Any], task: Task, turns: Sequence[tuple[str, str]])
         {"role": role, "content": content}
         for turn in turns
         for role, content in zip(("user", "assistant"), turn, strict=True)
+        if content is not None
     ]
     try:
         return tokens([{"role": "system", "content": _SYSTEM}, *messages])

@@ -49,7 +49,7 @@ def list_lexicons(
     shares = _shares(listed)
     weights = listed * shares**_SHARE_POWER * (shares == shares.amax(0))
     most = min(_MOST_KEYWORDS, _ALL_KEYWORDS // count)
-    wanted = [max(_LEAST_KEYWORDS, min(2 * quota, most)) for quota in task.quotas.values()]
+    wanted = [max(_LEAST_KEYWORDS, min(2 * task.quotas[label], most)) for label in task.meanings]
     openings = [_largest(own, words, each) for own, each in zip(weights, wanted, strict=True)]
     begun = [(context, token) for context, own in zip(contexts, openings, strict=True) for token in own]
     spelt = _whole_words(backbone, begun, 2 * batch_size, raise_if_cancelled)

@@ -1,22 +1,18 @@
 """The logits processor that steers a text toward its keywords and its label, and keeps it one quotation."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pplm.models.base import Backbone
-from pplm.spec.constraints.rules import Constraints
-from pplm.spec.generation.feasibility import tokens_for
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import column, stacked
-from pplm.writers.local.chats import QUOTE
 from pplm.writers.local.keywords import FUNCTION_TOKENS
+from pplm.writers.local.limits import TextLimits
 
 SHORTLIST = 64  # the likeliest tokens, which are all that a bias can move
 # The keywords supply the variety, so the model can keep to what it finds likely. Openings need more freedom, but with
@@ -30,36 +26,6 @@ _REPEAT_PENALTY = 2.0  # on a word that the text has already
 # is turned round, so that they do not come as a list. It climbs back with each token.
 _AT_THE_START, _AFTER_A_KEYWORD, _RECOVERY = -0.5, -1.5, 0.8
 _ENDING_BONUS = 0.3  # more for each token past the usual length, so that few texts are cut off
-_BANNED = -1e4  # finite, so that a constraint that allows nothing else prevails
-
-_LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS = 4, 22, 56  # where no examples give a length
-# A quotation within the text would end it early, and these marks open placeholders and Markdown.
-_INNER_QUOTE = re.compile(r'[“”]|[\s(]"|"\w|<\|')
-_MARKUP = frozenset("[]{}*\\<>")
-
-
-class TextLimits:
-    """What holds for every text of a task: its length in tokens, the tokens that end it, and those it may not use."""
-
-    def __init__(self, backbone: Backbone[Any], constraints: Constraints, examples: Sequence[str]) -> None:
-        least, usual, most = map(float, (_LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS))
-        if examples:
-            shortest, usual, long = np.quantile(list(map(len, backbone.encode(examples))), [0, 0.6, 0.9])
-            least, most = min(least, shortest), 1.3 * long + 16
-        self.least, self.usual = math.ceil(least), math.ceil(usual)
-        self.most = max(math.ceil(most), tokens_for(constraints))
-
-        # A grammar decides the text's marks, and its end too if it needs a quotation mark or a line break.
-        grammar = constraints.grammar()
-        self.stops = [] if grammar and (grammar.is_json or re.search(b'["\n]', grammar.shortest)) else [QUOTE, "\n"]
-        spellings, markup = backbone.vocabulary.spellings, _MARKUP - set("".join([*examples, *constraints.include]))
-        self.is_end = torch.zeros(backbone.vocabulary_size, dtype=torch.bool)
-        self.is_end[[at for at, text in enumerate(spellings) if any(stop in text for stop in self.stops)]] = True
-        self.is_banned = torch.ones_like(self.is_end)
-        self.is_banned[: len(spellings)] = torch.tensor(
-            [not grammar and bool(_INNER_QUOTE.search(text) or markup.intersection(text)) for text in spellings]
-        )
-        self.is_end[list(backbone.eos_ids)], self.is_banned[list(backbone.eos_ids)] = True, False
 
 
 class LabelSteering(LogitsProcessor):
@@ -80,7 +46,7 @@ class LabelSteering(LogitsProcessor):
         backbone, device = group.backbone, group.backbone.device
         bias_rows, keywords = zip(*(targets[each.stream] for each in group.sequences), strict=True)
         self._biases, self._bias_rows, self._limits = biases.to(device), column(bias_rows, device), limits
-        self._is_end, self._bans = limits.is_end.to(device), _BANNED * limits.is_banned.to(device)
+        self._is_end = limits.is_end
         self._is_content_word = torch.zeros_like(self._is_end).index_fill_(0, backbone.vocabulary.tokens, True)
         self._is_content_word[:FUNCTION_TOKENS] = False
         # Each keyword's first tokens, [rows, keywords, spellings], and its bonus until it is used.
@@ -101,8 +67,7 @@ class LabelSteering(LogitsProcessor):
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         step, sizes = plain.step[:, None], self._bonuses[..., None].expand_as(self._keywords).flatten(1)
         bonuses = torch.zeros_like(logits).scatter_reduce_(1, self._keywords.flatten(1), sizes, "amax")
-        allowed = bonuses.mul_(self._pressure).add_(logits).add_(self._bans)
-        allowed.add_(self._is_end & (step < self._limits.least), alpha=_BANNED)
+        allowed = self._limits.allowed(bonuses.mul_(self._pressure).add_(logits), plain.step)
 
         likely, tokens = likeliest(allowed, min(SHORTLIST, allowed.shape[1]))
         is_opening = step < _OPENING_TOKENS

@@ -1,8 +1,6 @@
 """Labels and texts as directions among the model's own word vectors, so that reading a text takes no pass."""
 
-import re
 from collections.abc import Sequence
-from statistics import median
 from typing import Any
 
 import torch
@@ -16,11 +14,6 @@ _COMMON_TOKENS = 3000  # tokenizers number roughly by frequency, and tokens belo
 _KEYWORD_POWER = 0.3  # on their weights, so that a label's direction is that of all its keywords, not of the first few
 _MEANING_WEIGHT, _EXAMPLES_WEIGHT = 0.3, 0.7  # in a label's direction, against 1 for its keywords
 _OFF_LABEL_MARGIN = 0.01  # by which a text's cosine with a rival must exceed that with its own label
-
-_LONG_WORD = re.compile(r"[^\W\d_]{4,}")
-_WORDS_A_KEYWORD = 6  # of an example
-_LEAST_COSINE = 0.08  # with its label's direction, below which an example's word is there by chance
-_EXAMPLE_WORD_WEIGHT = 3.0  # against the median keyword's
 
 
 class LabelVectors:
@@ -56,19 +49,6 @@ class LabelVectors:
         """Whether it lies further in a rival's direction than in its own label's."""
         cosines = self.directions @ self.embed([text])[0]
         return bool(cosines.max() > cosines[label] + _OFF_LABEL_MARGIN)
-
-    def with_example_words(self, label: int, listed: Keywords, examples: Sequence[str]) -> Keywords:
-        """A label's listed keywords, and the words of each example that lie furthest in the label's direction."""
-        keywords = {word.casefold(): (word, weight) for word, weight in listed.items()}
-        weight = _EXAMPLE_WORD_WEIGHT * median(listed.values() or [1])
-        for text in examples:
-            words = list(dict.fromkeys(_LONG_WORD.findall(text)))
-            cosines = (self.embed(words) @ self.directions[label]).tolist()
-            ranked = sorted(zip(cosines, words, strict=True), reverse=True)
-            for cosine, word in ranked[: max(2, len(text.split()) // _WORDS_A_KEYWORD)]:
-                if cosine > _LEAST_COSINE:
-                    keywords.setdefault(word.casefold(), (word, weight))
-        return dict(keywords.values())
 
     def _mean(self, texts: Sequence[str], weights: Sequence[float] | None = None) -> Tensor:
         return normalize(torch.tensor(weights or [1.0] * len(texts)) @ self.embed(texts), dim=0)

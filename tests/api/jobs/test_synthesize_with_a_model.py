@@ -24,7 +24,7 @@ def test_lost_leases_other_workers_and_a_cancel_leave_the_rows_that_the_library_
     with tiny_chat_model():
         expected = pplm.synthesize(CHAT_TASK, device="cpu")
         path = f"/v1/jobs/{(job_id := submit(stack))}"
-        stack.work(3)
+        stack.work(4)
         assert 0 < stack.job(job_id)["progress"]["done"] < 12
 
         lease = leases.claim(stack.database, stack.worker.claimant)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pplm
-from pplm.jobs.label import self_training
+from pplm.labelling import self_training
 from pplm.spec.known_models import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from tests.support.encoder import TASK, pile
 from tests.support.shared import ROOT

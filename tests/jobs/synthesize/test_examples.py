@@ -21,8 +21,11 @@ SKY = "moon star orbit planet rocket moon orbit"
 class Prying(PlainWriter):
     """It offers every word that it is shown as a keyword, and some of its own."""
 
-    def study(self, notes, examples):
-        self.studied = examples
+    def prepare(self, examples, batch_size, raise_if_cancelled):
+        self.prepared = examples
+
+    def study(self, notes, examples, counted):
+        self.studied = examples, counted
         found = {label: re.findall("[A-Za-z]{4,}", " ".join(texts)) for label, texts in examples.items()}
         return {label: dict.fromkeys([*words, "Quillfeather", "Reuters"], 1.0) for label, words in found.items()}
 
@@ -30,7 +33,7 @@ class Prying(PlainWriter):
         return word == "Monday"
 
     def all_it_saw(self):
-        return repr((self.task, self.studied, self.requests))
+        return repr((self.task, self.prepared, self.studied, self.requests))
 
 
 @pytest.fixture(autouse=True)
@@ -66,19 +69,11 @@ def test_a_draft_with_a_detail_or_a_copied_run_is_dropped_unless_the_texts_are_p
     assert synthesizer.tally().masked == 4 * mask and bool(DETAILS.search(writer.all_it_saw())) != mask
 
 
-def test_a_rare_proper_noun_of_one_example_is_no_keyword_even_if_it_was_not_recognized():
-    examples = [{"text": f"Zorblatt {rest}", "label": "sky"} for rest in ("Thackeray's Monday", "comet Osric99")]
-    synthesizer, writer = begun(Prying, examples=[*examples, EXAMPLES[0] | {"label": "sea"}])
-    finished(synthesizer)
-    keywords = {word for each in writer.requests if each.label == "sky" for word in each.prompt.keywords}
-    assert keywords == {"Zorblatt", "Monday", "comet", "Reuters"}
-
-
 @pytest.mark.parametrize("has_details", [True, False])
 def test_a_job_is_taken_up_from_its_records_with_the_same_masks(recognized, has_details):
     (first, writer), (second, other) = (begun(Prying, examples=EXAMPLES) for _ in range(2))
     first.replay(record := first.draw(8, lambda: None).record)
     stored = {name: value for name, value in json.loads(record).items() if has_details or name != "details"}
     second.replay(json.dumps(stored).encode())
-    assert second.draw(8, lambda: None) == first.draw(8, lambda: None) and other.all_it_saw() == writer.all_it_saw()
+    assert finished(second) == finished(first) and other.all_it_saw() == writer.all_it_saw()
     assert (second.tally().masked, len(recognized)) == (4, 1 if has_details else 2)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pplm.datasets.worth import task_warnings
 from pplm.errors import InvalidInput
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.constraints.rules import Constraints
@@ -79,12 +80,12 @@ def test_bad_input_is_refused_by_its_field(fields, words):
     ],
 )
 def test_doubtful_input_is_warned_of(fields, words):
-    (warning,) = spec_of(**fields).warnings()
+    (warning,) = task_warnings(spec_of(**fields))
     assert words in warning
 
 
 def test_opposites_and_marks_are_not_taken_for_the_same_label():
-    assert not list(spec_of(labels={"a": "the writer is happy", "b": "the writer is unhappy"}).warnings())
+    assert not list(task_warnings(spec_of(labels={"a": "the writer is happy", "b": "the writer is unhappy"})))
     assert len(spec_of(labels=["C", "C#", "C++"]).labels) == 3
 
 

@@ -15,10 +15,10 @@ from tests.support.synthesis import CHAT_TASK, PlainWriter, begun, finished, sam
 class Learning(PlainWriter):
     """It offers the keywords that it noted, and remembers what it was told."""
 
-    def prepare(self, batch_size, raise_if_cancelled):
+    def prepare(self, examples, batch_size, raise_if_cancelled):
         return [f"{letter}word" for letter in "abcdefghij"]
 
-    def study(self, notes, examples):
+    def study(self, notes, examples, counted):
         self.observed = []
         return {label: dict.fromkeys(notes, 1.0) for label in examples}
 
@@ -82,7 +82,7 @@ def test_a_label_that_cannot_be_filled_is_given_up_and_never_padded():
 @pytest.mark.parametrize("batch_size", [8, 64])
 def test_a_text_that_repeats_an_example_or_an_earlier_text_is_no_row(batch_size):
     long = "moon star orbit planet rocket moon orbit star planet orbit rocket star"
-    drafts = ["moon star orbit", long, "star\nstar  star", "planet rocket", long.upper(), f"{long} moon"]
+    drafts = ["moon star orbit", long, "star\tstar  star", "planet rocket", long.upper(), f"{long} moon"]
     examples = [{"text": "Moon, star, orbit!", "label": "sky"}]
     fields = {"examples": examples, "mask": False, "per_label": 8, "batch_size": batch_size}
     synthesizer, _ = begun(partial(PlainWriter, scripted=drafts), **fields)

@@ -11,13 +11,14 @@ import { action, deletion, errorLine, form } from "../forms/forms.js";
 import { launch } from "../forms/launch.js";
 import { warnings } from "../wording.js";
 
-const KINDS = { bag: "word list", described: "description", head: "classifier" };
+const KINDS = { bag: "word list", described: "description", head: "classifier", style: "style" };
 const MADE_FROM = [["words", "words typed here"], ["list", "words in a file"], ["described", "a description"], ["head", "labelled examples"]];
 const fromJob = spec => ({ kind: "head", name: spec.name, model: spec.model, examples: { id: CLONED } });
 const pathOf = (each, rest = "") => address(`attributes/${encodeURIComponent(each.name)}${rest}`, { version: each.version });
 
 function content(each) {
   if (each.kind === "head") return `${each.labels.join(", ")}${each.metrics.accuracy ? `; ${percent(each.metrics.accuracy)} right` : ""}${each.builtin ? "" : `; for ${each.model}`}`;
+  if (each.kind === "style") return `Writes like ${each.metrics.texts ? counted(each.metrics.texts, "text") : "some texts"}; for ${each.model}`;
   const inside = h("div", {}, "…");
   async function ontoggle() {
     const { words, description, against } = await get(pathOf(each)).catch(error => ({ description: error.message }));

@@ -31,11 +31,16 @@ function classifier({ attribute, version, labels, ...result }, model) {
   return [h("p", {}, `Stored “${attribute}”, version ${version}. ${scores}`), steering, matrix(labels, result.confusion_matrix)];
 }
 
+function style({ attribute, version, ...result }, model) {
+  const scores = `On ${counted(result.held_out, "held-out text")}, the model's perplexity fell from ${figure(result.plain_perplexity)} to ${figure(result.perplexity)}.`;
+  return [h("p", {}, `Stored “${attribute}”, version ${version}. ${scores}`), link(address("generate", { attribute, version, model }), "Steer by it", "button primary")];
+}
+
 function outcome({ id, kind, result, resolved }) {
   if (!result) return null;
   if (result.dataset) return h("p", {}, link(`datasets/${result.dataset}`, `Review the dataset: ${counted(result.report.rows, "row")}`, "button primary"));
   if (kind === "generate") return h("p", {}, link(`build?job=${id}`, "Build a dataset", "button primary"));
-  if (result.attribute) return classifier(result, resolved.model);
+  if (result.attribute) return (kind === "train_style" ? style : classifier)(result, resolved.model);
   return result.model && generator(result);
 }
 

@@ -8,6 +8,7 @@ export const KINDS = {
   generate: "Generation",
   embed: "Embedding",
   train_classifier: "Classifier training",
+  train_style: "Style training",
   train_vae: "VAE training",
   train_masked_lm: "Masked-model training",
   build_dataset: "Dataset build",

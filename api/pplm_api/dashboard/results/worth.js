@@ -13,15 +13,15 @@ export function matrix(labels, counts) {
   return scrolling("Confusion matrix", h("table", { class: "matrix" }, h("thead", {}, head), h("tbody", {}, rows)));
 }
 
-function inWords({ baseline, chance, rows, on_examples: examples }) {
-  if (baseline) return `of ${counted(rows, "real test row")} get the right label from a small classifier that learned from this dataset, averaged over the labels. From the descriptions and any examples alone it gets ${percent(baseline.accuracy)}, and by guessing ${percent(chance)}.`;
-  const flattered = examples ? ` It gets ${percent(examples.accuracy)} of your examples right, but the rows were written to be like them.` : "";
-  return `of the dataset's own rows get their label from a small classifier that learned from the others. Guessing gets ${percent(chance)}. Expect less on real texts.${flattered}`;
+function inWords({ baseline, chance, rows }) {
+  return `of ${counted(rows, "real test row")} get the right label from a small classifier that learned from this dataset, averaged over the labels. From the descriptions and any examples alone it gets ${percent(baseline.accuracy)}, and by guessing ${percent(chance)}.`;
 }
 
 // labels: in the order that gives them their colours. measuring: the way to measure it on other rows.
 export function worthSection(worth, labels, measuring) {
   if (!worth) return section("What it teaches", note("This has not been measured."), measuring);
+  const confusions = Object.assign(details("Confusions", matrix(worth.labels, worth.confusion_matrix)), { open: worth.confusions.length > 0 });
+  if (!worth.baseline) return section("What it teaches", note("This has not been measured on real texts."), warnings(worth.advice), confusions, measuring);
   const bar = label => [h("progress", { value: worth.per_label[label].recall, "aria-label": `Right for ${label}` }), h("span", {}, percent(worth.per_label[label].recall))];
   const tested = worth.labels.filter(label => worth.per_label[label].support);
   const bars = facts(tested.map(label => [chip(label, labels), bar(label)]), "bars");
@@ -31,7 +31,7 @@ export function worthSection(worth, labels, measuring) {
     note(inWords(worth)),
     tested.length > 10 ? details("Each label", bars) : bars,
     warnings(worth.advice),
-    Object.assign(details("Confusions", matrix(worth.labels, worth.confusion_matrix)), { open: worth.confusions.length > 0 }),
+    confusions,
     measuring,
   );
 }

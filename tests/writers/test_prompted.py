@@ -1,4 +1,4 @@
-"""The local writer on a tiny model, which knows nothing of the labels but goes through every step."""
+"""The prompted writer on a tiny model, which knows nothing of the labels but goes through every step."""
 
 import re
 from dataclasses import replace
@@ -12,7 +12,7 @@ from pplm.writers.base import Prompt, Request
 from pplm.writers.local import biases, processor
 from pplm.writers.local.biases import BiasWeights
 from pplm.writers.local.keywords import list_lexicons
-from pplm.writers.local.writer import LocalWriter
+from pplm.writers.local.prompted import PromptedWriter
 from tests.support.chat_model import TEMPLATE, chat_backbone
 from tests.support.models import WORDS
 from tests.support.synthesis import begun, samples_of, tiny_chat_model
@@ -31,14 +31,14 @@ def _known_keywords(monkeypatch):
 
 
 def with_local_writer(backbone=None, **fields):
-    return begun(partial(LocalWriter, backbone or chat_backbone()), **fields)
+    return begun(partial(PromptedWriter, backbone or chat_backbone()), **fields)
 
 
 def studied(examples=(), more_notes=(), **fields):
     """A writer that is ready, and its keywords."""
     _, writer = with_local_writer(**fields)
-    notes = [*writer.prepare(8, lambda: None), *more_notes]
-    return writer, writer.study(notes, dict.fromkeys(writer.task.meanings, ()) | dict(examples))
+    notes = [*writer.prepare([], 8, lambda: None), *more_notes]
+    return writer, writer.study(notes, dict.fromkeys(writer.task.meanings, ()) | dict(examples), {})
 
 
 def drafts(weights=PLAIN, keywords=(), **fields):
@@ -86,11 +86,6 @@ def test_a_chat_shows_the_start_of_each_example_as_one_quotation_and_opens_the_n
     (sequence,) = writer.sequences([Request("sky", asked, shown)])
     chat = chat_backbone().decode(sequence.context)
     assert "\"A 'comet' by the moon\"" in chat and 150 < chat.count("tank") <= 160 and chat.endswith('assistant:"')
-
-
-def test_the_telling_words_of_examples_become_keywords():
-    _, keywords = studied({"sky": ["so tank tank tide"], "sea": ["so army"]})
-    assert keywords["sky"].keys() - SKY == {"tank"} and keywords["sky"]["tank"] > keywords["sky"]["moon"]
 
 
 def test_contrast_raises_a_labels_words_and_texts_of_its_rivals_words_are_off_label():

@@ -6,9 +6,10 @@ labels all of them again, with more texts in each round. A text's neighbours hav
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import BaseModel
 from scipy.sparse import csr_matrix
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
@@ -28,11 +29,33 @@ _OTHER_WEIGHT = 0.5  # It has no meaning to keep to, so in full it would swallow
 _POOL = 5_000  # texts to learn from, and as many known ones. The graph's time grows with the square.
 _BUCKETS = 200_000
 _BLOCK = 500
+_NEVER = -1e9
+
+
+class Labeller(BaseModel):
+    """The last round's classifier, which labels any other text by its embedding. Jobs store it."""
+
+    mean: list[float]
+    weight: list[list[float]]  # [labels, size]
+    bias: list[float]
+
+    @classmethod
+    def of(cls, model: LogisticRegression, mean: Array, count: int) -> Self:
+        weight, bias = np.zeros((count, len(mean))), np.full(count, _NEVER)
+        bias[model.classes_] = 0
+        scored = model.classes_[-len(model.coef_) :]  # of two labels, scikit-learn gives only the second's logit
+        weight[scored], bias[scored] = model.coef_, model.intercept_
+        return cls(mean=mean.tolist(), weight=weight.tolist(), bias=bias.tolist())
+
+    def probabilities(self, embeddings: Array) -> Array:
+        logits = centred(embeddings, np.array(self.mean, np.float32)) @ np.array(self.weight).T + self.bias
+        return np.asarray(softmax(logits, axis=1))
 
 
 class Labelled(NamedTuple):
     probabilities: Array  # [texts, labels], with `other` last
     fit: Array  # for each meaning, the cosine of the texts nearest to it
+    labeller: Labeller
 
 
 def self_train(
@@ -69,14 +92,15 @@ def self_train(
         weights *= np.where(labels < len(meanings), 1, _OTHER_WEIGHT) / np.bincount(labels, weights)[labels]
         model = LogisticRegression(C=10, max_iter=200)
         model.fit(np.concatenate([anchors, points[chosen]]), labels, weights / weights.mean())
-        probabilities = settled(_predicted(model, points, count))
+        labeller = Labeller.of(model, mean, count)
+        probabilities = settled(labeller.probabilities(embeddings[pool]))
 
     every = np.zeros((len(texts), count), np.float32)
     for start in range(0, len(texts), _POOL):
         raise_if_cancelled()
-        every[start : start + _POOL] = _predicted(model, centred(embeddings[start : start + _POOL], mean), count)
+        every[start : start + _POOL] = labeller.probabilities(embeddings[start : start + _POOL])
     every[pool] = probabilities
-    return Labelled(every, fit)
+    return Labelled(every, fit, labeller)
 
 
 def _neighbours(texts: Sequence[str], points: Array, raise_if_cancelled: Callable[[], None]) -> Any:
@@ -118,9 +142,3 @@ def _first_scores(points: Array, anchors: Array, given: Array, graph: Any, has_o
 def _surest(scores: Array, among: Array, share: float, least: int) -> Array:
     own = np.flatnonzero(among)
     return own[np.argsort(-scores[own], kind="stable")[: max(least, math.ceil(share * len(own)))]]
-
-
-def _predicted(model: LogisticRegression, points: Array, count: int) -> Array:
-    probabilities = np.zeros((len(points), count))
-    probabilities[:, model.classes_] = model.predict_proba(points)
-    return probabilities

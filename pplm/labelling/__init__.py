@@ -1,0 +1,1 @@
+"""Labelling texts from the labels' meanings, with no language model."""

@@ -1,0 +1,79 @@
+"""The writer for a task with few real texts or none. It shows answered requests, and steers toward keywords."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from pydantic import JsonValue, TypeAdapter
+
+from pplm.decode.outputs import SequenceOutput
+from pplm.steering.base import ProcessorFactory
+from pplm.writers.base import ByLabel, Draft, Keywords, Plan, Request
+from pplm.writers.local.biases import BiasWeights, TokenBiases
+from pplm.writers.local.chats import EXAMPLE_TOKENS, excerpt, keywords_context, text_context
+from pplm.writers.local.keywords import LIST_TOKENS, Lexicon, list_lexicons
+from pplm.writers.local.limits import TextLimits
+from pplm.writers.local.processor import SHORTLIST, LabelSteering
+from pplm.writers.local.vectors import LabelVectors
+from pplm.writers.local.writer import LocalWriter
+
+
+class PromptedWriter(LocalWriter):
+    shortlist, no_repeat_tokens = SHORTLIST, 3
+    weights = BiasWeights()
+
+    def plan(self, longest: Sequence[Request], most: int, raise_if_cancelled: Callable[[], None]) -> Plan:
+        for request in longest:
+            raise_if_cancelled()
+            self._checked(keywords_context(self.backbone, self.task, request.prompt.meaning), LIST_TOKENS + 1)
+        return super().plan(longest, most, raise_if_cancelled)
+
+    def prepare(
+        self, examples: Sequence[tuple[str, str]], batch_size: int, raise_if_cancelled: Callable[[], None]
+    ) -> JsonValue:
+        lexicons = list_lexicons(self.backbone, self.task, batch_size, raise_if_cancelled)
+        return [each.model_dump(mode="json") for each in lexicons]
+
+    @torch.no_grad()
+    def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
+        lexicons, meanings = TypeAdapter(list[Lexicon]).validate_python(notes), list(self.task.meanings.values())
+        if len(self._labels) > len(meanings):  # `other` has no words of its own
+            lexicons, meanings = [*lexicons, Lexicon(keywords={}, probabilities={})], [*meanings, ""]
+        listed = [each.keywords for each in lexicons]
+        shown = [[excerpt(self.backbone, text) for text in examples[label]] for label in self._labels]
+        self._vectors = LabelVectors(self.backbone, meanings, listed, shown)
+        self.biases = TokenBiases(self.backbone, meanings, lexicons, self._vectors)
+        return {
+            label: {word: weight for word, weight in own.items() if word.casefold() not in self.biases.shared_words}
+            for label, own in zip(self._labels, listed, strict=True)
+        }
+
+    @torch.no_grad()
+    def observe(self, label: str, text: str) -> None:
+        self.biases.add(self._labels[label], text)
+
+    def _context(self, request: Request) -> list[int]:
+        """The chat's tokens, with as many of the last demonstrations as the model has room for."""
+        for first in range(len(request.demonstrations) + 1):
+            tokens = text_context(self.backbone, self.task, request.demonstrations[first:], request.prompt)
+            if len(tokens) + self._limits.most <= self.backbone.context_length:
+                break
+        return self._checked(tokens)
+
+    def _text_limits(self) -> TextLimits:
+        shown = [excerpt(self.backbone, text) for text in self._measured]
+        return TextLimits(self.backbone, self.task.constraints, shown, is_quoted=True)
+
+    def _steering(self, requests: Sequence[Request]) -> ProcessorFactory:
+        labels = list(dict.fromkeys(self._labels[each.label] for each in requests))
+        targets = {each.stream: (labels.index(self._labels[each.label]), each.prompt.keywords) for each in requests}
+        return partial(LabelSteering, targets, self.biases.of(labels, self.weights), self.weights.keyword, self._limits)
+
+    def _own_tokens(self, prompt: int) -> int:
+        """What all rows share is stored once. A row holds its prompt and text, after one of its label's examples."""
+        return super()._own_tokens(prompt) + (prompt + EXAMPLE_TOKENS) * bool(self._measured)
+
+    def _draft(self, request: Request, output: SequenceOutput) -> Draft:
+        is_off_label = self._vectors.is_off_label(output.completion.strip(), self._labels[request.label])
+        return replace(super()._draft(request, output), is_off_label=is_off_label)

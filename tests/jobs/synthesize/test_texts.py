@@ -1,0 +1,212 @@
+"""Synthesis from real texts with no labels, `other` and languages, with a writer that has no model."""
+
+import re
+from collections import Counter
+from functools import partial
+from itertools import cycle
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pplm.errors import InvalidInput, PplmError
+from pplm.jobs.synthesize.dataset import build_synthesized
+from pplm.jobs.synthesize.other import UNRELATED, subjects_of_other
+from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.labelling.languages import task_language
+from pplm.privacy import recognizer
+from pplm.privacy.details import Detail
+from pplm.spec.parsing import parse
+from pplm.writers.base import Draft
+from tests.support.encoder import TASK, WORDS, pile, word_encoder
+from tests.support.synthesis import PlainWriter, begun, finished, samples_of
+
+PILE = pile((40, 30, 30))
+TEXTS = [row["text"] for row in PILE]
+GERMAN = ["Wie wird das Wetter morgen in der Stadt?", "Bitte stelle einen Wecker für sieben Uhr", "Spiele etwas Musik"]
+
+
+class Imitating(PlainWriter):
+    """It writes a label's own words unless it has a script, and remembers what it was given."""
+
+    takes_demonstrations = False
+
+    def prepare(self, examples, batch_size, raise_if_cancelled):
+        self.examples = examples
+
+    def study(self, notes, examples, counted):
+        self.counted = counted
+        return super().study(notes, examples, counted)
+
+    def _text(self, request):
+        made_up = f"{' '.join(WORDS.get(request.label, ['zebra'])[:3])} {super()._text(request)}"
+        return made_up if made_up[-1].isdigit() else made_up.split(" ", 3)[3]
+
+
+@pytest.fixture(autouse=True)
+def _stand_ins(monkeypatch):
+    def recognize(texts, _):
+        return [[Detail(*each.span(), "name") for each in re.finditer("Ada Quillfeather", text)] for text in texts]
+
+    monkeypatch.setattr(recognizer, "recognize", recognize)
+    with word_encoder():
+        yield
+
+
+def started(scripted=(), **fields):
+    return begun(partial(Imitating, scripted=scripted), **TASK | {"texts": TEXTS, "per_label": 8} | fields)
+
+
+def test_the_writer_learns_from_the_surest_texts_of_each_label_and_never_from_held_out_or_test_rows():
+    synthesizer, writer = started(test=PILE[:10])
+    finished(synthesizer)
+    right, held_out = {row["text"]: row["label"] for row in PILE}, synthesizer.tally().held_out
+    assert all(right[text] == label for text, label in (*writer.examples, *held_out))
+    assert [label for _, label in writer.examples[:6]] == [*WORDS, *WORDS]
+    read = {text for text, _ in writer.examples}
+    assert len(held_out) >= 10 and 45 <= len(read) <= 60
+    assert not read & {*TEXTS[:10], *(text for text, _ in held_out)}
+    assert not any(each.demonstrations for each in writer.requests)
+
+
+def test_labels_that_a_person_gave_prevail_and_are_always_learnt_from():
+    odd = {"text": "moon star comet by the wave", "label": "land"}
+    synthesizer, writer = started(texts=[*TEXTS, odd], examples=[{"text": "a dawn tide", "label": "sky"}])
+    finished(synthesizer)
+    assert {(odd["text"], "land"), ("a dawn tide", "sky")} <= set(writer.examples)
+
+
+def test_of_a_large_pile_the_model_reads_a_bounded_part_and_the_rest_is_only_counted():
+    texts = [f"{row['text']} no {at}" for at, row in enumerate(pile((400, 300, 300)))]
+    synthesizer, writer = started(texts=texts)
+    finished(synthesizer)
+    assert len(writer.examples) == 192 and 400 < sum(map(len, writer.counted.values())) < 500
+
+
+@pytest.mark.parametrize("mask", [True, False])
+def test_no_row_is_a_real_text_or_has_another_label_and_no_detail_gets_in_or_out(mask):
+    private = [f"{text} said Ada Quillfeather on 0161 496 0754" for text in TEXTS[:40]]
+    unread = "moon star comet, order 55501234"
+    sky = [row["text"] for row in PILE[40:] if row["label"] == "sky"]
+    drafts = [*(each.upper() for each in sky), "wave tide coral", "moon star Quillfeather.", "star moon 555 01234."]
+    synthesizer, writer = started(drafts, texts=[*private, *TEXTS[40:], unread], mask=mask, per_label=30)
+    rows = {each.completion for each in samples_of(synthesizer)}
+    assert rows.intersection(drafts) == (set() if mask else set(drafts[-2:]))
+    assert synthesizer.tally().removed["sky"]["wrong_label"] == 1
+    assert bool(re.search("Quillfeather|496 0754|55501234", repr((writer.examples, writer.counted)))) != mask
+
+
+def test_a_passage_that_was_learnt_with_a_surrogate_in_it_is_not_repeated_either():
+    class Reciting(Imitating):
+        def _text(self, request):
+            (learnt,) = (text for text, _ in self.examples if "fainted" in text)
+            return (
+                f"moon star comet orbit dawn cloud, {learnt}"
+                if request.stream.endswith("sky/0")
+                else super()._text(request)
+            )
+
+    story = {"text": "on Monday, poor Ada Quillfeather fainted at work", "label": "sky"}
+    synthesizer, _ = begun(Reciting, **TASK, texts=[*TEXTS, story])
+    assert not any("fainted" in each.completion for each in samples_of(synthesizer))
+    assert synthesizer.tally().removed["sky"]["copied_words"]
+
+
+def test_a_fresh_synthesizer_goes_on_from_the_records_and_labels_nothing_again(monkeypatch):
+    chunks = finished(started()[0])
+    monkeypatch.delattr("pplm.jobs.synthesize.synthesizer.select_labelled")
+    for count in range(1, len(chunks)):
+        fresh, _ = started()
+        for chunk in chunks[:count]:
+            fresh.replay(chunk.record)
+        assert fresh.draw(8, lambda: None) == chunks[count]
+
+
+def test_a_label_that_no_text_has_is_warned_of_and_still_gets_its_rows():
+    synthesizer, writer = started(labels=TASK["labels"] | {"zoo": "zebra lion"})
+    chunks = finished(synthesizer)
+    (warning,) = [each for chunk in chunks for each in chunk.warnings]
+    assert '"zoo"' in warning and "meaning alone" in warning and "zoo" not in dict(writer.examples).values()
+    assert set(Counter(each.condition for chunk in chunks for each in chunk.samples).values()) == {8}
+
+
+@pytest.mark.parametrize("is_alike", [True, False])
+def test_the_report_says_how_often_the_rows_are_told_from_real_texts(is_alike):
+    class Alike(Imitating):
+        def write(self, requests, *_):
+            return [Draft(next(fresh[each.label])) for each in requests], []
+
+    def varied(row):
+        return row | {"text": f"{row['text']} {''.join(draw.choices('abcdefgh ', k=30))}"}
+
+    draw = Random(0)
+    texts, more = (list(map(varied, pile((60, 60, 60), seed))) for seed in (1, 2))
+    fresh = {label: cycle(row["text"] for row in more if row["label"] == label) for label in WORDS}
+    fields = TASK | {"texts": [row["text"] for row in texts], "per_label": 10, "mask": False}
+    synthesizer, _ = begun(Alike if is_alike else Imitating, **fields)
+    samples = samples_of(synthesizer)
+    report = build_synthesized(parse(SynthesizeSpec, fields), "job", samples, synthesizer.tally(), lambda: None).report
+    assert report["realism"]["texts"] >= 10 and (report["realism"]["told_apart"] < 0.75) == is_alike
+
+
+def test_other_is_asked_for_by_neighbouring_and_unrelated_subjects_and_never_by_its_name():
+    class Listing(PlainWriter):
+        def neighbours(self, *_):
+            return ["a desert dune", "the moons", "a glacier", "a remark about a glacier!"]
+
+    synthesizer, writer = begun(Listing, **TASK, other="rest", per_label=12)
+    assert Counter(each.condition for each in samples_of(synthesizer))["rest"] == 12
+    asked = Counter(each.prompt.meaning for each in writer.requests if each.label == "rest")
+    assert sum(asked[each] for each in UNRELATED) == 6 and "a desert dune" in asked
+    assert not {"rest", "the moons"} & asked.keys()
+
+
+@given(st.lists(st.text(max_size=30), min_size=2, max_size=5), st.lists(st.text(max_size=30), max_size=5))
+def test_other_always_has_subjects(meanings, listed):
+    assert all(each.strip() for each in subjects_of_other([*meanings, *UNRELATED], "a note", listed, 0) or [""])
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"about": "a pizza order: margherita, calzone, quattro formaggi"}, "en"),
+        ({"about": "tweet"}, "en"),
+        ({"about": "a review of a French restaurant in Italian style"}, "en"),
+        ({"about": "a complaint in German to a bank"}, "de"),
+        ({"about": "a Spanish-language tweet"}, "es"),
+        ({"about": "eine kurze Nachricht an den Kundendienst"}, "de"),
+        ({"examples": [{"text": each, "label": "sky"} for each in GERMAN]}, "de"),
+        ({"examples": [{"text": "ok pos neg", "label": "sky"}]}, "en"),
+        ({"about": "a complaint in German", "language": "fr"}, "fr"),
+    ],
+)
+def test_the_language_is_the_one_given_or_that_of_the_texts_or_of_the_description(fields, code):
+    assert task_language(parse(SynthesizeSpec, TASK | fields)).code == code
+
+
+def test_a_model_that_answers_in_another_language_makes_no_row_and_the_error_says_so():
+    class English(PlainWriter):
+        def _text(self, request):
+            return f"What will the weather be like tomorrow evening, {super()._text(request)}"
+
+    synthesizer, writer = begun(English, **TASK, language="de")
+    assert not samples_of(synthesizer) and "Language: German." in str(writer.requests[0].prompt)
+    with pytest.raises(PplmError, match="does not write the task's language"):
+        build_synthesized(parse(SynthesizeSpec, TASK), "job", [], synthesizer.tally(), lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"texts": ["same", "Same!", " ", "one more"]}, "texts: has too few different texts to learn from: 2"),
+        ({"language": "German"}, 'language: "German" is no ISO 639-1 code. Write such as "de"'),
+        ({"language": "pt-BR"}, 'Write such as "pt"'),
+        ({"other": "Sky"}, "other: "),
+        ({"other": "rest", "per_label": dict.fromkeys(WORDS, 1)}, 'per_label: has no number for "rest"'),
+    ],
+)
+def test_bad_input_is_refused_by_its_field(fields, words):
+    with pytest.raises(InvalidInput) as refusal:
+        parse(SynthesizeSpec, TASK | fields)
+    assert words in str(refusal.value)
