@@ -34,10 +34,10 @@ def with_local_writer(backbone=None, **fields):
     return begun(partial(PromptedWriter, backbone or chat_backbone()), **fields)
 
 
-def studied(examples=(), more_notes=(), **fields):
+def studied(examples=(), **fields):
     """A writer that is ready, and its keywords."""
     _, writer = with_local_writer(**fields)
-    notes = [*writer.prepare([], 8, lambda: None), *more_notes]
+    notes = writer.prepare([], 8, lambda: None)
     return writer, writer.study(notes, dict.fromkeys(writer.task.meanings, ()) | dict(examples), {})
 
 
@@ -129,25 +129,6 @@ def test_function_words_are_not_held_back_while_all_labels_use_them_alike(monkey
     monkeypatch.setattr(biases, "FUNCTION_TOKENS", rare)
     made = biases_after(BiasWeights(), " moon tank war", " tide tank war")
     assert not made[:, common].any() and (made[:, rare] < -0.5).all()
-
-
-@pytest.mark.parametrize(
-    ("meanings", "favoured"),
-    [
-        (("moon orbit", "moon tide", "war"), [True, True, False]),
-        (("moon does not orbit", "a moon", "war"), [True, True, False]),
-        (("moon orbit", "moon tide", "moon war"), [False] * 3),
-        (("moon orbit", "tide", "anything that isn't the moon"), [False] * 3),
-        (("moon orbit", "moon tide", "Neither war nor moon"), [True, True, False]),
-    ],
-)
-def test_a_word_that_a_family_of_labels_shares_is_favoured_and_is_no_keyword(meanings, favoured):
-    third = {"keywords": {"war": 1}, "probabilities": {}}
-    writer, keywords = studied(more_notes=[third], labels=dict(zip("abc", meanings, strict=True)))
-    for label in "abc" * 20:
-        writer.observe(label, " moon")
-    assert (writer.biases.of([0, 1, 2], BiasWeights())[:, token("moon")] > 0.5).tolist() == favoured
-    assert ("moon" in keywords["a"]) != any(favoured)
 
 
 def test_a_template_that_takes_no_system_message_still_serves():

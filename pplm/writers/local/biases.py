@@ -1,6 +1,5 @@
 """What to add to each token's logit in a label's next texts, given what the dataset says so far."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,18 +15,15 @@ _UNLISTED = 2e-5  # the probability of a word that a label's lexicon lacks
 _FULL_CONTRAST = 3.0  # the log-ratio to the nearest rival at which a word gets all of `contrast`
 _COUNTED_ROWS = 40  # word counts are scaled to so many rows, or their penalties would grow without end
 _MOST_DEVIATIONS = 3
-_DENIAL = re.compile(r"\b(no|not|none|nothing|neither|never|without|except|other than)\b|n['’]t\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class BiasWeights:
-    """In logits. The worth benchmark turns them off to see what they add."""
+    """In logits."""
 
     keyword: float = 2.0  # for each word that a text's prompt names, until it is used
     # For a word that one label's lists hold far more often than any rival's, and against it under those rivals.
     contrast: float = 1.5
-    # For a word that a label's meaning shares with some others, such as "card". A text that lacks it is about nothing.
-    shared_word: float = 1.0
     # Against the words that a label's rows already use, so that a late row still adds something.
     novelty: float = 0.6
     # Toward the same share of every label for words and subjects that tell for none. A student learns any imbalance.
@@ -38,16 +34,11 @@ class BiasWeights:
 class TokenBiases:
     """Labels go by their positions, and tensors are on the CPU."""
 
-    def __init__(
-        self, backbone: Backbone[Any], meanings: Sequence[str], lexicons: Sequence[Lexicon], vectors: LabelVectors
-    ) -> None:
+    def __init__(self, backbone: Backbone[Any], lexicons: Sequence[Lexicon], vectors: LabelVectors) -> None:
         self._backbone, self._vectors = backbone, vectors
-        self._is_shared, self._contrast = _shared_words(backbone, meanings), _contrast(backbone, lexicons)
-        self.shared_words = {
-            backbone.decode([at]).strip().casefold() for at in self._is_shared.nonzero()[:, 1].tolist()
-        }
+        self._contrast = _contrast(backbone, lexicons)
         self._neutrality = (1 - 2 * self._contrast.amax(0)).clamp(0, 1)  # 1 for a token that tells for no label
-        self._rows = torch.zeros(len(meanings))
+        self._rows = torch.zeros(len(lexicons))
         self._sums = torch.zeros_like(vectors.directions)  # of the rows' vectors
         self._counts = torch.zeros_like(self._contrast)  # the rows that hold each token
 
@@ -67,8 +58,7 @@ class TokenBiases:
         for bias, label in zip(biases, labels, strict=True):
             bias[words] -= weights.subject_balance * self._stray_subjects(label) * self._vectors.rarity[words]
         biases[:, :FUNCTION_TOKENS] = 0  # holding these back bends a sentence, and adds no variety
-        biases -= weights.word_balance * self._neutrality * (own.log1p() - others.clamp(min=0).log1p())
-        return biases.masked_fill(self._is_shared[labels], weights.shared_word)
+        return biases - weights.word_balance * self._neutrality * (own.log1p() - others.clamp(min=0).log1p())
 
     def _stray_subjects(self, label: int) -> Tensor:
         """How like each word is to what a label's rows dwell on by chance, apart from the label itself. [words]."""
@@ -86,15 +76,3 @@ def _contrast(backbone: Backbone[Any], lexicons: Sequence[Lexicon]) -> Tensor:
     first, second = log_probs.log_().topk(2, 0).values
     rival = torch.where(log_probs == first, second, first)
     return ((log_probs - rival) / _FULL_CONTRAST).clamp(-1, 1)
-
-
-def _shared_words(backbone: Backbone[Any], meanings: Sequence[str]) -> Tensor:
-    """The words of each meaning that some other meanings have too, but not all. [labels, vocabulary].
-
-    They name what a family of labels is about. What follows a denial is left out, since the text may have to avoid it.
-    """
-    named = torch.zeros(len(meanings), backbone.vocabulary_size, dtype=torch.bool)
-    words = {token for token in backbone.vocabulary.tokens.tolist() if token >= FUNCTION_TOKENS}
-    for own, tokens in zip(named, backbone.encode([f" {_DENIAL.split(each)[0]}" for each in meanings]), strict=True):
-        own[list(words.intersection(tokens))] = True
-    return named & (named.sum(0) > 1) & ~named.all(0)

@@ -15,12 +15,8 @@ from pplm.writers.local.keywords import FUNCTION_TOKENS
 from pplm.writers.local.limits import TextLimits
 
 SHORTLIST = 64  # the likeliest tokens, which are all that a bias can move
-# The keywords supply the variety, so the model can keep to what it finds likely. Openings need more freedom, but with
-# much more they change speaker.
-_OPENING_TOKENS = 2
-_TEMPERATURE, _OPENING_TEMPERATURE = 0.7, 1.0
-# No bias can choose a token that is less likely than this share of the likeliest, which keeps the text fluent.
-_MIN_P, _OPENING_MIN_P = 0.05, 0.03
+_TEMPERATURE = 0.8  # The keywords supply the variety, so the model can keep to what it finds likely.
+_MIN_P = 0.04  # No bias can choose a token that is less likely than this share of the likeliest, so texts stay fluent.
 _REPEAT_PENALTY = 2.0  # on a word that the text has already
 # The share of its bonus that a keyword gets. One rarely makes a natural opening, and after one the bonus on the others
 # is turned round, so that they do not come as a list. It climbs back with each token.
@@ -70,11 +66,10 @@ class LabelSteering(LogitsProcessor):
         allowed = self._limits.allowed(bonuses.mul_(self._pressure).add_(logits), plain.step)
 
         likely, tokens = likeliest(allowed, min(SHORTLIST, allowed.shape[1]))
-        is_opening = step < _OPENING_TOKENS
-        floor = likely[:, :1] + torch.where(is_opening, math.log(_OPENING_MIN_P), math.log(_MIN_P))
+        floor = likely[:, :1] + math.log(_MIN_P)
         repeats = (tokens[..., None] == self._written[:, None]).any(-1) & self._is_content_word[tokens]
         steered = (
-            likely / torch.where(is_opening, _OPENING_TEMPERATURE, _TEMPERATURE)
+            likely / _TEMPERATURE
             + self._biases[self._bias_rows[:, None], tokens].masked_fill(repeats, -_REPEAT_PENALTY)
             + self._is_end[tokens] * (step - self._limits.usual).clamp(min=0) * _ENDING_BONUS
         )

@@ -43,11 +43,8 @@ class PromptedWriter(LocalWriter):
         listed = [each.keywords for each in lexicons]
         shown = [[excerpt(self.backbone, text) for text in examples[label]] for label in self._labels]
         self._vectors = LabelVectors(self.backbone, meanings, listed, shown)
-        self.biases = TokenBiases(self.backbone, meanings, lexicons, self._vectors)
-        return {
-            label: {word: weight for word, weight in own.items() if word.casefold() not in self.biases.shared_words}
-            for label, own in zip(self._labels, listed, strict=True)
-        }
+        self.biases = TokenBiases(self.backbone, lexicons, self._vectors)
+        return dict(zip(self._labels, listed, strict=True))
 
     @torch.no_grad()
     def observe(self, label: str, text: str) -> None:
