@@ -85,6 +85,16 @@ def test_logits_stay_true_when_the_hidden_state_is_huge_where_tokens_hardly_diff
     assert (Int8Output(weight, None)(hidden) - hidden @ weight.T).abs().max() < 0.1
 
 
+def test_the_gradient_of_a_log_probability_keeps_the_many_unlikely_tokens():
+    torch.manual_seed(0)
+    weight, hidden = torch.randn(20_000, 64) / 8, torch.randn(4, 64, requires_grad=True)
+    rounded, exact = (
+        torch.autograd.grad(logits.log_softmax(1)[:, 7].sum(), hidden)[0]
+        for logits in (Int8Output(weight, None)(hidden), hidden @ weight.T)
+    )
+    assert error(rounded, exact) < 0.01
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.slow
 def test_a_models_distribution_and_steering_gradient_stay_those_of_float32(family):

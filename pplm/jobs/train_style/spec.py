@@ -72,6 +72,6 @@ class TrainStyle(Kind[StyleSpec]):
         yield (
             f"Stored {quoted(result['attribute'])}, version {result['version']}, for {job.resolved['model']}.\n"
             f"It was fitted to {result['texts']:,} texts. Personal details masked: {result['masked']:,}.\n"
-            f"On {result['held_out']:,} more, the model's perplexity fell from {result['plain_perplexity']:.1f} "
+            f"On {result['held_out']:,} more, the model's perplexity went from {result['plain_perplexity']:.1f} "
             f"to {result['perplexity']:.1f}."
         )

@@ -1,13 +1,13 @@
 """Gives a model int8 layers that a gradient passes through."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from pplm.models.int8.products import Product, int8_product
+from pplm.models.int8.products import int8_product
 
 # Layers that read the same input. One product serves them all, and the input is rounded once.
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -16,16 +16,18 @@ _PLAIN_LAYERS = ("Linear", "Conv1D", "FalconLinear")  # Other subclasses of Line
 _ROUTERS = ("router", "gate")
 _FEWEST_OUTPUTS = 32
 
+Linear = Callable[[Tensor], Tensor]
+
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, product: Product) -> Tensor:
-        ctx.product = product
+    def forward(ctx: Any, inputs: Tensor, product: Linear, transposed: Linear) -> Tensor:
+        ctx.transposed = transposed
         return product(inputs).detach()  # no longer a view, so a model may change it in place
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return ctx.product.backward(gradients[0]), None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transposed(gradients[0]), None, None
 
 
 class Int8Linear(nn.Module):
@@ -49,7 +51,7 @@ class Int8Linear(nn.Module):
         rows = inputs.reshape(-1, self.in_features)
         outputs: Tensor
         if rows.requires_grad:
-            outputs = _Differentiable.apply(rows, self.product)  # type: ignore[no-untyped-call]
+            outputs = _Differentiable.apply(rows, self.product, self.product.backward)  # type: ignore[no-untyped-call]
             outputs = outputs if self.bias is None else outputs + self.bias
         else:
             outputs = self.product(rows) if self.bias is None else self.product(rows).add_(self.bias)
@@ -96,18 +98,23 @@ class Int8Output(nn.Module):
     """The output layer. What all tokens' vectors have in common stays in float32, and the rest has equal columns.
 
     GPT-2's hidden state is huge in just the channels where its tokens hardly differ, which plain rounding would drown.
+    The backward pass is in float32, since rounding would take the many unlikely tokens out of a softmax's gradient.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        spread, self._mean = torch.std_mean(weight.detach().float(), 0)
+        self._weight = weight.detach()
+        spread, self._mean = torch.std_mean(self._weight, 0)
         self._spread = spread.clamp(min=1e-6)
-        self.layer = Int8Linear((weight.detach() - self._mean).div_(self._spread), bias, weight.device)
+        self.layer = Int8Linear((self._weight - self._mean).div_(self._spread), bias, weight.device)
 
     def forward(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = _Differentiable.apply(hidden, self._logits, lambda gradient: gradient @ self._weight)  # type: ignore[no-untyped-call]
+        return logits
+
+    def _logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.layer(hidden * self._spread)
-        common = (hidden * self._mean).sum(-1, keepdim=True)
-        return logits + common if logits.requires_grad else logits.add_(common)
+        return logits.add_((hidden * self._mean).sum(-1, keepdim=True))
 
 
 @torch.no_grad()

@@ -32,7 +32,7 @@ function classifier({ attribute, version, labels, ...result }, model) {
 }
 
 function style({ attribute, version, ...result }, model) {
-  const scores = `On ${counted(result.held_out, "held-out text")}, the model's perplexity fell from ${figure(result.plain_perplexity)} to ${figure(result.perplexity)}.`;
+  const scores = `On ${counted(result.held_out, "held-out text")}, the model's perplexity went from ${figure(result.plain_perplexity)} to ${figure(result.perplexity)}.`;
   return [h("p", {}, `Stored “${attribute}”, version ${version}. ${scores}`), link(address("generate", { attribute, version, model }), "Steer by it", "button primary")];
 }
 
