@@ -13,6 +13,7 @@ from pplm.jobs.embed import pipeline as embed
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.label import pipeline as label
 from pplm.jobs.train_generator import pipeline as train_generator
+from pplm.jobs.train_style import pipeline as train_style
 from pplm.models import loading
 from pplm.store.queue import leases, retries
 from pplm.store.queue.transitions import chunk_of
@@ -48,6 +49,7 @@ def small_steps():
     _kept.enter_context(tiny_chat_model())
     _kept.enter_context(word_encoder())
     label.TEXTS_A_CHUNK = 10
+    train_style.TEXTS_A_CHUNK = 3
     embedding.PROMPTS_A_CHUNK = embed.PROMPTS_A_CHUNK = 2
     embed.CHECKPOINT_SECONDS = train_generator.SLICE_SECONDS = 0
     features.BATCHES_A_SLICE, features._TOKENS_A_BATCH = 1, 64

@@ -28,6 +28,8 @@ def run_each_kind(model, run):
     run("synthesize", CHAT_TASK | {"per_label": 6, "seed": 0})
     run("label", TASK | {"texts": [row["text"] for row in pile((12, 10, 8))]})
     run("train_classifier", {"name": "kind", "model": model, "examples": word_examples()[::12], "seed": 0})
+    texts = [each["text"] for each in word_examples()[::12]]
+    run("train_style", {"name": "manner", "model": model, "texts": texts, "seed": 0})
     training = {"steps": 3, "seed": 0}
     run("train_masked_lm", {"name": "menu", "base": masked_base(), "examples": PAIRS[::3], **training})
     small = {"from_scratch": True, "latent_size": 4}
@@ -65,7 +67,9 @@ class User:
         if "dataset" in result:
             made += self._lines(f"/v1/datasets/{result['dataset']}/export")
         if "attribute" in result:
-            made.append(self._insist("GET", f"/v1/attributes/kind/export?version={version}").content.hex(" "))
+            made.append(
+                self._insist("GET", f"/v1/attributes/{self.spec['name']}/export?version={version}").content.hex(" ")
+            )
         # A generator's weights are in its result, as their hash.
         outcome = json.dumps([result, job["warnings"], job["curve"], job["progress"], made])
         self.outcomes.append(json.loads(_ID.sub("id", outcome)))

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import pplm
 from pplm.datasets.export.formats import FORMATS
+from pplm.jobs.synthesize import pipeline as synthesize
 from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
@@ -24,6 +25,7 @@ MODEL = "tiny"  # a folder there, kept because jobs pin its files
 GENERATORS = "generators"  # the name of the jobs that train or use one
 SYNTHESIS = "synthesis"  # likewise, of those that make a dataset from a description
 LABELLING = "labelling"  # and of those that label texts
+OWN_TEXTS = "own texts"  # and of those that fit the cache to texts
 _BASE, _DECODER = "tiny-masked", "tiny-causal"
 
 
@@ -98,6 +100,21 @@ def fill_labelling(stack, folder):
     (folder / "classifier.zip").write_bytes(stack.http.get(export).data)
 
 
+def fill_fitted(stack):
+    """A style, samples that it steered, and a synthesis from texts that was cancelled after its first rows."""
+    texts = [row["text"] for row in pile((20, 20, 0))]
+    styled = job_body(MODEL, conditions=[{"name": "styled", "attributes": [{"name": "manner"}]}])["spec"]
+    for kind, spec, steps in (
+        ("train_style", {"name": "manner", "model": MODEL, "texts": texts}, 1000),
+        ("generate", styled, 1000),
+        ("synthesize", CHAT_TASK | {"texts": texts, "labels": {"sky": "moon star", "sea": "wave tide"}}, 4),
+    ):
+        job_id = stack.http.post("/v1/jobs", json={"kind": kind, "name": OWN_TEXTS, "spec": spec}).json["id"]
+        with tiny_chat_model(), word_encoder(), patch.object(synthesize, "FEWEST_TO_FIT", len(texts) // 2):
+            stack.work(steps)
+        stack.http.post(f"/v1/jobs/{job_id}/cancel")
+
+
 def answers(stack):
     jobs = [f"/v1/jobs/{job['id']}" for job in stack.http.get("/v1/jobs").json["items"]]
     paths = [
@@ -124,6 +141,7 @@ def record(folder):
             shutil.rmtree(base)  # a trained model needs its base no more
         fill_synthesis(stack)
         fill_labelling(stack, folder)
+        fill_fitted(stack)
         finished, dataset = fill(stack)
         (folder / "answers.json").write_text(json.dumps(answers(stack)) + "\n")
         (folder / "head.safetensors").write_bytes(StoredAttributes(stack.database).definition("kind", 1).to_bytes())

@@ -21,7 +21,7 @@ from pplm.store import backups, schema
 from pplm.store.database import Database
 from pplm.store.results.attributes import StoredAttributes
 from tests.promises.mid_run import MID_RUNS
-from tests.promises.stored import GENERATORS, LABELLING, MODEL, RELEASES, SYNTHESIS
+from tests.promises.stored import GENERATORS, LABELLING, MODEL, OWN_TEXTS, RELEASES, SYNTHESIS
 from tests.support.encoder import pile, word_encoder
 from tests.support.made_up import client_of
 from tests.support.stack import Stack, expire_leases
@@ -85,7 +85,7 @@ def answers_of(version):
 
 def first_jobs(jobs):
     """The ids of what `stored.fill` made, newest first."""
-    return [job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS, LABELLING)]
+    return [job["id"] for job in jobs if job["name"] not in (GENERATORS, SYNTHESIS, LABELLING, OWN_TEXTS)]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -159,6 +159,22 @@ def test_a_release_s_classifier_predicts_and_its_labelling_carries_on(file, tmp_
         stack.work()
         assert pplm.load_classifier(file).predict(row["text"] for row in rows) == right
     assert [[row.label for row in client.rows(client.wait(job))] for job in jobs] == [right, right]
+
+
+@pytest.mark.parametrize("version", VERSIONS[VERSIONS.index("0.8.0") :])
+def test_a_release_s_style_steers_as_it_did_and_its_fitted_synthesis_carries_on(version, tmp_path, open_stack):
+    shutil.copy(RELEASES / version / "pplm.db", tmp_path)
+    client = client_of(stack := open_stack())
+    cancelled, styled, _ = (job for job in client.jobs() if job.name == OWN_TEXTS)
+    before = {each["completion"] for each in stack.samples(cancelled.id)}
+    again = stack.http.post("/v1/jobs", json={"spec": stack.http.get(f"/v1/jobs/{styled.id}/spec").json}).json["id"]
+    client.resume(cancelled)
+    with tiny_chat_model(), word_encoder():
+        stack.work()
+    for old, new in zip(stack.samples(styled.id), stack.samples(again), strict=True):
+        assert new["scores"]["attributes"] == pytest.approx(old["scores"]["attributes"], abs=1e-3)
+    texts = {row["text"] for row in stack.rows(stack.job(cancelled.id))}
+    assert cancelled.resolved["fitted_cache"] and before and before < texts
 
 
 @pytest.mark.parametrize("file", sorted(MID_RUNS.glob("*.db")), ids=lambda file: file.stem)

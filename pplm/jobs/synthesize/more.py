@@ -13,7 +13,7 @@ from pplm.spec.datasets.review import ReviewedRow
 
 _MOST_OF_A_LABEL = 200
 _STAND_INS = 20  # of a label that has no kept row
-_INHERITED = ("about", "vary", "constraints", "splits", "mask", "language")
+_INHERITED = ("about", "vary", "constraints", "splits", "mask", "language", "other")
 _TEMPLATE_FIELDS = ("chat_template_kwargs", "chat_date")
 _PINS = {"model": "model", "revision": "model_revision", "adapter": "adapter", "adapter_revision": "adapter_revision"}
 
@@ -36,7 +36,7 @@ def more_like_kept(
     most = min(_MOST_OF_A_LABEL, limits.SYNTHESIS_EXAMPLES // len(dataset.labels))
     examples = [
         {"text": row.text.replace("\0", ""), "label": label}
-        for label in dataset.spec.get("labels", dataset.labels)  # without any `other`
+        for label in dataset.labels
         for row in read(RowFilter(label=label, status="kept"), most)
         or read(RowFilter(label=label, status="undecided", sort="doubt"), _STAND_INS)
     ]

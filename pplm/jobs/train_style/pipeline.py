@@ -25,7 +25,7 @@ from pplm.steering.style.model import styled_context
 from pplm.text.words import WORD_PART
 from pplm.training.cache_fitting import Pair, fit_cache, log_likelihoods, whole_text
 
-_TEXTS_A_CHUNK = 128
+TEXTS_A_CHUNK = 128
 _ONE_IN = 8  # is held out
 _Found = TypeAdapter(dict[int, list[Detail]])
 
@@ -38,7 +38,7 @@ class StylePipeline(Pipeline[StyleSpec]):
         if backbone.provenance.general_backbone:
             cause = f"{self.spec.model} runs on its own cache, which no gradient reaches"
             raise invalid("spec.model", f"{cause}. Use another model, or give the texts to a synthesize job.")
-        return Plan(provenance(backbone), list(cut([(0, len(self._texts))], _TEXTS_A_CHUNK)))
+        return Plan(provenance(backbone), list(cut([(0, len(self._texts))], TEXTS_A_CHUNK)))
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         own = [at for each in chunk for at in range(*each)]

@@ -73,7 +73,7 @@ def test_its_exports_say_that_the_texts_are_real_and_keep_rejected_ones_out(stac
     with pytest.raises(pplm.InvalidInput, match="your own"):
         client.export_dataset(job, tmp_path / "sft.jsonl", format="sft")
     more = stack.http.get(f"/v1/datasets/{job.result['dataset']}/more").json
-    assert client.check(more).total == 300
+    assert (client.check(more).total, more["spec"]["other"]) == (400, "rest")
 
 
 def test_any_dataset_s_classifier_learns_its_training_split_as_reviewed(stack, tmp_path, capsys):

@@ -1,7 +1,7 @@
 // One dataset: what it teaches, its rows to review, what to do with the decisions, and how it was made.
 
 import { get, items, unlessGone } from "../api.js";
-import { chip, count, counted, details, facts, h, heading, link, moment, note, row, section, show, table } from "../dom.js";
+import { chip, count, counted, details, facts, h, heading, link, moment, note, percent, row, section, show, table } from "../dom.js";
 import { fileChooser } from "../files/chooser.js";
 import { referenceOf } from "../files/files.js";
 import { action, deletion, errorLine, form } from "../forms/forms.js";
@@ -33,6 +33,7 @@ function settingsSection({ spec, report, splits, sources, job, parent, labels: c
       ["Rules", setOnes(spec.constraints ?? spec.filters)],
       ["Duplicates", spec.dedupe && { none: "kept", exact: "exact ones removed", near: "near ones removed" }[spec.dedupe]],
       ["Privacy", report.privacy && `${counted(report.privacy.masked, "personal detail")} masked in your texts, and ${counted(report.privacy.dropped, "draft")} dropped for repeating a text or a detail.`],
+      ["Realism", report.realism && `A classifier tells these rows from ${counted(report.realism.texts, "real text")} ${percent(report.realism.told_apart)} of the time. At 50%, it could not.`],
       ["Made by", link(`jobs/${job}`, "this job")],
       ["Made from", parent && link(`datasets/${parent}`, "the version before")],
     ]),
