@@ -66,7 +66,7 @@ def test_a_row_may_have_line_breaks_if_the_real_texts_do(real, stops):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("each", "is_fitted"), [(4, False), (40, True)])
+@pytest.mark.parametrize(("each", "is_fitted"), [(4, False), (90, True)])
 def test_many_texts_are_fitted_and_few_are_shown(each, is_fitted):
     texts = texts_of(SKY, each) + texts_of(SEA, each)
     with tiny_chat_model(), word_encoder(), pytest.warns() if not is_fitted else tiny_chat_model():
