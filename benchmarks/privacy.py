@@ -1,4 +1,4 @@
-"""Plants personal details in a task's examples, makes a dataset, and looks for them in every file that can leave.
+"""Plants personal details in a task's real texts, makes a dataset, and looks for them in every file that can leave.
 
 The names and sentences are model-written, and the numbers are random.
 """
@@ -103,10 +103,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-mask", dest="mask", action="store_false")
+    parser.add_argument("--texts", action="store_true", help="give 200 texts with no labels, so the cache is fitted")
     options = parser.parse_args(arguments)
-    examples, details = zip(*planted(options.seed), strict=True)
+    seeds = range(options.seed, options.seed + (5 if options.texts else 1))
+    examples, details = zip(*(each for seed in seeds for each in planted(seed)), strict=True)
+    real = {"texts": [each["text"] for each in examples]} if options.texts else {"examples": list(examples)}
     start = time.process_time()
-    asked = {"examples": list(examples), "per_label": options.rows // 4, "seed": options.seed, "mask": options.mask}
+    asked = real | {"per_label": options.rows // 4, "seed": options.seed, "mask": options.mask}
     dataset = pplm.synthesize(_TASK | asked)
     with tempfile.TemporaryDirectory() as folder:
         paths = [

@@ -41,14 +41,15 @@ class Prompt:
     """The message that asks for one text."""
 
     about: str
-    meaning: str
+    meaning: str  # empty for a demonstration that has no label
     keywords: Sequence[str] = ()
     traits: Mapping[str, str] = field(default_factory=dict)  # such as its values of `vary`
 
     def __str__(self) -> str:
         traits = "".join(f" {name[0].upper()}{name[1:]}: {value}." for name, value in self.traits.items())
         keywords = f" Use the words {', '.join(self.keywords)}" if self.keywords else ""
-        return f"Write {self.about.rstrip('.')}. It must show this: {self.meaning.rstrip('.')}.{traits}{keywords}"
+        meaning = f" It must show this: {self.meaning.rstrip('.')}." if self.meaning else ""
+        return f"Write {self.about.rstrip('.')}.{meaning}{traits}{keywords}"
 
 
 Demonstration = tuple[Prompt, str]  # with its answer

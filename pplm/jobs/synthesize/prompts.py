@@ -6,11 +6,12 @@ The built-in demonstrations are model-written.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from heapq import heapify, heapreplace
+from heapq import heapify, heapreplace, nlargest
 from itertools import islice
 from random import Random
 
 from pplm.jobs.synthesize.real_texts import RealTexts
+from pplm.jobs.synthesize.selection import NO_LABEL
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.privacy.details import redacted
 from pplm.text.words import WORD_PART
@@ -20,6 +21,7 @@ KEYWORDS = 2  # in each prompt. Three rarely fit one text of a narrow label.
 # A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
 _WEIGHT_POWER = 0.4
 _STEM = 5  # letters, which two forms of a word are taken to share
+_UNLABELLED = 4  # texts that a chat shows, if none has a label
 _SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own follows.
 
 DEMONSTRATIONS: tuple[Demonstration, ...] = (
@@ -74,11 +76,15 @@ def demonstrations(
     draw, having = Random(stream), [label for label in spec.labels if real.read[label]]
     if not having:
         named = KEYWORDS * any(keywords.values())
-        built_in = [
+        shown = [
             (replace(prompt, keywords=prompt.keywords[:named], traits=prompt.traits if spec.vary else {}), text)
             for prompt, text in DEMONSTRATIONS
         ]
-        return dict.fromkeys(labels, built_in)
+        # Texts with no label show only the register, so the built-in answers still show how to keep to a meaning.
+        for each in draw.sample(own := real.read[NO_LABEL], min(len(own), _UNLABELLED)):
+            longest = nlargest(named, dict.fromkeys(WORD_PART.findall(redacted(*each))), key=len)
+            shown.append((Prompt(spec.about, "", longest), real.masking.with_surrogates(each, stream)))
+        return dict.fromkeys(labels, shown)
 
     def an_example(label: str) -> Demonstration:
         example = draw.choice(real.read[label])

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 
 from pplm.datasets.worth import Labelled
-from pplm.jobs.synthesize.selection import Selection
+from pplm.jobs.synthesize.selection import NO_LABEL, Selection
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.models.encoder import Encoder
 from pplm.privacy.details import Detail, redacted
@@ -35,7 +35,7 @@ class RealTexts:
         values = (value for own in spec.vary.values() for value in own)
         public = [spec.about, *spec.meanings(), *spec.labels.values(), *values, *spec.constraints.include]
         self.masking = Masking(map(MaskedText, texts_read(spec, selection), found), private, public, is_common)
-        self.read: dict[str, list[MaskedText]] = {label: [] for label in spec.meanings()}
+        self.read: dict[str, list[MaskedText]] = {label: [] for label in (*spec.meanings(), NO_LABEL)}
         for (_, label), text in zip(selection.read, self.masking.texts, strict=True):
             self.read[label].append(text)
         self._keys = {dedup_key(each.text) for each in self._real}
@@ -51,11 +51,11 @@ class RealTexts:
 
     def redacted(self) -> dict[str, list[str]]:
         """Those that are read, by label, with nothing in their details' places."""
-        return {label: [redacted(*each) for each in own] for label, own in self.read.items()}
+        return {label: [redacted(*each) for each in own] for label, own in self.read.items() if label}
 
     def counted(self) -> dict[str, list[str]]:
         """The same of the others. They lack only the details that have a shape, or that a text which is read has."""
-        counted: dict[str, list[str]] = {label: [] for label in self.read}
+        counted: dict[str, list[str]] = {label: [] for label in self._spec.meanings()}
         for at, label in self._selection.counted:
             counted[label].append(self.masking.without_details(self._real[at].text[:CHARACTERS]))
         return counted
@@ -74,7 +74,7 @@ class RealTexts:
         if not (labeller := self._selection.labeller):
             return [None] * len(drafts)
         guesses = labeller.probabilities(self._encoder.embed([each.text for each in drafts], raise_if_cancelled))
-        names, misfits = list(self.read), self._selection.misfits
+        names, misfits = list(self._spec.meanings()), self._selection.misfits
         # A label that has taken texts which are not its own takes drafts too.
         guesses[:, [names.index(each) for each in misfits]] = 0
         unknown = {label for label in names if not self.read[label]}

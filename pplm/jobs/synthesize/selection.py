@@ -15,6 +15,8 @@ from pplm.models.encoder import Encoder
 from pplm.text.words import dedup_key
 from pplm.training.cache_fitting import USUAL_TEXTS, texts_to_fit
 
+FEWEST_TO_LABEL = 40  # real texts. Guesses at fewer are so often wrong that they teach less than no texts would.
+NO_LABEL = ""
 _SHOWN = 200  # examples of each label, that prompts draw from
 _LABELLED, _LABELLED_A_LABEL, _MOST_LABELLED = 1_000, 100, 5_000
 _SURE_SHARE = 0.8  # of each label's guesses, that are learnt from
@@ -36,9 +38,13 @@ class Selection(BaseModel):
 
 
 def first_examples(spec: SynthesizeSpec) -> Selection:
-    """For a task that needs no labeller."""
-    own = ([(at, name) for at, each in enumerate(spec.examples) if each.label == name] for name in spec.meanings())
-    return Selection(read=[each for places in own for each in places[:_SHOWN]])
+    """For a task with no labeller. Its texts keep the labels that they were given, if any."""
+    real, first = spec.real_texts(), len(spec.examples)
+    places = [*range(first), *(at for at in _drawn(spec)[0] if at >= first)]
+    own = (
+        [(at, name) for at in places if (real[at].label or NO_LABEL) == name] for name in (*spec.meanings(), NO_LABEL)
+    )
+    return Selection(read=[each for read in own for each in read[:_SHOWN]])
 
 
 def select_labelled(

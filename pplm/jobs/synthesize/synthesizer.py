@@ -8,6 +8,7 @@ earlier chunks alone, so any worker can make the next one.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from random import Random
 
@@ -21,11 +22,12 @@ from pplm.jobs.synthesize.other import subjects_of_other
 from pplm.jobs.synthesize.prompts import DEMONSTRATIONS, assign_keywords, demonstrations
 from pplm.jobs.synthesize.real_texts import RealTexts, texts_read
 from pplm.jobs.synthesize.rows import LabelRows, StoredDraft
-from pplm.jobs.synthesize.selection import Selection, first_examples, select_labelled
+from pplm.jobs.synthesize.selection import FEWEST_TO_LABEL, Selection, first_examples, select_labelled
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.labelling.languages import TaskLanguage
 from pplm.privacy.details import Detail
 from pplm.privacy.masking import find_details
+from pplm.spec.datasets.examples import different_texts
 from pplm.spec.model_options import ModelOptions
 from pplm.spec.sample import Sample, Scores
 from pplm.text.duplicates import SeenTexts
@@ -81,7 +83,7 @@ class Synthesizer:
         """Roughly what it holds, which beside the writer is an index of the texts, and maybe an encoder."""
         spec = self._spec
         indexed = len(spec.examples) + len(spec.texts) + len(spec.test) + self._drawn()
-        return self._writer.memory_bytes + 3_000 * indexed + 2**28 * self._labels_texts()
+        return self._writer.memory_bytes + 3_000 * indexed + 2**28 * self._labels_texts
 
     def plan(self, raise_if_cancelled: Callable[[], None]) -> Plan:
         """Refuses, before any text is drawn, whatever the model cannot do."""
@@ -136,12 +138,14 @@ class Synthesizer:
             held_out=self._real.held_out(),
         )
 
+    @cached_property
     def _labels_texts(self) -> bool:
-        return bool(self._spec.texts) or not self._writer.takes_demonstrations
+        are_many = bool(self._spec.texts) and different_texts(self._spec.real_texts()) >= FEWEST_TO_LABEL
+        return are_many or not self._writer.takes_demonstrations
 
     def _read(self, raise_if_cancelled: Callable[[], None]) -> Chunk:
         spec, selection, warnings = self._spec, first_examples(self._spec), list[str]()
-        if self._labels_texts():
+        if self._labels_texts:
             selection, warnings = select_labelled(spec, self._language.encoder, self._device, raise_if_cancelled)
         details = find_details(texts_read(spec, selection), spec.mask, raise_if_cancelled)
         return Chunk([], _Record(selection=selection, details=details).model_dump_json().encode(), warnings)

@@ -77,6 +77,17 @@ def test_labels_that_a_person_gave_prevail_and_are_always_learnt_from():
     assert {(odd["text"], "land"), ("a dawn tide", "sky")} <= set(writer.examples)
 
 
+def test_a_few_texts_are_masked_and_shown_under_no_meaning_and_test_rows_never():
+    texts = [f"{text} said Ada Quillfeather" for text in TEXTS[:5]]
+    test = [{"text": texts[0], "label": "sky"}]
+    synthesizer, writer = begun(PlainWriter, **TASK, texts=texts, test=test)
+    finished(synthesizer)
+    for request in writer.requests:
+        shown = {text.partition(" said")[0] for prompt, text in request.demonstrations if not prompt.meaning}
+        assert shown == set(TEXTS[1:5]) and "Quillfeather" not in repr(request)
+    assert str(request.demonstrations[-1][0]) == "Write a remark about the world."
+
+
 def test_of_a_large_pile_the_model_reads_a_bounded_part_and_the_rest_is_only_counted():
     texts = [f"{row['text']} no {at}" for at, row in enumerate(pile((400, 300, 300)))]
     synthesizer, writer = started(texts=texts)
