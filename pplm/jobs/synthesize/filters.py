@@ -28,9 +28,9 @@ def tidied(text: str) -> str:
 def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints, language: str = ENGLISH) -> Iterator[str]:
     """By the names that a report counts them under."""
     text, folded = draft.text, draft.text.casefold().replace("’", "'")
-    if not re.search(r"\w", text):
-        yield "empty"
     is_free = constraints.grammar() is None  # or else its end, its lines and its marks are as they were asked for
+    if not any(map(str.isalpha if is_free else str.isalnum, text)):
+        yield "empty"
     if draft.is_cut_off and is_free:
         yield "cut_off"
     if re.search("[\0-\x1f\x7f\ufffd]", " ".join(text.split())):

@@ -20,7 +20,7 @@ from pplm.writers.local.chats import bare_context
 from pplm.writers.local.limits import TextLimits
 from pplm.writers.local.writer import LocalWriter
 
-_TEMPERATURE, _MIN_P = 0.9, 0.02
+_TEMPERATURE, _MIN_P = 0.9, 0.05
 _LEAST_TEXTS = 2  # that have a token, for it to be favoured
 
 

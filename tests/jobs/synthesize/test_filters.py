@@ -11,6 +11,7 @@ PROMPT = Prompt("a message to a shop", "the parcel is late", ["slow", "lost"])
     ("text", "fault"),
     [
         ("…", "empty"),
+        ("720-1000-1-10300", "empty"),
         ("Where is my par\ufffdcel?", "garbled"),
         ("I’m sorry, but I can’t assist with that request.", "refusal"),
         ("As an AI, I have no parcels.", "refusal"),
