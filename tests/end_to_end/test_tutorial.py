@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pyarrow.parquet as pq
+import yaml
 
 import pplm
 from tests.support.forks import TOKEN, Deployment
@@ -41,7 +42,16 @@ def test_the_page_shows_the_example_as_it_is():
     assert blocks("yaml") == [(ROOT / "examples/support.yaml").read_text()]
 
 
-def test_a_description_becomes_a_balanced_dataset_that_is_reviewed_and_exported(tmp_path, monkeypatch):
+def test_without_texts_each_label_gets_keywords_and_rows_of_its_own():
+    task = yaml.safe_load(*blocks("yaml")) | {"per_label": 4, "model": SMALL[-1]}
+    rows = pplm.synthesize(task, device="cpu").rows
+    assert sum(bool(re.search(TELLING[row.label], row.text.lower())) for row in rows) >= 11
+    for label, telling in TELLING.items():
+        asked = [row.prompt.partition("Use the words")[2] for row in rows if row.label == label]
+        assert re.search(telling, " ".join(asked).lower())
+
+
+def test_real_texts_become_a_balanced_dataset_that_is_reviewed_and_exported(tmp_path, monkeypatch):
     synthesize, serve, listing, export = map(arguments, "".join(blocks("sh")).splitlines())
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
@@ -55,10 +65,8 @@ def test_a_description_becomes_a_balanced_dataset_that_is_reviewed_and_exported(
     assert sorted(row["label"] for row in rows) == sorted([*TELLING] * 4)
     assert len({row["text"] for row in rows}) == 16 and {row["split"] for row in rows} == {"train", "test"}
     assert sum(bool(re.search(TELLING[row["label"]], row["text"].lower())) for row in rows) >= 11
-    for label, telling in TELLING.items():
-        asked = [row["prompt"].partition("Use the words")[2] for row in rows if row["label"] == label]
-        assert re.search(telling, " ".join(asked).lower())
-    assert json.loads((tmp_path / "support/dataset.json").read_text())["report"]["worth"]["measured_on"] == "own_rows"
+    (source,) = json.loads((tmp_path / "support/dataset.json").read_text())["sources"].values()
+    assert source["fitted_cache"]
 
     # The review needs only the API of `serve`, and a client stands in for the browser.
     assert serve == ["serve"]
