@@ -95,7 +95,7 @@ def _as_text(name: str, content: bytes) -> str:
         return "\n".join(
             str(each) for row in parquet.read_table(io.BytesIO(content)).to_pylist() for each in row.values()
         )
-    return content.decode()
+    return content.decode(errors="replace")  # since the classifier is binary
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
