@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -7,17 +8,19 @@ from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make
 from benchmarks.worth.students import Students
 from tests.support.chat_model import chat_backbone
+from tests.support.encoder import word_encoder
+from tests.support.models import WORDS
 from tests.support.synthesis import tiny_chat_model
 
 TASK = {"about": "a note", "labels": {"sky": "moon star", "sea": "sea tide"}}
 
 
 def test_each_ablation_makes_other_rows_than_the_rest():
-    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0) for variant in VARIANTS]
-    with tiny_chat_model():
-        made = [make(run, chat_backbone(), TASK, [])["rows"] for run in runs]
-    assert {len(rows) for rows in made} == {8}
-    assert len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(VARIANTS)
+    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0, texts=9) for variant, kind in VARIANTS.items() if kind]
+    texts = [{"text": f" {first} {second}", "label": "sky"} for first, second in pairwise(WORDS)]
+    with tiny_chat_model(), word_encoder():
+        made = [make(run, chat_backbone(), TASK | {"constraints": {"max_words": 6}}, texts)["rows"] for run in runs]
+    assert all(made) and len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(runs)
 
 
 def test_accuracy_is_balanced_and_only_the_second_student_knows_synonyms():

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import chdir, closing
+from itertools import permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -16,7 +17,7 @@ from pplm.jobs.train_generator import vae_start as initialisation
 from pplm.store.results.attributes import StoredAttributes
 from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.generators import PAIRS, REVIEWS, causal_base, masked_base
-from tests.support.models import word_examples
+from tests.support.models import WORDS, word_examples
 from tests.support.stack import Stack, job_body
 from tests.support.synthesis import CHAT, CHAT_TASK, tiny_chat_model
 
@@ -78,10 +79,10 @@ def fill_generators(stack):
 
 
 def fill_synthesis(stack):
-    """A dataset from a description with its worth, and the same job cancelled after one chunk."""
+    """A dataset from a description with its worth, and the same job cancelled after its first rows."""
     test = [{"text": "the moon", "label": "sky"}, {"text": "the tide", "label": "sea"}]
     body = {"kind": "synthesize", "name": SYNTHESIS, "spec": CHAT_TASK | {"test": test}}
-    for steps in (1000, 3):
+    for steps in (1000, 4):
         job_id = stack.http.post("/v1/jobs", json=body).json["id"]
         with tiny_chat_model():
             stack.work(steps)
@@ -102,12 +103,12 @@ def fill_labelling(stack, folder):
 
 def fill_fitted(stack):
     """A style, samples that it steered, and a synthesis from texts that was cancelled after its first rows."""
-    texts = [row["text"] for row in pile((20, 20, 0))]
+    texts = [f" {' '.join(words)}" for own in (WORDS[:5], WORDS[8:]) for words in permutations(own, 2)]
     styled = job_body(MODEL, conditions=[{"name": "styled", "attributes": [{"name": "manner"}]}])["spec"]
     for kind, spec, steps in (
         ("train_style", {"name": "manner", "model": MODEL, "texts": texts}, 1000),
         ("generate", styled, 1000),
-        ("synthesize", CHAT_TASK | {"texts": texts, "labels": {"sky": "moon star", "sea": "wave tide"}}, 4),
+        ("synthesize", CHAT_TASK | {"texts": texts, "constraints": {"max_words": 6}}, 4),
     ):
         job_id = stack.http.post("/v1/jobs", json={"kind": kind, "name": OWN_TEXTS, "spec": spec}).json["id"]
         with tiny_chat_model(), word_encoder(), patch.object(synthesize, "FEWEST_TO_FIT", len(texts) // 2):
