@@ -1,5 +1,5 @@
 import json
-from itertools import pairwise
+from itertools import permutations
 
 import pytest
 
@@ -16,8 +16,8 @@ TASK = {"about": "a note", "labels": {"sky": "moon star", "sea": "sea tide"}}
 
 
 def test_each_ablation_makes_other_rows_than_the_rest():
-    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0, texts=9) for variant, kind in VARIANTS.items() if kind]
-    texts = [{"text": f" {first} {second}", "label": "sky"} for first, second in pairwise(WORDS)]
+    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0, texts=40) for variant, kind in VARIANTS.items() if kind]
+    texts = [{"text": f" {a} {b}", "label": "any"} for own in (WORDS[:5], WORDS[8:]) for a, b in permutations(own, 2)]
     with tiny_chat_model(), word_encoder():
         made = [make(run, chat_backbone(), TASK | {"constraints": {"max_words": 6}}, texts)["rows"] for run in runs]
     assert all(made) and len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(runs)
