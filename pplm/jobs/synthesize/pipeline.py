@@ -19,7 +19,7 @@ from pplm.text.language import ENGLISH
 from pplm.writers.local.fitted import FittedWriter
 from pplm.writers.local.prompted import PromptedWriter
 
-FEWEST_TO_FIT = 150  # real texts. Fewer teach more when prompts show them.
+FEWEST_TO_FIT = 100  # real texts. Fewer teach more when prompts show them.
 
 
 def fits_cache(spec: SynthesizeSpec, backbone: Backbone[Any]) -> bool:
