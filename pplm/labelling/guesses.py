@@ -1,5 +1,6 @@
 """The labels of a task's texts, of which some are given and some repeat others."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,9 +46,10 @@ def guess_labels(
     )
     probabilities[known != UNKNOWN] = np.eye(len(names))[known[known != UNKNOWN]]
     labels, misfits = [names[at] for at in probabilities.argmax(1)[places]], {}
+    counts, shown = Counter(labels), set(given)
     for label, own in zip(task["labels"], fit, strict=True):
-        if not (count := labels.count(label)):
+        if not (count := counts[label]):
             misfits[label] = f"No text got the label {quoted(label)}. {_FIX}"
-        elif label not in given and own < _POOR_FIT * np.median(fit):
+        elif label not in shown and own < _POOR_FIT * np.median(fit):
             misfits[label] = f"No text is much like the meaning of {quoted(label)}, though {count:,} got it. {_FIX}"
     return Guesses(labels, probabilities.max(1)[places].tolist(), labeller, misfits)

@@ -23,15 +23,15 @@ _SURE_SHARE = 0.8  # of each label's guesses, that are learnt from
 _MOST_FITTED, _FITTED_A_LABEL = 1_000, 6
 _FEWEST_TO_HOLD_OUT, _ONE_IN, _MOST_HELD_OUT = 50, 5, 200
 
-Labelled = tuple[int, str]  # a place in `real_texts`, and a label
+Placed = tuple[int, str]  # a place in `real_texts`, and a label
 
 
 class Selection(BaseModel):
     """A job stores it."""
 
-    read: list[Labelled]  # by the model, once masked
-    counted: list[Labelled] = []  # only for how often they use each word
-    held_out: list[Labelled] = []  # to compare the rows with
+    read: list[Placed]  # by the model, once masked
+    counted: list[Placed] = []  # only for how often they use each word
+    held_out: list[Placed] = []  # to compare the rows with
     labeller: Labeller | None = None
     encoder: tuple[str, str] | None = None  # the labeller's, by name and revision
     misfits: list[str] = []  # the labels that no text seems to have, which the labeller cannot judge
@@ -53,7 +53,7 @@ def select_labelled(
     """Label some of the texts, and take the surest of each label. Also returns warnings."""
     real, (places, held_out) = spec.real_texts(), _drawn(spec)
     if len(places) < len(spec.labels):
-        return first_examples(spec), ["Too few different texts are left beside the test rows, so none is used."]
+        return first_examples(spec), ["Too few different texts are left beside the test rows, so none is labelled."]
     texts, given = [real[at].text for at in places], [real[at].label for at in places]
     encoder = Encoder(encoder_name, None, device)
     task = spec.model_dump(include={"about", "labels", "other", "seed"})

@@ -124,10 +124,8 @@ class KVCache:
         return chosen
 
     def perturbed(self, deltas: Tensor) -> Self:
-        chosen, sizes = (
-            self.select(self._arange(len(self.length))),
-            [table.shape[1] * table.shape[3] for table in self.tables],
-        )
+        chosen = self.select(self._arange(len(self.length)))
+        sizes = [table.shape[1] * table.shape[3] for table in self.tables]
         parts = zip(chosen.tables, deltas.split(sizes, 2), strict=True)
         chosen.tables = [
             table
