@@ -70,7 +70,11 @@ def _describe(operation: Operation, rule: Rule) -> dict[str, Any]:
         "description": description,
         "parameters": parameters,
         "security": [{"token": []}] if is_guarded else [],
-        **({"requestBody": {"required": True, "content": _content(operation.body)}} if operation.body else {}),
+        **(
+            {"requestBody": {"required": not operation.body_is_optional, "content": _content(operation.body)}}
+            if operation.body
+            else {}
+        ),
         "responses": {
             str(status): {"description": HTTPStatus(status).phrase, "content": content}
             for status, content in contents.items()

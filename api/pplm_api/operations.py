@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from inspect import get_annotations, isclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 from flask import Blueprint, Response, request
 from pydantic import BaseModel, ConfigDict, Field
@@ -48,6 +48,7 @@ class Operation:
     location: Callable[[Any], str] | None = None  # the URL of what it returns
     headers: Mapping[str, str] = field(default_factory=dict)
     errors: Sequence[int] = ()
+    body_is_optional: bool = False
 
     def __post_init__(self) -> None:
         self._annotations = get_annotations(self.view)
@@ -62,9 +63,12 @@ class Operation:
         if "database" in self._annotations:
             arguments["database"] = services().database
         if "body" in self._annotations:
-            arguments["body"] = parse(self._annotations["body"], json_body())
+            is_left_out = self.body_is_optional and not request.get_data()
+            arguments["body"] = parse(self._annotations["body"], {} if is_left_out else json_body())
         if self.query:
-            arguments["query"] = parse(self.query, query_string())
+            lists = {name for name, each in self.query.model_fields.items() if get_origin(each.annotation) is list}
+            repeated = {name: list(filter(None, request.args.getlist(name))) for name in lists}
+            arguments["query"] = parse(self.query, query_string() | repeated)
         result = self.view(**arguments)
         if not isinstance(result, BaseModel):
             return Response(status=204) if result is None else result

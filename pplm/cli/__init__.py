@@ -29,6 +29,7 @@ _COMMANDS = {
     "watch": ("jobs.control:watch", "Show a job's progress until it ends."),
     "cancel": ("jobs.control:cancel", "Stop a job and keep its finished samples."),
     "resume": ("jobs.control:resume", "Queue what a failed or cancelled job lacks."),
+    "priority": ("jobs.control:priority", "Change a job's priority."),
     "list": ("listing:list_", "List jobs, datasets, files, models or attributes."),
     "samples": ("jobs.results:samples", "Print a job's samples."),
     "evaluate": ("jobs.results:evaluate", "Print each condition's mean scores."),

@@ -1,7 +1,7 @@
 """`pplm list` and `pplm upload`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import click
 
-from pplm.cli.options import FILE, connect, file_options, json_flag
+from pplm.cli.options import FILE, connect, file_options, given, json_flag
 from pplm.cli.printing import console, print_warnings, printable, table
 from pplm.errors import invalid, quoted
 from pplm.spec.job import Status
@@ -26,13 +26,20 @@ _COLUMNS = {
 @click.command("list")
 @click.argument("what", type=click.Choice(_COLUMNS), default="jobs", required=False)
 @click.option("--status", type=click.Choice(get_args(Status)))
+@click.option("--name", help="The whole name of a job or dataset.")
+@click.option("--search", "q", metavar="WORDS", help="Words that must all be in its name.")
+@click.option("--kind", help="Such as generate or synthesize.")
+@click.option("--metadata", multiple=True, metavar="KEY=VALUE")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_flag
-def list_(what: str, status: Status | None, limit: int, as_json: bool) -> None:
+def list_(what: str, status: Status | None, limit: int, as_json: bool, **flags: Any) -> None:
     """List jobs, datasets or files, newest first, or the models or attributes that jobs may name."""
     if status and what != "jobs":
         raise invalid("--status", f"is for jobs, not {what}. Remove it.")
-    found: Iterable[Any] = connect().jobs(status) if what == "jobs" else getattr(connect(), what)()
+    filters = given({**flags, "status": status, "metadata": dict(_pairs(flags["metadata"])) or None})
+    if filters and what not in ("jobs", "datasets"):
+        raise invalid("WHAT", f"is {what}, and only jobs and datasets can be searched. Remove the filters.")
+    found: Iterable[Any] = getattr(connect(), what)(**filters)
     items = [item if isinstance(item, dict) else item.model_dump(mode="json") for item in islice(found, limit + 1)]
     if as_json:
         click.echo(json.dumps(items[:limit]))
@@ -40,7 +47,16 @@ def list_(what: str, status: Status | None, limit: int, as_json: bool) -> None:
         rows = ([_cell(column, item[column]) for column in _COLUMNS[what]] for item in items[:limit])
         click.echo(table([_COLUMNS[what], *rows], left=len(_COLUMNS[what]), indent=""))
     if not items or len(items) > limit:
-        console.print(f"There are more {what}. Raise --limit." if items else f"There are no {what}.")
+        console.print(
+            f"There are more {what}. Raise --limit." if items else f"There are no {'such ' * bool(filters)}{what}."
+        )
+
+
+def _pairs(metadata: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for key, has_value, value in (each.partition("=") for each in metadata):
+        if not has_value:
+            raise invalid("--metadata", f'{quoted(key)} has no "=". Write KEY=VALUE.')
+        yield key, value
 
 
 def _cell(column: str, value: Any) -> Any:

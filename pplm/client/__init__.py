@@ -23,6 +23,7 @@ from pplm.spec.attributes.stored import AttributeDetail, AttributeSummary
 from pplm.spec.datasets.dataset import Dataset, DatasetSummary
 from pplm.spec.datasets.review import ReviewedRow
 from pplm.spec.files import File, FileSummary
+from pplm.spec.generation.prompts import as_text
 from pplm.spec.job import ACTIVE, Checked, Job, Status
 from pplm.spec.parsing import check_plain, parse
 from pplm.spec.sample import Sample
@@ -98,9 +99,12 @@ class Client:
     def get(self, job: Job | str) -> Job:
         return Job.model_validate(self._calls.json("GET", _job_path(job)))
 
-    def jobs(self, status: Status | None = None) -> Iterator[Job]:
-        """The jobs, newest first."""
-        return map(Job.model_validate, self._listed("/v1/jobs", status=status))
+    def jobs(self, status: Status | None = None, **filters: Any) -> Iterator[Job]:
+        """The jobs, newest first. The filters are `name`, `q`, `kind`, and a dictionary of `metadata`."""
+        return map(Job.model_validate, self._listed("/v1/jobs", status=status, **_list_query(filters)))
+
+    def set_priority(self, job: Job | str, priority: int) -> Job:
+        return Job.model_validate(self._calls.json("PATCH", _job_path(job), json={"priority": priority}))
 
     def cancel(self, job: Job | str) -> Job:
         return Job.model_validate(self._calls.json("POST", f"{_job_path(job)}/cancel"))
@@ -179,8 +183,9 @@ class Client:
         """A dataset's counts and report, by its id or from the job that made it."""
         return Dataset.model_validate(self._calls.json("GET", self._dataset_path(dataset)))
 
-    def datasets(self) -> Iterator[DatasetSummary]:
-        return map(DatasetSummary.model_validate, self._listed("/v1/datasets"))
+    def datasets(self, **filters: Any) -> Iterator[DatasetSummary]:
+        """Newest first, with the filters of `jobs`."""
+        return map(DatasetSummary.model_validate, self._listed("/v1/datasets", **_list_query(filters)))
 
     def export_dataset(
         self, dataset: Job | str, path: AnyPath, *, split: str | None = None, format: str | None = None, **filters: Any
@@ -313,6 +318,10 @@ class Client:
             raise invalid("format", f"{quoted(form)} is chosen by the path's extension. Change that, and remove this.")
         with paths.whole_or_not_at_all(path) as file:
             self._calls.download(f"{owner}/export", {"format": form or named, **params}, file)
+
+
+def _list_query(filters: Mapping[str, Any]) -> dict[str, Any]:
+    return {**filters, "metadata": [f"{key}={as_text(each)}" for key, each in (filters.get("metadata") or {}).items()]}
 
 
 def _job_path(job: Job | str) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from pplm.datasets.pool import STEPS, Candidate, Pool, losses
+from pplm.datasets.candidates import Candidate
+from pplm.datasets.pool import STEPS, Pool, losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import Splits, split, split_warnings
 from pplm.datasets.worth import Labelled, measure_worth, overlap_warnings, unseen
@@ -13,7 +14,7 @@ from pplm.errors import PplmError, quoted
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.datasets.examples import Example
-from pplm.spec.datasets.labels import meaning_of
+from pplm.spec.datasets.labels import listed, meaning_of
 from pplm.spec.fields import Request
 from pplm.spec.resolved import Resolved
 
@@ -26,14 +27,17 @@ class Built:
     order: Sequence[Candidate] = ()  # its rows, unless they go split by split
     ids: Sequence[int] = ()  # of its rows in order, unless they count from 0
 
+    def rows(self) -> Sequence[Candidate]:
+        return self.order or [each for own in self.splits.values() for each in own]
+
     def pages(self) -> Iterator[list[DatasetRow]]:
-        rows = self.order or [each for own in self.splits.values() for each in own]
+        rows = self.rows()
         for start in range(0, len(rows), limits.PAGE):
             yield [each.row() for each in rows[start : start + limits.PAGE]]
 
     def about(self, spec: Request, sources: Mapping[str, Resolved]) -> dict[str, Any]:
         """The fields of its Dataset. The user's real texts are left out, since they would be published with it."""
-        fields = spec.model_dump(exclude={"examples", "test", "texts", "decisions"})
+        fields = spec.model_dump(exclude={"examples", "test", "texts", "decisions", "old_rows"})
         return {
             "name": fields["name"],
             "rows": self.report["rows"],
@@ -48,7 +52,9 @@ class Built:
 
 def build(pool: Pool, stopped: dict[str, str], raise_if_cancelled: Callable[[], None]) -> Built:
     """Cut the pool to its quotas, split it and report on it. stopped: why each short label gets no more."""
-    spec, counts, draw = pool.spec, pool.counts(), Random(pool.spec.seed)
+    spec, quotas, draw = pool.spec, pool.quotas(pool.spec.per_label), Random(pool.spec.seed)
+    counts = {label: own.total() for label, own in quotas.items()}
+    stopped = {label: why for label, why in stopped.items() if counts[label] < (spec.per_label or 0)}
     warnings = [
         f"{quoted(label)} has {counts[label]:,} of {spec.per_label:,} rows: {why}. "
         f"Samples lost: {losses(pool.removed[label])}."
@@ -58,17 +64,21 @@ def build(pool: Pool, stopped: dict[str, str], raise_if_cancelled: Callable[[], 
         for label in counts
         if not counts[label]
     ]
+    for label, own in quotas.items():
+        if own and (lacking := [each for each in pool.strata[label] if not own[each]]) and spec.balance_by:
+            warnings.append(f"{quoted(label)} has no row whose {quoted(spec.balance_by)} is {listed(lacking)}.")
     pool.cut_to_quota(draw)
     if not pool.candidates:
         raise PplmError(f"No row is left. {' '.join(warnings[:5])} Ease the filters, and build again.", "empty_dataset")
-    splits = split(spec.splits, spec.split_by, pool.candidates, draw)
-    report = make_report(pool.candidates, splits, pool.removed, STEPS, stopped, raise_if_cancelled, pool.sources)
+    splits = split(spec.splits, spec.split_by, pool.candidates, draw, pool.homes)
+    sources = [*pool.earlier, *pool.sources]
+    report = make_report(pool.candidates, splits, pool.removed, STEPS, stopped, raise_if_cancelled, sources)
     built = Built(splits, report, [*warnings, *split_warnings(spec.splits, spec.split_by, splits)])
     if spec.test:
         add_worth(
             built,
             pool.candidates,
-            {label: meaning_of(label) for label in pool.labels},
+            {label: meaning_of(label) for label in pool.strata},
             [],
             spec.test,
             raise_if_cancelled,
@@ -84,11 +94,12 @@ def add_worth(
     test: Sequence[Example],
     raise_if_cancelled: Callable[[], None],
 ) -> None:
-    """Put the worth of all its rows into the report, or else a warning of why it has none."""
+    """Put the worth of its reviewed rows into the report, or else a warning of why it has none."""
     rows = []
     for each in candidates:
         raise_if_cancelled()
-        rows.append(Labelled(each.row().text, each.label))
+        if each.reviewed_label:
+            rows.append(Labelled(each.reviewed().text, each.reviewed_label))
     fresh = unseen(test, examples)
     built.warnings.extend([*overlap_warnings(test, examples), *overlap_warnings(fresh, rows, "rows of the dataset")])
     if not (fresh := unseen(fresh, rows)) and test:

@@ -79,6 +79,12 @@ def unpack_embeddings(content: bytes) -> Array:
     return safetensors.numpy.load(content)["embeddings"]
 
 
+def embeddings_of(rows: Sequence[DatasetRow], read: Callable[[str], bytes]) -> Array:
+    """Of each row's text as it was given. read: gives those of a `label` job's texts."""
+    of_job = {job: unpack_embeddings(read(job)) for job in {row.job for row in rows}}
+    return np.stack([of_job[row.job][row.index] for row in rows])
+
+
 def centred(embeddings: Array, mean: Array) -> Array:
     """Each one's direction from the mean. An encoder puts all texts of one kind very close together."""
     offsets = embeddings.astype(np.float32) - mean
@@ -122,9 +128,9 @@ def _features(tfidf: Tfidf, texts: Sequence[str], directions: Array | None) -> A
 
 
 def train_classifier(
-    dataset: Dataset, pages: Iterable[Sequence[DatasetRow]], embeddings: Callable[[], bytes] | None
+    dataset: Dataset, pages: Iterable[Sequence[DatasetRow]], embeddings: Callable[[str], bytes] | None
 ) -> Model:
-    """embeddings: reads those of the texts that a `label` job was given, by a row's `index`."""
+    """embeddings: reads those of the texts that a `label` job was given."""
     from sklearn.linear_model import LogisticRegression
 
     if len(dataset.labels) > limits.LABELS:
@@ -138,7 +144,7 @@ def train_classifier(
         )
     texts, encoder, mean, directions = [row.text for row in rows], None, np.zeros(0, np.float32), None
     if embeddings and dataset.has_real_texts:
-        source, own = dataset.sources[rows[0].job], unpack_embeddings(embeddings())[[row.index for row in rows]]
+        source, own = dataset.sources[rows[0].job], embeddings_of(rows, embeddings)
         encoder, mean = {"name": source["model"], "revision": str(source["model_revision"])}, own.mean(0, np.float32)
         # An edited row's embedding is of the text that it had before, so the row teaches by its words alone.
         directions = centred(own, mean) * np.array([[not is_edited(row)] for row in rows])

@@ -1,12 +1,13 @@
 """What a build removed, and what its rows are like."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pplm.datasets.pool import Candidate
+from pplm.datasets.candidates import Candidate
+from pplm.datasets.giveaways import Giveaways
 from pplm.datasets.sources import Source
 from pplm.datasets.splits import Splits
 from pplm.text.words import count_words, folded, words
@@ -54,6 +55,7 @@ def make_report(
         "labels": labels,
         "has_sources": any(source.has_sources for source in sources),
         "diversity": _diversity(candidates),
+        "giveaways": _giveaways(candidates, by_label, raise_if_cancelled),
         "top_up": {
             "rounds": max((source.round for source in top_ups), default=0),
             "jobs": [source.id for source in top_ups],
@@ -61,6 +63,14 @@ def make_report(
             "stopped": dict(stopped),
         },
     }
+
+
+def _giveaways(rows: Sequence[Candidate], labels: Iterable[str], raise_if_cancelled: Callable[[], None]) -> Any:
+    found = Giveaways(len(rows))
+    for row in (each.reviewed() for each in rows if each.reviewed_label):
+        raise_if_cancelled()
+        found.add(row.label, row.text)
+    return found.report(labels)
 
 
 def _distributions(
@@ -71,7 +81,11 @@ def _distributions(
     values = defaultdict(list)
     for row in map(Candidate.row, rows):
         raise_if_cancelled()
-        own = {f"attributes.{key}": row.scores.attributes[key] for key in ranks.get((row.job, row.condition), ())}
+        own = {
+            f"attributes.{key}": row.scores.attributes[key]
+            for key in ranks.get((row.job, row.condition), ())
+            if key in row.scores.attributes
+        }
         scores = {**own, "perplexity": row.scores.perplexity, "distinct": row.scores.distinct}
         for name, value in {**scores, "words": count_words(row.text)}.items():
             if value is not None:

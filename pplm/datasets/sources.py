@@ -9,7 +9,7 @@ from pplm.spec.datasets.build import DatasetSpec
 from pplm.spec.generation.conditions import Condition
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.narrowing import prompts_by_condition
-from pplm.spec.generation.prompts import Prompt, placeholders
+from pplm.spec.generation.prompts import Prompt, as_text, placeholders
 from pplm.spec.generation.uses import Pulls, condition_pulls
 from pplm.spec.sample import Sample
 
@@ -49,6 +49,11 @@ class Source:
         prompt = self.spec.prompts[sample.prompt_index]
         usual = "completion" if self.is_reply(prompt, sample.condition) else "full"
         return prompt.wording(None) if (text_from or usual) == "full" else ""
+
+    def stratum(self, prompt: int, key: str | None) -> str:
+        """A prompt's value of `balance_by`. Those that have none are a stratum of their own."""
+        value = self.spec.prompts[prompt].metadata.get(key) if key else None
+        return "" if value is None else as_text(value)
 
     def avoided_names(self) -> Iterator[str]:
         """The conditions that are named for what they steer away from."""

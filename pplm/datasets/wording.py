@@ -1,6 +1,6 @@
 """A dataset's report in words and tables, for a terminal and for its card."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pplm.spec.job import Table
@@ -15,6 +15,9 @@ def what_it_teaches(report: Mapping[str, Any]) -> Iterator[str | Table]:
             f"A classifier tells the rows from {realism['texts']:,} real texts that had no part in making them "
             f"{realism['told_apart']:.0%} of the time. At 50%, it could not."
         )
+    if lopsided := [[label, _in_words(own)] for label, own in report.get("giveaways", {}).items() if own]:
+        yield "The words that most set each label apart, with the share of its rows and of the others that have each:"
+        yield [["label", "words"], *lopsided]
     if not (worth := report.get("worth")):
         return
     if worth["measured_on"] == "test":
@@ -38,6 +41,10 @@ def what_it_teaches(report: Mapping[str, Any]) -> Iterator[str | Table]:
     yield from worth["advice"]
 
 
+def _in_words(giveaways: Sequence[Mapping[str, Any]]) -> str:
+    return ", ".join(f"{each['word']} {each['share']:.0%}/{each['others']:.0%}" for each in giveaways[:4])
+
+
 def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
     """The counts and the worth of the dataset that a job made."""
     report = result["report"]
@@ -48,6 +55,8 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
         f"Dataset {result['dataset']}: {report['rows']:,} rows from {report['samples']:,} {unit}{topped_up}.\n"
         f"Removed: {removed or 'none'}."
     )
+    if grown := report.get("extended"):
+        yield f"It is the next version of an earlier one, and adds {grown['new']:,} rows to {grown['old']:,} of that."
     rows = (
         [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
     )

@@ -5,14 +5,14 @@ from typing import Any
 
 from pplm.spec.job import Job
 from pplm.spec.known_models import full_name
+from pplm.spec.repeating import PINNED, with_attributes
 
-_PINNED = ("revision", "adapter_revision", "batch_size")
 _OF_THE_JOB = ("steering", "selection")  # of which each condition is stored with a whole copy
 
 
 def editable(spec: Mapping[str, Any]) -> dict[str, Any]:
     """A stored spec in which a change takes effect: without what was pinned, and what conditions only inherit."""
-    pinned = _PINNED[:-1] if "steps" in spec else _PINNED  # a training's batch size is a setting of its own
+    pinned = PINNED[:-1] if "steps" in spec else PINNED  # a training's batch size is a setting of its own
     free = {name: value for name, value in spec.items() if name not in pinned}
     if "conditions" in spec:
         free["conditions"] = [_own_settings(each, spec) for each in spec["conditions"]]
@@ -24,7 +24,7 @@ def cloned(job: Job, spec: Mapping[str, Any], changes: Mapping[str, Any]) -> dic
     given = changes.get("spec") or {}
     base = editable(spec)
     if _keeps_model(spec, given) and given.get("adapter", spec.get("adapter")) == spec.get("adapter"):
-        base |= {name: spec[name] for name in _PINNED if name in spec}
+        base |= {name: spec[name] for name in PINNED if name in spec}
     else:
         base = _with_any_versions(base)
     for file, rows in (
@@ -65,13 +65,7 @@ def _own_settings(condition: Mapping[str, Any], spec: Mapping[str, Any]) -> dict
 
 def _with_any_versions(spec: dict[str, Any]) -> dict[str, Any]:
     """A head reads one model, so each attribute is left to take its newest version that suits the new one."""
-
-    def unpinned(part: Mapping[str, Any]) -> dict[str, Any]:
-        lists = {name: part[name] for name in ("attributes", "rank_by") if part.get(name)}
-        inner = {"selection": unpinned(part["selection"])} if part.get("selection") else {}
-        return {**part, **inner, **{name: [{**each, "version": None} for each in own] for name, own in lists.items()}}
-
-    return unpinned(spec) | {"conditions": list(map(unpinned, spec["conditions"]))} if "conditions" in spec else spec
+    return with_attributes(spec, lambda each: {**each, "version": None})
 
 
 def _patched(target: Any, patch: Any) -> Any:

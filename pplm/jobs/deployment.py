@@ -1,6 +1,6 @@
 """All that a spec can name."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,11 +41,19 @@ class Deployment:
         """Pages of them, in index order."""
         raise NotImplementedError
 
+    def samples_at(self, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Sample]:
+        """Samples by their job and index."""
+        raise NotImplementedError
+
     def sources(self, job_id: str) -> dict[str, int]:
         """The jobs that a build reads, each with its round of top-ups, or 0."""
         raise NotImplementedError
 
     def dataset(self, dataset_id: str) -> Dataset:
+        raise NotFound("names a stored dataset, which only the API can read. Use pplm.Client.")
+
+    def datasets_named(self, name: str) -> Iterator[Dataset]:
+        """Newest first."""
         raise NotImplementedError
 
     def rows(self, dataset_id: str) -> Iterator[tuple[int, DatasetRow]]:
@@ -55,8 +63,8 @@ class Deployment:
     def decisions(self, dataset_id: str) -> list[Decision]:
         raise NotImplementedError
 
-    def embeddings(self, dataset: Dataset) -> bytes:
-        """Those of the texts that a dataset's `label` job was given."""
+    def embeddings(self, job_id: str) -> bytes:
+        """Those of the texts that a `label` job was given."""
         raise NotImplementedError
 
     def is_served(self, model: str) -> bool:

@@ -85,11 +85,11 @@ class Step(ABC):
     def checkpoints(self, after: int = -1) -> Iterator[bytes]:
         """Those with a higher number, in order."""
 
-    # Only the kinds of job that need a server call the next three.
-
     @property
     def deployment(self) -> Deployment:
-        raise NotImplementedError
+        return Deployment()
+
+    # Only the kinds of job that need a server call the next two.
 
     def state(self) -> bytes:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """What a job can leave behind besides its samples. Each is stored in the transaction that ends the job."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pplm.datasets.building import Built
@@ -28,7 +28,8 @@ class NewDataset:
     about: Mapping[str, Any]  # the fields of its Dataset
     embeddings: bytes | None = None  # of a `label` job's texts, which stay with the job
     parent: str | None = None  # the version before
-    decisions: Sequence[Decision] = ()  # that made it from its parent
+    decisions: Sequence[Decision] = ()  # on the parent, that it was made with
+    renamed: Mapping[str, str] = field(default_factory=dict)  # its names for the parent's labels
 
 
 Product = NewAttribute | NewGenerator | NewDataset

@@ -39,7 +39,7 @@ class LocalDataset:
         """Write it as the path's extension says: .jsonl, .csv, .parquet, .zip, or none for a Hugging Face folder."""
         form = paths.DATASET_FORMATS[paths.checked_output(Path(path), paths.DATASET_FORMATS, "path")]
         with paths.whole_or_not_at_all(Path(path)) as file:
-            file.writelines(dataset_file(self._about, form, split, self._pages, embeddings=lambda: self._embeddings))
+            file.writelines(dataset_file(self._about, form, split, self._pages, embeddings=lambda _: self._embeddings))
 
     def _pages(self, split: str | None) -> Iterator[list[DatasetRow]]:
         rows = [row for row in self.rows if not split or row.split == split]

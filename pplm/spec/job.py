@@ -1,7 +1,7 @@
 """A job as it is submitted, and as it is reported."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -13,6 +13,7 @@ from pplm.spec.resolved import Resolved
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Phase = Literal["prepare", "work", "finish"]  # of a pipeline's `plan`, `run` and `finish`
 ACTIVE: tuple[Status, ...] = ("queued", "running")
+Priority = Annotated[int, Field(ge=-1000, le=1000, description="Higher runs first.")]
 
 _EXAMPLE: JsonValue = {
     "spec": {
@@ -27,7 +28,7 @@ class Submitted(Request):
 
     name: Name | None = None
     metadata: Metadata = Field(default_factory=dict)
-    priority: int = Field(default=0, ge=-1000, le=1000, description="Higher runs first.")
+    priority: Priority = 0
     webhook: str | None = Field(
         default=None,
         max_length=limits.URL_CHARACTERS,
@@ -86,6 +87,7 @@ class Job(BaseModel):
     priority: int
     status: Status
     waiting: str | None = Field(default=None, description="Why no live worker can take it now; null if one can.")
+    behind: list[str] = Field(default=[], description="The first jobs that it waits behind, if every worker is busy.")
     progress: Progress
     created_at: datetime
     started_at: datetime | None

@@ -35,7 +35,8 @@ class Resolved(TypedDict, total=False):
     test_file: ResolvedFile
     texts_file: ResolvedFile
     dataset: str  # that a revision reads
-    follows_review: bool  # a revision's decisions were the stored ones, so it takes along those made while it runs
+    extends: str  # the dataset that it grows
+    follows_review: bool  # its decisions were the stored ones, so it takes along those made while it runs
     preview_of: int  # the whole job's samples
 
     # From Prepare.

@@ -1,6 +1,6 @@
 """What a spec can name on a server."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pplm.catalog.resolve import Pinned
@@ -34,11 +34,17 @@ class StoredDeployment(Deployment):
     def samples(self, job: Job) -> Iterator[list[Sample]]:
         return samples.read_in_order(self._database, job.id, job.progress.total)
 
+    def samples_at(self, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Sample]:
+        return samples.read_at(self._database, places)
+
     def sources(self, job_id: str) -> dict[str, int]:
         return sources.list_sources(self._database, job_id)
 
     def dataset(self, dataset_id: str) -> Dataset:
         return datasets.get_dataset(self._database, dataset_id)
+
+    def datasets_named(self, name: str) -> Iterator[Dataset]:
+        return datasets.datasets_named(self._database, name)
 
     def rows(self, dataset_id: str) -> Iterator[tuple[int, DatasetRow]]:
         return review.read_originals(self._database, dataset_id)
@@ -46,8 +52,8 @@ class StoredDeployment(Deployment):
     def decisions(self, dataset_id: str) -> list[Decision]:
         return review.list_decisions(self._database, dataset_id)
 
-    def embeddings(self, dataset: Dataset) -> bytes:
-        return datasets.read_embeddings(self._database, dataset)
+    def embeddings(self, job_id: str) -> bytes:
+        return datasets.read_embeddings(self._database, job_id)
 
     def is_served(self, model: str) -> bool:
         return any(model in each.models for each in workers.list_workers(self._database))

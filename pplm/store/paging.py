@@ -2,7 +2,7 @@
 
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,9 +55,19 @@ def in_pages(ids: Sequence[int]) -> Iterator[list[int]]:
 
 
 def newest_first(
-    connection: Connection, query: Select[Any], number: ColumnElement[int], limit: int, after: int | None
+    connection: Connection,
+    query: Select[Any],
+    number: ColumnElement[int],
+    limit: int,
+    after: int | None,
+    matches: Callable[[Row[Any]], bool] = lambda _: True,
 ) -> tuple[Sequence[Row[Any]], str | None]:
-    """A page, and the cursor of the next one if there is one."""
-    query = query if after is None else query.where(number < after)
-    rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
+    """A page, and the cursor of the next one if there is one. matches: a test that the database cannot make."""
+    rows, size = list[Row[Any]](), limit + 1
+    while len(rows) <= limit:
+        older = query if after is None else query.where(number < after)
+        rows += filter(matches, read := connection.execute(older.order_by(number.desc()).limit(size)).all())
+        if len(read) < size:
+            break
+        after, size = read[-1]._mapping[number], limits.PAGE
     return rows[:limit], str(rows[limit - 1]._mapping[number]) if len(rows) > limit else None

@@ -32,7 +32,7 @@ TEST = [
 class FakeSynthesizer:
     memory_bytes = 0
 
-    def __init__(self, writer, spec, language, device):
+    def __init__(self, writer, spec, language, device, earlier=()):
         self._spec, self._history, self._rows = spec, [], Counter()
         self.drawn, self.removed, self.stopped = Counter(), defaultdict(Counter), {}
 

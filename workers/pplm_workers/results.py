@@ -26,13 +26,13 @@ def store_result(database: Database, step: LeasedStep, result: Result) -> Commit
             return partial(phases.complete_attribute, *ending, name, definition)
         case NewGenerator(name, weights, facts):
             return partial(phases.complete_generator, *ending, name, step.write_blob(weights), facts)
-        case NewDataset(built, about, embeddings, parent, decisions):
+        case NewDataset(built, about, embeddings, parent, decisions, renamed):
             _write_rows(database, step, built)
+            blob = step.write_blob(embeddings) if embeddings else None
             if parent is None:
-                blob = step.write_blob(embeddings) if embeddings else None
                 return partial(datasets.complete_dataset, database, step.lease, about, blob)
-            revisions.mark_kept(database, step.lease, [each.row for each in decisions if each.status in (None, "kept")])
-            return partial(revisions.complete_version, database, step.lease, parent, about, decisions)
+            revisions.write_review(database, step.lease, [each.decision for each in built.rows() if each.decision])
+            return partial(revisions.complete_version, database, step.lease, parent, about, decisions, renamed, blob)
 
 
 def _write_rows(database: Database, step: LeasedStep, built: Built) -> None:

@@ -191,7 +191,8 @@ class Pending:
                 raise JobFailed("The connection was closed, so the request's job is cancelled.", "cancelled", 409)
             if time.monotonic() > look_at:
                 with self._services.turns:
-                    if reason := jobs.get_job(self._services.database, self.job_id).waiting:
+                    job = jobs.get_job(self._services.database, self.job_id)
+                    if (reason := job.waiting) and not job.behind:
                         raise Unavailable(reason, "disk_full" if reason == FULL_DISK else "no_worker")
                 look_at = time.monotonic() + NO_WORKER_SECONDS
             self._watch.changed.wait(_LOOK_SECONDS)

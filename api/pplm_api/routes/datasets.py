@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from pplm.jobs.synthesize.more import more_like_kept
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetSummary
-from pplm.spec.datasets.filters import RowFilter
+from pplm.spec.datasets.filters import ListFilter, RowFilter, check_among
 from pplm.spec.datasets.review import DecidedRows, GivenDecision, RowPage, check_filter, check_labels
 from pplm.spec.fields import Request
 from pplm.store.database import Database
@@ -24,6 +24,10 @@ routes = Routes("datasets", "/v1/datasets")
 class DatasetPage(BaseModel):
     items: list[DatasetSummary]
     next: str | None
+
+
+class DatasetsQuery(ListFilter, PageQuery):
+    pass
 
 
 class DeleteQuery(Query):
@@ -44,9 +48,10 @@ class MoreJob(BaseModel):
 
 
 @routes.get("")
-def list_datasets(database: Database, query: PageQuery) -> DatasetPage:
+def list_datasets(database: Database, query: DatasetsQuery) -> DatasetPage:
     """List datasets, newest first"""
-    items, cursor = datasets.list_datasets(database, query.limit, query.after)
+    check_among("kind", query.kind, ("build_dataset", "synthesize", "label"), "kind of dataset")
+    items, cursor = datasets.list_datasets(database, query.limit, query.after, query)
     return DatasetPage(items=items, next=cursor)
 
 

@@ -18,6 +18,7 @@ from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.filters import ExportFilter, SampleFilter, check_among
 from pplm.spec.job import Job
 from pplm.store.database import Database
+from pplm.store.deployment import StoredDeployment
 from pplm.store.queue import jobs
 from pplm.store.results import datasets, review, samples
 from pplm.store.results.sample_search import read_matching
@@ -49,7 +50,7 @@ def export_dataset(database: Database, id: str, query: RowsQuery) -> Response:
     """Download a dataset's rows as its review has them, or those that match"""
     dataset, counts = datasets.get_dataset(database, id), review.count_decisions(database, id)
     read, origins = _reader(database, dataset, query), _origins(database, dataset)
-    embeddings = partial(datasets.read_embeddings, database, dataset)
+    embeddings = partial(datasets.read_embeddings, database)
     pieces = dataset_file(dataset, query.format, query.split, read, query, counts, origins, embeddings)
     return send(pieces, query.format, f"{id}-{query.split}" if query.split else id, query)
 
@@ -90,8 +91,14 @@ def _as_rows(database: Database, job: Job, dataset: Dataset, query: ExportQuery)
     """The samples of a job that made its own dataset are that dataset's rows, so they leave as those do."""
     check_among("condition", query.condition, dataset.labels, "label of this dataset")
     pages = read_matching(database, job.id, query.model_copy(update={"condition": None}), job.progress.done)
-    read = _reader(database, dataset, ExportFilter(reviewed=query.reviewed, label=query.condition))
-    origins = _origins(database, dataset)
+    every, origins = (
+        _reader(database, dataset, ExportFilter(reviewed=query.reviewed, label=query.condition)),
+        _origins(database, dataset),
+    )
+
+    def read(split: str | None) -> Iterator[list[DatasetRow]]:
+        return ([row for row in page if row.job == job.id] for page in every(split))
+
     if query.format in FORMATS:
         return _whole_samples(job, reviewed_samples(pages, outgoing_rows(dataset, read, origins, None)), query.format)
 
@@ -123,4 +130,4 @@ def _reader(database: Database, dataset: Dataset, wanted: ExportFilter) -> Read:
 
 
 def _origins(database: Database, dataset: Dataset) -> Origins:
-    return Origins(dataset, lambda job: jobs.get_inputs(database, job)[0], partial(samples.read_by_index, database))
+    return Origins(dataset, StoredDeployment(database, None))

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel
 from pplm.jobs.cloning import cloned, editable
 from pplm.jobs.registry import KINDS, spec_type
 from pplm.spec import limits
-from pplm.spec.datasets.filters import SampleFilter
+from pplm.spec.datasets.filters import ListFilter, SampleFilter, check_among
 from pplm.spec.fields import Metadata, Name, Request
-from pplm.spec.job import Checked, Job, NewJob, Status
+from pplm.spec.job import Checked, Job, NewJob, Priority, Status
 from pplm.spec.parsing import check_plain, parse
 from pplm.store.database import Database
 from pplm.store.queue import jobs
@@ -58,7 +58,19 @@ class Changes(Request):
     spec: dict[str, Any] | None = None
 
 
-class JobsQuery(PageQuery):
+class NewPriority(Request):
+    priority: Priority
+
+
+class Cancellation(Request):
+    """It has no fields, so any that is sent is refused."""
+
+
+class Resumption(Request):
+    priority: Priority | None = None
+
+
+class JobsQuery(ListFilter, PageQuery):
     status: Status | None = None
 
 
@@ -108,7 +120,8 @@ def clone_job(database: Database, id: str, query: SubmitQuery) -> Job:
 @routes.get("")
 def list_jobs(database: Database, query: JobsQuery) -> JobPage:
     """List jobs, newest first"""
-    items, cursor = jobs.list_jobs(database, query.status, query.limit, query.after)
+    check_among("kind", query.kind, KINDS, "kind of job")
+    items, cursor = jobs.list_jobs(database, query.status, query.limit, query.after, query)
     return JobPage(items=items, next=cursor)
 
 
@@ -116,6 +129,14 @@ def list_jobs(database: Database, query: JobsQuery) -> JobPage:
 def get_job(database: Database, id: str) -> Job:
     """Poll a job"""
     return jobs.get_job(database, id)
+
+
+@routes.patch("/<id>", errors=[409])
+def change_job(database: Database, id: str, body: NewPriority) -> Job:
+    """Change a job's priority, from its next step on"""
+    job = jobs.set_priority(database, id, body.priority)
+    log.info("Given priority %d", body.priority, extra={"job_id": id})
+    return job
 
 
 @routes.get("/<id>/spec", returns=Spec)
@@ -134,18 +155,18 @@ def list_samples(database: Database, id: str, query: SamplesQuery) -> SamplePage
     return find_samples(database, id, query, query.after, query.limit)
 
 
-@routes.post("/<id>/cancel", errors=[409])
-def cancel_job(database: Database, id: str) -> Job:
+@routes.post("/<id>/cancel", errors=[409], body_is_optional=True)
+def cancel_job(database: Database, id: str, body: Cancellation) -> Job:
     """Stop a job and keep its finished samples"""
     job = jobs.cancel_job(database, id)
     log.info("Cancelled", extra={"job_id": id})
     return job
 
 
-@routes.post("/<id>/resume", errors=[409])
-def resume_job(database: Database, id: str) -> Job:
+@routes.post("/<id>/resume", errors=[409], body_is_optional=True)
+def resume_job(database: Database, id: str, body: Resumption) -> Job:
     """Have a failed or cancelled job make what it lacks"""
-    job = jobs.resume_job(database, id)
+    job = jobs.resume_job(database, id, body.priority)
     log.info("Resumed", extra={"job_id": id})
     _wake_for(job)
     return job

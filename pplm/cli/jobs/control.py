@@ -1,4 +1,4 @@
-"""`pplm submit`, `clone`, `watch`, `cancel` and `resume`: the commands on a job in the queue."""
+"""`pplm submit`, `clone`, `watch`, `cancel`, `resume` and `priority`: the commands on a job in the queue."""
 
 import json
 from collections.abc import Sequence
@@ -100,6 +100,16 @@ def resume(job: str, as_json: bool) -> None:
     client = connect()
     _print_status(resumed := client.resume(job), as_json)
     _say_why_it_waits(client, resumed)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # so that it takes a negative number
+@click.argument("job")
+@click.argument("value", metavar="PRIORITY", type=int)
+@json_flag
+def priority(job: str, value: int, as_json: bool) -> None:
+    """Change a job's priority. Higher runs first, and the default is 0."""
+    changed = connect().set_priority(job, value)
+    click.echo(changed.model_dump_json() if as_json else f"Job {changed.id} has priority {changed.priority}.")
 
 
 def _print_submitted(client: Connection, job: Job, as_json: bool) -> None:

@@ -16,6 +16,7 @@ from pplm.spec.datasets.build import Filters
 _dataset_output = click.option("-o", "--output", type=OUTPUT, help=".jsonl, .csv, .parquet, .zip, or a folder.")
 _test = click.option("--test", type=FILE, help="Real labelled rows to measure the dataset's worth on.")
 _splits = click.option("--splits", metavar="train=0.8,test=0.2")
+_extends = click.option("--extends", metavar="DATASET", help="The id of a dataset to add the new rows to.")
 _other = click.option("--other", metavar="LABEL", help="One more label, for texts that fit none.")
 _language = click.option("--language", metavar="CODE", help="The texts', such as de.  [default: detected]")
 _text_column = click.option("--text-column", help="Of the file of texts.")
@@ -37,6 +38,7 @@ _label_column = click.option("--label-column", help='Of the labels that some tex
 @_test
 @click.option("-m", "--model", help="A chat model.  [default: HuggingFaceTB/SmolLM2-360M-Instruct]")
 @click.option("--name")
+@_extends
 @_splits
 @click.option("--seed", type=int, help="[default: 0]")
 @json_flag
@@ -65,6 +67,7 @@ def synthesize(
 @file_options
 @_test
 @click.option("--name")
+@_extends
 @_splits
 @click.option("--seed", type=int, help="[default: 0]")
 @json_flag
@@ -83,7 +86,8 @@ def _task_job(task: Path, kind: str, texts: Path | None, output: Path | None, fl
     named = texts_reference(texts, flags)
     job: dict[str, Any] = {"name": task.stem[:200]} | with_flags(read_job(task, kind), kind, **flags)
     job["spec"] |= named
-    job["spec"].setdefault("name", (output or task).stem[:200] or None)
+    if not job["spec"].get("extends"):
+        job["spec"].setdefault("name", (output or task).stem[:200] or None)
     return job
 
 
@@ -91,6 +95,9 @@ def _task_job(task: Path, kind: str, texts: Path | None, output: Path | None, fl
 @click.argument("sources", metavar="JOB...", nargs=-1, required=True)
 @_dataset_output
 @click.option("--name")
+@click.option("--extends", metavar="DATASET", help="Its id.  [default: the newest of this name with no other jobs]")
+@click.option("--afresh", is_flag=True, help="Extend no dataset.")
+@click.option("--partial", is_flag=True, default=None, help="Take what a cancelled or failed job has made.")
 @click.option("--label", "labels", multiple=True, metavar="CONDITION=LABEL", help="No LABEL leaves it out.")
 @click.option("--text-from", type=click.Choice(["full", "completion"]))
 @click.option("--trim-to-sentence", is_flag=True, default=None)
@@ -102,6 +109,7 @@ def _task_job(task: Path, kind: str, texts: Path | None, output: Path | None, fl
 @click.option("--max-words", type=int)
 @click.option("--dedupe", type=click.Choice(["none", "exact", "near"]), help="[default: exact]")
 @click.option("--balance", is_flag=True, default=None, help="Cut every label to the smallest.")
+@click.option("--balance-by", metavar="KEY", help="Of the prompts' metadata. Its values get equal shares of a label.")
 @click.option("--per-label", type=int)
 @click.option("--top-up", is_flag=True, default=None, help="Generate more until each label has --per-label rows.")
 @_splits
@@ -113,6 +121,10 @@ def build(sources: Sequence[str], output: Path | None, labels: Sequence[str], as
     """Build a dataset from the jobs with these ids. The first argument may be a job file."""
     is_file = Path(sources[0]).suffix.lower() in (".json", *YAML_EXTENSIONS)
     flags["jobs"] = list(sources[is_file:]) or None
+    if flags.pop("afresh"):
+        if flags["extends"]:
+            raise invalid("--afresh", "does not go with --extends. Remove one.")
+        flags["extends"] = False
     flags["filters"] = {name: flags.pop(name) for name in Filters.model_fields}
     job = with_flags(read_job(Path(sources[0])) if is_file else {}, "build_dataset", **flags)
     if labels:

@@ -18,6 +18,8 @@ _OWN_SCORES = "These are the job's own scores, from the models that steered it, 
 _ROW_FLAGS, _SHARED_FLAGS = ("split", "label", "status", "reviewed"), ("q", "sort", "bom", "format")
 _sample_filters = together(
     click.option("--search", "q", metavar="WORDS", help="Words that must all be in the text."),
+    click.option("--index", type=int, help="Only this sample."),
+    click.option("--prompt-id"),
     click.option("--condition"),
     click.option("--accepted/--not-accepted", default=None),
     click.option("--attribute", metavar="KEY", help="Score by this one.  [default: those of each sample's condition]"),

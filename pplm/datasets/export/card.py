@@ -25,10 +25,13 @@ In this folder:
 ```python
 import os
 
-from datasets import load_dataset
+from datasets import ClassLabel, load_dataset
 
 dataset = load_dataset(os.getcwd())
 print(dataset["{split}"][0]["text"])
+
+# To get the labels as numbers, which `stratify_by_column` needs:
+numbered = dataset.cast_column("label", ClassLabel(names={labels!r}))
 ```"""
 _WRITTEN = """\
 {rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
@@ -52,6 +55,8 @@ def card(
 ) -> str:
     """The card of a folder. counts: its rows, by split and label. digest: of its data."""
     checked = " ".join(_reviews(dataset, wanted, review)) or _UNCHECKED
+    if grown := dataset.report.get("extended"):
+        checked += f" This is version {dataset.version}, which adds {grown['new']:,} rows to {grown['old']:,}."
     return "\n\n".join([_front_matter(dataset, list(counts), digest), *_paragraphs(dataset, counts, checked)]) + "\n"
 
 
@@ -73,7 +78,9 @@ def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> I
 def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: str) -> Iterator[str]:
     report, spec, rows = dataset.report, dataset.spec, sum(own.total() for own in counts.values())
     origin = (_REAL if dataset.has_real_texts else _WRITTEN).format(rows=rows, version=__version__, checked=checked)
-    yield _OPENING.format(name=_plain(dataset.name), origin=origin, split=next(iter(counts), "train"))
+    yield _OPENING.format(
+        name=_plain(dataset.name), origin=origin, split=next(iter(counts), "train"), labels=list(dataset.labels)
+    )
     if "about" in spec:
         yield "## What was asked for"
         yield f"One text is: {_plain(spec['about'])}"
@@ -106,7 +113,7 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
         yield "Masking was off, so any real texts were used as they were."
     elif "privacy" in report:
         yield privacy_in_words(report["privacy"])
-    yield "`dataset.json` has the job's settings and its full report."
+    yield "`dataset.json` has the full report, and under `jobs` the settings that repeat each job."
     yield from map(_plain, dataset.warnings)
 
 

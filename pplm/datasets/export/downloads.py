@@ -11,6 +11,7 @@ from pplm.datasets.export.formats import FORMATS, jsonl_of, row_columns, with_sc
 from pplm.datasets.export.hugging_face import zipped, zipped_files
 from pplm.datasets.export.origins import Origins
 from pplm.datasets.export.published import public_name, published
+from pplm.datasets.export.recipes import recipes
 from pplm.datasets.export.training_formats import sft_of_rows
 from pplm.errors import Conflict, InvalidInput, invalid, suggest
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
@@ -30,7 +31,7 @@ def dataset_file(
     wanted: ExportFilter | None = None,
     review: Review | None = None,
     origins: Origins | None = None,
-    embeddings: Callable[[], bytes] | None = None,
+    embeddings: Callable[[str], bytes] | None = None,
 ) -> Iterator[bytes]:
     """The file's pieces. form: one of FORMATS, "hf", "classifier" or "sft".
 
@@ -58,7 +59,8 @@ def dataset_file(
     columns = row_columns(dataset)
     schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
     if form == "hf":
-        return zipped(published(dataset), rows, schema, wanted, review, folder_classifier)
+        shown = published(dataset)
+        return zipped(shown, rows, schema, wanted, review, folder_classifier, partial(recipes, shown, origins))
     return FORMATS[form].write(rows(split), schema)
 
 

@@ -7,12 +7,14 @@ from functools import partial
 from hashlib import sha256
 from io import BytesIO
 from itertools import chain
+from typing import Any
 from zipfile import ZipFile, ZipInfo
 
 import pyarrow as pa
 
 from pplm.datasets.export.card import card
 from pplm.datasets.export.formats import FORMATS, StreamingBuffer
+from pplm.datasets.giveaways import Giveaways
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.filters import ExportFilter
 from pplm.spec.datasets.review import Review
@@ -28,15 +30,18 @@ def zipped(
     wanted: ExportFilter,
     review: Review | None,
     more_files: Callable[[], Mapping[str, bytes]],
+    jobs: Callable[[], Mapping[str, Any]],
 ) -> Iterator[bytes]:
     """The card comes last and counts what was written. `datasets` refuses an empty split, so none is written."""
     sink, digest = StreamingBuffer(), sha256()
     counts: dict[str, Counter[str]] = {}
-    entry = partial(_entry, dataset)
+    entry, giveaways = partial(_entry, dataset), Giveaways(dataset.rows)
 
     def counted(pages: _Pages, labels: Counter[str]) -> _Pages:
         for page in pages:
             labels.update(row.label for row in page)
+            for row in page:
+                giveaways.add(row.label, row.text)
             yield page
 
     with ZipFile(sink, "w") as archive:
@@ -52,10 +57,14 @@ def zipped(
                     yield sink.drain()
         for name, content in more_files().items():
             archive.writestr(entry(name), content)
+        # Of these rows, since the stored report may name a word that a review has taken out since.
+        report = dataset.report | {"giveaways": giveaways.report(dataset.labels)}
+        dataset = dataset.model_copy(update={"report": report})
         archive.writestr(entry("README.md"), text := card(dataset, counts, digest.hexdigest(), wanted, review))
         digest.update(text.encode())
         labels = sum(counts.values(), Counter[str]())
-        about = dataset.model_dump(mode="json") | {
+        about = dataset.model_dump(mode="json", exclude={"metadata"}) | {
+            "jobs": jobs(),
             "rows": labels.total(),
             "labels": {label: labels[label] for label in dataset.labels},
             "splits": {name: own.total() for name, own in counts.items()},

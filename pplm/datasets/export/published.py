@@ -15,7 +15,7 @@ _SPEC = (
     *("name", "seed", "splits", "per_label"),
     *("jobs", "text_from", "label_map", "filters", "trim_to_sentence", "rescore", "dedupe", "balance", "split_by"),
     *("top_up", "top_up_rounds", "about", "labels", "vary", "constraints", "mask", "batch_size"),
-    *("other", "language"),
+    *("other", "language", "extends", "partial", "balance_by"),
     *("model", "revision", "adapter", "adapter_revision", "chat_template_kwargs", "chat_date"),
 )
 _RESOLVED = (
@@ -26,7 +26,7 @@ _RESOLVED = (
 _ATTRIBUTE = ("version", "sha256", "model")
 _REPORT = (
     *("samples", "removed", "rows", "splits", "labels", "has_sources", "diversity", "top_up"),
-    *("worth", "review", "privacy", "labelling", "realism"),
+    *("worth", "review", "privacy", "labelling", "realism", "extended"),
 )
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -42,8 +42,13 @@ def published(dataset: Dataset) -> Dataset:
         f"{quoted(label)} has fewer rows than were asked for: {why.rstrip('.')}."
         for label, why in dataset.report.get("top_up", {}).get("stopped", {}).items()
     ]
-    shown = {"spec": _only(_SPEC, dataset.spec), "report": _only(_REPORT, dataset.report)}
+    shown = {"spec": public_spec(dataset.spec), "report": _only(_REPORT, dataset.report)}
     return dataset.model_copy(update={**shown, "sources": sources, "warnings": warnings})
+
+
+def public_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a job that makes a dataset."""
+    return _only(_SPEC, spec)
 
 
 def public_name(model: str) -> str:
@@ -51,9 +56,9 @@ def public_name(model: str) -> str:
     return model if _HUB_ID.fullmatch(model) and not Path(model).is_dir() else PureWindowsPath(model).name or "local"
 
 
+def without_paths(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: public_name(each) if each and name in ("model", "adapter") else each for name, each in fields.items()}
+
+
 def _only(names: Collection[str], fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: public_name(value) if value and name in ("model", "adapter") else value
-        for name, value in fields.items()
-        if name in names
-    }
+    return without_paths({name: value for name, value in fields.items() if name in names})

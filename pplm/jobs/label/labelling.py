@@ -5,35 +5,41 @@ from typing import Any
 
 import numpy as np
 
-from pplm.datasets.classifier import Array
+from pplm.datasets.candidates import Candidate
+from pplm.datasets.classifier import embeddings_of
 from pplm.labelling.guesses import guess_labels
 from pplm.models.encoder import Encoder
-from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.review import is_edited
 from pplm.text.words import dedup_key
 
 _UNSURE, _SUREST_GUESS = 0.6, 0.999  # confidences
 
 
 def label_rows(
-    rows: Sequence[DatasetRow],
-    embeddings: Array,
+    candidates: Sequence[Candidate],
+    read_embeddings: Callable[[str], bytes],
     task: Mapping[str, Any],
     examples: Sequence[Example],
     encoder: Encoder,
     raise_if_cancelled: Callable[[], None],
 ) -> tuple[dict[str, int], list[str]]:
-    """Set the label and confidence of each row whose confidence is not 1. Returns `report.labelling`, and warnings.
+    """Label each row that no person has labelled or rejected. Returns `report.labelling`, and warnings.
 
-    embeddings: the rows'. task: the fields of its spec.
+    read_embeddings: gives those of a job's texts. task: the fields of its spec.
     """
+    candidates = [each for each in candidates if each.reviewed_label is not None]
+    rows = [each.reviewed() for each in candidates]
     texts, shown = [row.text for row in rows], [each.text for each in examples]
-    given = [*(row.label if row.confidence == 1 else None for row in rows), *(each.label for each in examples)]
+    embeddings, edited = embeddings_of(rows, read_embeddings), [at for at, row in enumerate(rows) if is_edited(row)]
+    embeddings[edited] = encoder.embed([texts[at] for at in edited], raise_if_cancelled)
     embeddings = np.concatenate([embeddings, encoder.embed(shown, raise_if_cancelled)])
+    given = [*(row.label if row.confidence == 1 else None for row in rows), *(each.label for each in examples)]
     guesses = guess_labels(texts + shown, given, embeddings, task, encoder, raise_if_cancelled)
-    for row, label, confidence in zip(rows, guesses.labels, guesses.confidences, strict=False):
+    for candidate, row, label, confidence in zip(candidates, rows, guesses.labels, guesses.confidences, strict=False):
         if row.confidence != 1:
             row.label, row.confidence = label, round(min(confidence, _SUREST_GUESS), 3)
+            candidate.label, candidate.packed = label, row.model_dump_json()
     report = {
         "given": sum(row.confidence == 1 for row in rows),
         "unsure": sum((row.confidence or 0) < _UNSURE for row in rows),

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from pplm.datasets.building import Built, add_worth
+from pplm.datasets.candidates import Candidate
 from pplm.datasets.classifier import pack_embeddings, unpack_embeddings
-from pplm.datasets.pool import Candidate
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import split, split_warnings
 from pplm.decode.batching import Ranges, cut
 from pplm.jobs.label.labelling import label_rows
 from pplm.jobs.label.spec import LabelSpec
 from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, environment
-from pplm.jobs.products import NewDataset
+from pplm.jobs.versions import Parent, extended_dataset, new_version
 from pplm.labelling.languages import task_language
 from pplm.models.encoder import Encoder
 from pplm.spec.datasets.dataset import DatasetRow
@@ -33,7 +33,11 @@ class LabelPipeline(Pipeline[LabelSpec]):
 
     def plan(self, step: Step) -> Plan:
         language, device = task_language(self.spec), step.backbones.device
-        self._encoder = Encoder(language.encoder, None, device)
+        name, revision = language.encoder, None
+        if "extends" in step.resolved:  # whose embeddings these must be comparable with
+            first = next(iter(extended_dataset(step.deployment, step.resolved["extends"]).sources.values()))
+            name, revision = first["model"], first["model_revision"]
+        self._encoder = Encoder(name, revision, device)
         resolved: Resolved = {"model": self._encoder.name, "model_revision": self._encoder.revision}
         resolved |= {"language": language.code, "device": device.type}
         return Plan(
@@ -47,23 +51,35 @@ class LabelPipeline(Pipeline[LabelSpec]):
 
     def finish(self, step: Step) -> Result:
         spec, encoder = self.spec, self._loaded(step)
-        embeddings = np.concatenate([unpack_embeddings(each) for each in step.checkpoints()])
-        rows = [_row(each, at, step) for at, each in enumerate(spec.texts) if each.text.strip()]
-        task, own = spec.model_dump(exclude={"texts", "examples", "test"}), embeddings[[row.index for row in rows]]
-        labelling, warnings = label_rows(rows, own, task, spec.examples, encoder, step.raise_if_cancelled)
+        embeddings = pack_embeddings(np.concatenate([unpack_embeddings(each) for each in step.checkpoints()]))
+        parent = Parent.extended_by(step.deployment, step.resolved)
+        seen = {each.text for job in parent.dataset.sources for each in _texts(step, job)} if parent else set()
+        given = [_row(each, at, step) for at, each in enumerate(spec.texts) if each.text.strip()]
+        new = [Candidate(row.label, 0, "", row.text, row.model_dump_json()) for row in given if row.text not in seen]
+        candidates = [*(parent.rows if parent else ()), *new]
 
-        candidates = [Candidate(row.label, 0, dedup_key(row.text), row.text, row.model_dump_json()) for row in rows]
-        splits = split(spec.splits, "prompt", candidates, Random(spec.seed))  # so that repeats share a split
+        def read(job: str) -> bytes:
+            return embeddings if job == step.job_id else step.deployment.embeddings(job)
+
+        task = spec.model_dump(exclude={"texts", "examples", "test"})
+        labelling, warnings = label_rows(candidates, read, task, spec.examples, encoder, step.raise_if_cancelled)
+        if unused := sum(row.confidence == 1 and row.text in seen for row in given):
+            warnings.append(f"Labels of texts that the dataset already had were not used ({unused:,}). Review those.")
+
+        for each in candidates:  # so that repeats share a split
+            each.group = dedup_key(each.completion)
+        homes = {each.group: each.split for each in candidates if each.split}
+        splits = split(spec.splits, "prompt", candidates, Random(spec.seed), homes)
         removed: dict[Any, Counter[str]] = {label: Counter() for label in spec.meanings()}
-        removed[None] = Counter(empty=len(spec.texts) - len(rows))
-        report = make_report(candidates, splits, removed, ["empty"], {}, step.raise_if_cancelled)
+        removed[None] = Counter(empty=len(spec.texts) - len(given), duplicate=len(given) - len(new))
+        steps = ["empty", "duplicate"] if parent else ["empty"]
+        report = make_report(candidates, splits, removed, steps, {}, step.raise_if_cancelled)
         built = Built(splits, report | {"labelling": labelling}, warnings, candidates)
         built.warnings.extend(split_warnings(spec.splits, "sample", splits))
         if spec.test:
             shuffled = Random(spec.seed).sample(candidates, len(candidates))
             add_worth(built, shuffled, spec.meanings(), spec.examples, spec.test, step.raise_if_cancelled)
-        about = built.about(spec, {step.job_id: step.resolved})
-        return Result({}, built.warnings, NewDataset(built, about, pack_embeddings(embeddings)))
+        return Result({}, built.warnings, new_version(parent, built, spec, {step.job_id: step.resolved}, embeddings))
 
     def memory_bytes(self) -> float:
         return 2**29 + 1_000 * len(self.spec.texts)
@@ -72,6 +88,11 @@ class LabelPipeline(Pipeline[LabelSpec]):
         pinned = step.resolved["model"], step.resolved["model_revision"]
         self._encoder = self._encoder or Encoder(*pinned, step.backbones.device)
         return self._encoder
+
+
+def _texts(step: Step, job_id: str) -> list[OwnText]:
+    texts: list[OwnText] = step.deployment.inputs(job_id)[0].texts
+    return texts
 
 
 def _row(own: OwnText, index: int, step: Step) -> DatasetRow:

@@ -8,12 +8,14 @@ from pydantic import ConfigDict, model_validator
 from pplm.datasets.wording import dataset_summary
 from pplm.datasets.worth import task_warnings
 from pplm.jobs.deployment import Deployment
+from pplm.jobs.extending import admit_extension, extension_pins
 from pplm.jobs.kind import Kind, Needs
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.datasets.examples import FEWEST_TEXTS, OwnTexts
 from pplm.spec.datasets.task import TASK_FILES, TaskSpec
 from pplm.spec.files import optional_in_schema
 from pplm.spec.job import Job, Submitted, Table
+from pplm.spec.resolved import Resolved
 
 
 class LabelSpec(TaskSpec):
@@ -50,7 +52,11 @@ class LabelTexts(Kind[LabelSpec]):
     output = "dataset"
 
     def admit(self, spec: LabelSpec, deployment: Deployment) -> Needs:
-        return Needs(resolved={"seed": spec.seed, "attributes": {}}, warnings=list(task_warnings(spec)))
+        resolved: Resolved = {"seed": spec.seed, "attributes": {}}
+        return Needs(
+            resolved=resolved | extension_pins(admit_extension(spec, deployment, "label")),
+            warnings=list(task_warnings(spec)),
+        )
 
     def summary(self, job: Job) -> Iterator[str | Table]:
         return dataset_summary(job.result or {})

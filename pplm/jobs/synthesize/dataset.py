@@ -7,7 +7,8 @@ from random import Random
 from typing import Any
 
 from pplm.datasets.building import Built, add_worth
-from pplm.datasets.pool import Candidate, losses
+from pplm.datasets.candidates import Candidate
+from pplm.datasets.pool import losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import split, split_warnings
 from pplm.datasets.worth import Labelled, measure_realism, unseen
@@ -29,9 +30,14 @@ class Tally:
 
 
 def build_synthesized(
-    spec: SynthesizeSpec, job_id: str, samples: Iterable[Sample], tally: Tally, raise_if_cancelled: Callable[[], None]
+    spec: SynthesizeSpec,
+    job_id: str,
+    samples: Iterable[Sample],
+    tally: Tally,
+    raise_if_cancelled: Callable[[], None],
+    old: Sequence[Candidate] = (),
 ) -> Built:
-    """Shuffle and split the samples, which are in index order, and report on them."""
+    """Shuffle and split the samples, which are in index order, and report on them. old: the rows that they extend."""
     candidates, draw = [_candidate(spec, job_id, sample) for sample in samples], Random(spec.seed)
     draw.shuffle(candidates)
     counts, quotas = Counter(each.label for each in candidates), spec.quotas()
@@ -50,7 +56,10 @@ def build_synthesized(
     if not candidates:
         raise PplmError(f"No row was made. {' '.join(warnings[:5])} {fix}", "empty_dataset")
     if stopped:
-        warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} rows. {fix}")
+        warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} {'new ' * bool(old)}rows. {fix}")
+    rows = [Labelled(each.completion, each.label) for each in candidates]
+    if old:
+        draw.shuffle(candidates := [*old, *candidates])
     splits = split(spec.splits, "sample", candidates, draw)
     reasons = sum(removed.values(), Counter[str]())
     report = make_report(
@@ -58,7 +67,6 @@ def build_synthesized(
     )
     if spec.examples or spec.texts or spec.test:
         report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
-    rows = [Labelled(each.completion, each.label) for each in candidates]
     real = tally.held_out or [Labelled(each.text, each.label) for each in unseen(spec.test, spec.examples)]
     if realism := measure_realism(rows, real, raise_if_cancelled):
         report["realism"] = realism

@@ -1,16 +1,19 @@
 """Writes a task's rows in chunks, one after another since each depends on those before it, and makes the dataset."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+from pplm.datasets.worth import Labelled
 from pplm.decode.batching import Ranges
 from pplm.jobs.generate.general_limits import general_warnings
 from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, drift_warnings, provenance
-from pplm.jobs.products import NewDataset
 from pplm.jobs.synthesize.dataset import build_synthesized
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.jobs.versions import Parent, extended_dataset, new_version
 from pplm.labelling.languages import TaskLanguage, task_language
 from pplm.models.base import Backbone
 from pplm.spec.datasets.examples import different_texts
@@ -34,7 +37,7 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
     def plan(self, step: Step) -> Plan:
         backbone = step.backbones.for_spec(self.spec, prefers_int8=True)
         resolved: Resolved = {"language": self._language.code, "fitted_cache": fits_cache(self.spec, backbone)}
-        self._start(backbone, resolved)
+        self._start(backbone, resolved, step)
         plan = self._synthesizer.plan(step.raise_if_cancelled)
         warnings = [*general_warnings(backbone), *self._language.warnings, *plan.warnings]
         return Plan(provenance(backbone) | resolved | {"batch_size": plan.batch_size}, [[]], warnings)
@@ -55,8 +58,9 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
             }
             return Result({"samples": counts.total(), "accepted": counts.total(), "conditions": conditions})
         tally = self._caught_up(step).tally()
-        built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled)
-        return Result({}, built.warnings, NewDataset(built, built.about(self.spec, {step.job_id: step.resolved})))
+        old = parent.rows if (parent := Parent.extended_by(step.deployment, step.resolved)) else ()
+        built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled, old)
+        return Result({}, built.warnings, new_version(parent, built, self.spec, {step.job_id: step.resolved}))
 
     def memory_bytes(self) -> float:
         return self._synthesizer.memory_bytes if self._backbone else 0
@@ -65,18 +69,26 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
     def _language(self) -> TaskLanguage:
         return task_language(self.spec)
 
-    def _start(self, backbone: Backbone[Any], resolved: Resolved) -> None:
+    def _start(self, backbone: Backbone[Any], resolved: Resolved, step: Step) -> None:
         spec, language = self.spec, self._language._replace(code=resolved.get("language", ENGLISH))
         kind = FittedWriter if resolved.get("fitted_cache") else PromptedWriter
         writer = kind(backbone, writer_task(spec, language.code), [each.text for each in spec.real_texts()])
-        self._synthesizer = Synthesizer(writer, spec, language, backbone.device)
+        self._synthesizer = Synthesizer(writer, spec, language, backbone.device, list(_earlier_texts(step)))
         self._backbone, self._replayed = backbone, 0
 
     def _caught_up(self, step: Step) -> Synthesizer:
         """The synthesizer, once it has replayed the chunks that others have made."""
         if (backbone := step.backbone()) is not self._backbone:
-            self._start(backbone, step.resolved)
+            self._start(backbone, step.resolved, step)
         for record in step.checkpoints(after=self._replayed):
             step.raise_if_cancelled()
             self._synthesizer.replay(record)
         return self._synthesizer
+
+
+def _earlier_texts(step: Step) -> Iterator[Labelled]:
+    """All that was written for the dataset that the job extends, whatever its reviews made of it."""
+    if "extends" in step.resolved:
+        for job_id in extended_dataset(step.deployment, step.resolved["extends"]).sources:
+            samples = chain.from_iterable(step.deployment.samples(step.deployment.job(job_id)))
+            yield from (Labelled(each.completion, each.condition) for each in samples)

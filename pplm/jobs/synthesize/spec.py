@@ -1,6 +1,7 @@
 """The `synthesize` job, which makes a dataset from a description."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -11,9 +12,12 @@ from pplm.datasets.wording import dataset_summary
 from pplm.datasets.worth import task_warnings
 from pplm.errors import invalid, quoted, suggest
 from pplm.jobs.deployment import Deployment
+from pplm.jobs.extending import admit_extension, extension_pins
 from pplm.jobs.kind import Kind, Needs, model_needs
+from pplm.jobs.versions import Parent
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints
+from pplm.spec.datasets.dataset import Dataset
 from pplm.spec.datasets.labels import listed
 from pplm.spec.datasets.task import TASK_FILES, TaskSpec
 from pplm.spec.fields import Label, Name, refuse
@@ -21,6 +25,7 @@ from pplm.spec.generation.generate import Revision
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.known_models import KNOWN_MODELS, pin_options
 from pplm.spec.model_options import ModelOptions
+from pplm.spec.resolved import Resolved
 
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _Rows = Annotated[int, Field(ge=1, le=limits.SYNTHESIZED_ROWS)]
@@ -31,7 +36,12 @@ class SynthesizeSpec(ModelOptions, TaskSpec):
     """Has a chat model write texts for each label, and makes a dataset of them."""
 
     per_label: _Rows | dict[Label, _Rows] = Field(
-        default=100, description="New rows across all splits: one number, or a number for each label."
+        default=100, description="Rows across all splits: one number, or a number for each label."
+    )
+    old_rows: dict[Label, Annotated[int, Field(ge=0)]] = Field(
+        default={},
+        exclude_if=lambda counts: not counts,
+        description="Those of `extends` that count toward `per_label`. It is filled in at submission.",
     )
     mask: bool = Field(
         default=True,
@@ -66,14 +76,15 @@ class SynthesizeSpec(ModelOptions, TaskSpec):
                 raise refuse("per_label", f"has no number for {listed(lacking)}. Give one for each label.")
         if (total := self.total()) > limits.SYNTHESIZED_ROWS:
             raise refuse("per_label", f"makes {total:,} rows, and a job at most {limits.SYNTHESIZED_ROWS:,}. Lower it.")
-        if total < len(self.splits):
+        if total < len(self.splits) and not self.extends:
             raise refuse("splits", f"are more than the {total} rows. Raise per_label, or ask for fewer splits.")
         return self
 
     def quotas(self) -> dict[str, int]:
         """The rows that each label is to get, in the order of `labels`."""
-        wanted = self.per_label
-        return {label: wanted if isinstance(wanted, int) else wanted[label] for label in self.meanings()}
+        wanted = dict.fromkeys(self.meanings(), self.per_label) if isinstance(self.per_label, int) else self.per_label
+        old = self.old_rows if self.extends else {}
+        return {label: max(wanted[label] - old.get(label, 0), 0) for label in self.meanings()}
 
     def total(self) -> int:
         return sum(self.quotas().values())
@@ -94,15 +105,32 @@ class Synthesize(Kind[SynthesizeSpec]):
 
     def admit(self, spec: SynthesizeSpec, deployment: Deployment) -> Needs:
         pin_chat_model(spec, deployment.models, deployment.trained)
-        return model_needs(spec.model, None, {}, {"seed": spec.seed}, list(task_warnings(spec)))
+        if parent := admit_extension(spec, deployment, "synthesize"):
+            _fit_to(parent, spec, deployment)
+        resolved: Resolved = {"seed": spec.seed}
+        return model_needs(spec.model, None, {}, resolved | extension_pins(parent), list(task_warnings(spec)))
 
     def preview(self, spec: SynthesizeSpec, samples: int) -> SynthesizeSpec:
         each = math.ceil(samples / len(spec.meanings()))
-        quotas = {label: min(quota, each) for label, quota in spec.quotas().items()}
-        return spec.model_copy(update={"per_label": quotas, "test": [], "splits": {"train": 1.0}})
+        quotas = {label: min(quota or 1, each) for label, quota in spec.quotas().items()}
+        return spec.model_copy(update={"per_label": quotas, "old_rows": {}, "test": [], "splits": {"train": 1.0}})
 
     def summary(self, job: Job) -> Iterator[str | Table]:
         return dataset_summary(job.result or {}) if "preview_of" not in job.resolved else iter(())
+
+
+def _fit_to(parent: Dataset, spec: SynthesizeSpec, deployment: Deployment) -> None:
+    """Count the rows that the dataset has, and pass over the seeds that would write those again."""
+    rows = Parent.read(deployment, parent.id).rows
+    spec.old_rows = Counter(filter(None, (each.reviewed_label for each in rows)))
+    if not spec.total():
+        least = min(spec.old_rows.values())
+        raise invalid(
+            "spec.per_label", f"counts the rows that it extends too, and so adds none. Raise it over {least:,}."
+        )
+    used = {each["seed"] for each in parent.sources.values()}
+    while spec.seed in used:
+        spec.seed = (spec.seed + 1) % 2**53
 
 
 def pin_chat_model(spec: SynthesizeSpec, allowed: Collection[str] | None, trained: Sequence[TrainedModel]) -> None:

@@ -68,8 +68,16 @@ def writer_task(spec: SynthesizeSpec, language: str = ENGLISH) -> Task:
 
 
 class Synthesizer:
-    def __init__(self, writer: Writer, spec: SynthesizeSpec, language: TaskLanguage, device: torch.device) -> None:
-        """device: for the labeller."""
+    def __init__(
+        self,
+        writer: Writer,
+        spec: SynthesizeSpec,
+        language: TaskLanguage,
+        device: torch.device,
+        earlier: Sequence[Labelled] = (),
+    ) -> None:
+        """device: for the labeller. earlier: the texts of the dataset that it extends."""
+        self._earlier = earlier
         self._writer, self._spec, self._language, self._device = writer, spec, language, device
         self._rows = {name: LabelRows(quota, spec.vary, f"{spec.seed}/{name}") for name, quota in spec.quotas().items()}
         self._chunks, self._is_prepared = 0, False
@@ -82,7 +90,7 @@ class Synthesizer:
     def memory_bytes(self) -> int:
         """Roughly what it holds, which beside the writer is an index of the texts, and maybe an encoder."""
         spec = self._spec
-        indexed = len(spec.examples) + len(spec.texts) + len(spec.test) + self._drawn()
+        indexed = len(spec.examples) + len(spec.texts) + len(spec.test) + len(self._earlier) + self._drawn()
         return self._writer.memory_bytes + 3_000 * indexed + 2**28 * self._labels_texts
 
     def plan(self, raise_if_cancelled: Callable[[], None]) -> Plan:
@@ -164,6 +172,9 @@ class Synthesizer:
             label: {word: weight for word, weight in own.items() if self._may_be_keyword(word)}
             for label, own in self._writer.study(record.notes, self._real.redacted(), self._real.counted()).items()
         }
+        self._seen.add(each.text for each in self._earlier)
+        for each in self._earlier:
+            self._writer.observe(each.label, each.text)
 
     def _may_be_keyword(self, word: str) -> bool:
         # Tried within a sentence, where a capital marks a name.

@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from pplm.errors import InvalidInput, invalid, quoted
 from pplm.spec import limits
@@ -65,6 +65,12 @@ class DatasetSpec(Request):
 
     name: Name
     jobs: list[Name] = Field(min_length=1, max_length=limits.DATASET_JOBS, description="Their ids.")
+    extends: Name | Literal[False] | None = Field(
+        default=None,
+        description="The id of the dataset to grow. By default the newest of this `name` whose jobs are all among "
+        "these. False starts afresh.",
+    )
+    partial: bool = Field(default=False, description="Take the samples that a cancelled or failed job has made.")
     text_from: Literal["full", "completion"] | None = Field(
         default=None, description="By default `completion`, but `full` to `continue` a prompt that is no chat."
     )
@@ -76,7 +82,12 @@ class DatasetSpec(Request):
     rescore: bool = Field(default=True, description="Have the model score each trimmed text as it now stands.")
     dedupe: Literal["none", "exact", "near"] = Field(default="exact", description="Compares completions.")
     balance: bool = Field(default=False, description="Give every label as many rows as the smallest has.")
-    per_label: int | None = Field(default=None, ge=1, le=limits.DATASET_SAMPLES, description="Across all splits.")
+    balance_by: Name | None = Field(
+        default=None, description="A key of the prompts' `metadata`. Within each label, its values get equal shares."
+    )
+    per_label: int | None = Field(
+        default=None, ge=1, le=limits.DATASET_SAMPLES, description="Across all splits, with old rows but not rejected."
+    )
     top_up: bool = Field(default=False, description="Generate more until each label has `per_label` rows.")
     top_up_rounds: int = Field(default=5, ge=1, le=20, description="The most times to do so.")
     splits: Shares = Field(default={"train": 1.0})
@@ -84,6 +95,14 @@ class DatasetSpec(Request):
     seed: int = Field(default=0, ge=0, le=2**53 - 1)
     test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
     test: TestRows = Field(default=[])
+
+    @field_validator("extends", mode="wrap")
+    @classmethod
+    def _one_error(cls, given: Any, check: Any) -> Any:
+        try:
+            return check(given)
+        except ValueError:
+            raise refuse("", "must be a dataset's id, or false to start afresh.") from None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,9 +1,10 @@
 """A dataset and its rows, as they are reported."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from pplm.spec.fields import is_none
 from pplm.spec.resolved import Resolved
@@ -29,10 +30,20 @@ class DatasetRow(BaseModel):
     source_label: str | None = Field(default=None, exclude_if=is_none)
 
 
+class LeftOut(NamedTuple):
+    """A row that an earlier version had."""
+
+    job: str
+    sample: int  # its index
+    split: str
+    is_barred: bool  # a person rejected or changed it, so its sample must not become a row again
+
+
 class DatasetSummary(BaseModel):
     id: str
     name: str
     job: str = Field(description="The one that built it.")
+    metadata: dict[str, Any] = Field(default={}, description="That job's, over that of the version before.")
     created_at: datetime
     version: int = 1
     parent: str | None = Field(default=None, description="The version before, which may have been deleted.")
@@ -46,6 +57,18 @@ class Dataset(DatasetSummary):
     sources: dict[str, Resolved] = Field(description="The `resolved` of each job that it read, by id.")
     report: dict[str, Any]
     warnings: list[str]
+    left_out: SkipJsonSchema[list[Any] | None] = Field(default=None, exclude=True)  # each a LeftOut
+    next_row: SkipJsonSchema[int] = Field(default=0, exclude=True)  # no version has had this id or a higher one
+
+    @property
+    def knows_left_out(self) -> bool:
+        """A version that was stored before 0.9.0 does not."""
+        return self.left_out is not None or self.parent is None
+
+    @property
+    def kind(self) -> str:
+        """Of the job that made its first version."""
+        return "label" if self.has_real_texts else "synthesize" if "about" in self.spec else "build_dataset"
 
     @property
     def has_real_texts(self) -> bool:

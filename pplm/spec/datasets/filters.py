@@ -1,13 +1,14 @@
-"""Which of a job's samples or of a dataset's rows to read, and in what order."""
+"""Which jobs, datasets, samples or rows to read, and in what order."""
 
 import unicodedata
-from collections.abc import Collection
-from typing import Annotated, Literal
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pplm.errors import invalid, quoted, suggest
-from pplm.spec.fields import Name, Request
+from pplm.spec.fields import Name, Request, refuse
+from pplm.spec.generation.prompts import as_text
 
 Search = Annotated[
     str | None, Field(max_length=200, description="Words that must all be in the text, in any letter case.")
@@ -25,16 +26,40 @@ def search_terms(search: str | None) -> list[str]:
     return list(dict.fromkeys(search_key(search or "").split()))
 
 
+def _key_and_value(pair: str) -> str:
+    if "=" not in pair:
+        raise refuse("", f'{quoted(pair)} has no "=". Write KEY=VALUE, such as team=search.')
+    return pair
+
+
 def check_among(field: str, name: str | None, names: Collection[str], what: str) -> None:
     """Refuse a name that is given and is not one of these. what: such as "label of this dataset"."""
     if name is not None and name not in names:
         raise invalid(field, f"{quoted(name)} is no {what}. {suggest(name, names) if names else 'It has none.'}")
 
 
+class ListFilter(Request):
+    """Which jobs or datasets to list."""
+
+    name: Name | None = Field(default=None, description="The whole name.")
+    q: Search = Field(default=None, description="Words that must all be in the name, in any letter case.")
+    kind: Name | None = Field(default=None, description="Of a dataset, that of the job that made its first version.")
+    metadata: list[Annotated[str, Field(max_length=1000), AfterValidator(_key_and_value)]] = Field(
+        default=[], max_length=20, description="KEY=VALUE. Repeat it to ask for several."
+    )
+
+    def matches(self, name: str | None, metadata: Mapping[str, Any]) -> bool:
+        """Whether it passes `q` and `metadata`."""
+        has_words = all(term in search_key(name or "") for term in search_terms(self.q))
+        return has_words and set(self.metadata) <= {f"{key}={as_text(value)}" for key, value in metadata.items()}
+
+
 class SampleFilter(Request):
     """A sample's score is the lowest of those that its own condition ranks by, with 1 - score for `away`."""
 
     q: Search = None
+    index: int | None = Field(default=None, ge=0, lt=2**31, description="Only the sample with this index.")
+    prompt_id: Name | None = None
     condition: Name | None = None
     accepted: bool | None = None
     attribute: str | None = Field(default=None, max_length=500, description="Use this one's score for every sample.")

@@ -1,7 +1,7 @@
 """A task: what one text is and what each label means. The specs of `synthesize` and `label` are tasks."""
 
 import textwrap
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -38,6 +38,9 @@ class TaskSpec(Request):
     test_file: FileInPlace = Field(default=None, exclude=True, description="In place of `test`.")
     test: TestRows = Field(default=[])
     name: Name = Field(default_factory=str, description="The dataset's. By default the start of `about`.")
+    extends: Name | Literal[False] | None = Field(
+        default=None, description="The id of a dataset to grow, which a job of the same kind made."
+    )
     seed: int = Field(default=0, ge=0, le=2**53 - 1)
     splits: Shares = Field(default={"train": 1.0})
 
@@ -72,7 +75,8 @@ class TaskSpec(Request):
         refuse_few_texts(self.texts, self.fewest_texts())
         for field, rows in self.labelled().items():
             refuse_other_labels(rows, self.meanings(), field)
-        self.name = self.name or textwrap.wrap(self.about, 60)[0]
+        if not (self.name or self.extends):
+            self.name = textwrap.wrap(self.about, 60)[0]
         return self
 
     def labelled(self) -> dict[str, Any]:

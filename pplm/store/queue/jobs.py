@@ -12,7 +12,9 @@ from pplm.catalog.resolve import Pinned
 from pplm.errors import Conflict, Unavailable, quoted
 from pplm.jobs.kind import Accepted
 from pplm.jobs.registry import kind_of, spec_type
+from pplm.spec.datasets.filters import ListFilter
 from pplm.spec.job import ACTIVE, Job, Status
+from pplm.spec.repeating import repeatable
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
@@ -93,22 +95,32 @@ def needed_model(database: Database, job_id: str) -> str | None:
     return model
 
 
-def list_jobs(database: Database, status: Status | None, limit: int, after: int | None) -> tuple[list[Job], str | None]:
+def list_jobs(
+    database: Database, status: Status | None, limit: int, after: int | None, wanted: ListFilter | None = None
+) -> tuple[list[Job], str | None]:
     """A page of jobs, newest first, and the cursor of the next page if there is one."""
-    query = select(jobs).where(jobs.c.status == status) if status else select(jobs)
+    wanted, query = wanted or ListFilter(), select(jobs)
+    for column, value in (("status", status), ("name", wanted.name), ("kind", wanted.kind)):
+        query = query if value is None else query.where(jobs.c[column] == value)
     with database.read() as connection:
-        rows, cursor = newest_first(connection, query, jobs.c.number, limit, after)
+        rows, cursor = newest_first(
+            connection, query, jobs.c.number, limit, after, lambda job: wanted.matches(job.name, job.metadata)
+        )
         return job_views(database, connection, rows), cursor
 
 
 def get_spec(database: Database, job_id: str) -> dict[str, Any]:
-    """The spec with what Prepare pinned, so that submitting it again repeats the job."""
+    """The spec with what Prepare pinned, so that submitting it again repeats the job.
+
+    A word list or description that has been deleted since is written out.
+    """
     with database.read() as connection:
         job = find_job(connection, job_id)
-        text = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == job.number)).scalar_one()
-    spec: dict[str, Any] = json.loads(text)
-    pinned = {"revision": "model_revision", "adapter_revision": "adapter_revision", "batch_size": "batch_size"}
-    return spec | {key: job.resolved[name] for key, name in pinned.items() if name in job.resolved}
+        inputs = connection.execute(select(job_inputs).where(job_inputs.c.job_number == job.number)).one()
+    stored, pins = StoredAttributes(database), [pin for pin in inputs.attributes.values() if pin["version"]]
+    live = stored.versions() if pins else {}
+    gone = [Pinned.from_json(pin, stored) for pin in pins if pin["version"] not in live.get(pin["name"], ())]
+    return repeatable(json.loads(inputs.spec), job.resolved, gone)
 
 
 def get_inputs(database: Database, job_id: str) -> tuple[Any, dict[str, Pinned]]:
@@ -133,12 +145,24 @@ def cancel_job(database: Database, job_id: str) -> Job:
         return _current(database, connection, job_id)
 
 
-def resume_job(database: Database, job_id: str) -> Job:
+def set_priority(database: Database, job_id: str, priority: int) -> Job:
+    with database.write() as connection:
+        job = find_job(connection, job_id, lock=True)
+        if job.status == "succeeded":
+            raise Conflict("The job has succeeded, so its priority no longer matters.", "job_finished")
+        for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+            update_job(connection, each, priority=priority)
+        return _current(database, connection, job_id)
+
+
+def resume_job(database: Database, job_id: str, priority: int | None = None) -> Job:
     with database.write() as connection:
         job = find_job(connection, job_id, lock=True)
         if job.status == "succeeded":
             raise Conflict("The job has succeeded and lacks nothing. Submit its spec to run it again.", "job_finished")
         for each in (job, *source_jobs(connection, job.number, only_top_ups=True)):
+            if priority is not None:
+                update_job(connection, each, priority=priority)
             if each.status in ("failed", "cancelled"):
                 tried = (chunks.c.job_number == each.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
                 connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))

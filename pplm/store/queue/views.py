@@ -11,6 +11,7 @@ from pplm.spec.job import ACTIVE, Job, Progress
 from pplm.spec.resolved import Resolved
 from pplm.store.database import FULL_DISK, Database, now
 from pplm.store.queue import webhooks, workers
+from pplm.store.queue.line import MOST_NAMED, Line, in_words
 from pplm.store.queue.sources import source_jobs
 from pplm.store.queue.transitions import JobRow
 
@@ -20,12 +21,15 @@ def job_views(database: Database, connection: Connection, rows: Sequence[JobRow]
     # On a full disk no worker can say that it is alive.
     no_room = FULL_DISK if database.is_full() else None
 
+    line = Line(connection, live)
+
     def view(job: JobRow) -> Job:
         is_active, kind = job.status in ACTIVE, kind_of(job.kind)
         # Nearly all of a build's time goes to the jobs that it waits for, so their progress is its own.
         sources = source_jobs(connection, job.number) if is_active and kind.reads_jobs else []
         awaited = [each for each in sources if each.status in ACTIVE]
         blocked = no_room or _blocked(awaited or [job], live) if is_active else None
+        ahead = line.ahead_of(job) if is_active and not (blocked or awaited) else []
         derived = {
             "progress": Progress(
                 done=sum(each.done for each in sources or [job]),
@@ -33,7 +37,10 @@ def job_views(database: Database, connection: Connection, rows: Sequence[JobRow]
                 unit=kind.unit,
                 eta_seconds=None if blocked else _seconds_left(awaited or [job], time),
             ),
-            "waiting": f"It waits for job {awaited[0].id}. {blocked or ''}".strip() if awaited else blocked,
+            "waiting": f"It waits for job {awaited[0].id}. {blocked or ''}".strip()
+            if awaited
+            else blocked or in_words(ahead),
+            "behind": [each.id for each in ahead[:MOST_NAMED]],
             "webhook_call": webhooks.latest_call(connection, job) if job.webhook else None,
             "resolved": job.resolved | _speed(job),
         }

@@ -1,6 +1,6 @@
 """Storing what a build makes, and reading datasets. Each write raises LeaseLost if the build's lease has gone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, delete, insert, select
 from pplm.errors import NotFound, quoted
 from pplm.jobs.registry import kind_of
 from pplm.spec.datasets.dataset import Dataset, DatasetRow, DatasetSummary
-from pplm.spec.datasets.filters import search_key
+from pplm.spec.datasets.filters import ListFilter, search_key
 from pplm.store.database import Database, now
 from pplm.store.paging import newest_first
 from pplm.store.queue.leases import Lease, holding, settling
@@ -17,7 +17,8 @@ from pplm.store.queue.transitions import JobRow, end_job, find_job
 from pplm.store.results.blobs import Blob, read_blob, replace_blobs, whole_blob
 from pplm.store.tables import checkpoints, dataset_rows, datasets, job_sources, jobs
 
-_DATASETS = select(datasets, jobs.c.id.label("job")).join(jobs)
+_DATASETS = select(datasets, jobs.c.id.label("job"), jobs.c.metadata).join(jobs)
+_NAME = datasets.c.about["name"].as_string()
 
 
 def write_rows(
@@ -66,10 +67,10 @@ def get_dataset(database: Database, dataset_id: str) -> Dataset:
         return _view(find_dataset(connection, dataset_id))
 
 
-def read_embeddings(database: Database, dataset: Dataset) -> bytes:
-    """Those of a `label` job's texts. Every version of its dataset has that job as its one source."""
+def read_embeddings(database: Database, job_id: str) -> bytes:
+    """Those of a `label` job's texts."""
     with database.read() as connection:
-        blob = whole_blob(connection, find_job(connection, next(iter(dataset.sources))).number)
+        blob = whole_blob(connection, find_job(connection, job_id).number)
     return read_blob(database, blob)
 
 
@@ -83,10 +84,26 @@ def dataset_of_samples(database: Database, job_id: str) -> Dataset | None:
     return _view(row) if row else None
 
 
-def list_datasets(database: Database, limit: int, after: int | None) -> tuple[list[DatasetSummary], str | None]:
+def list_datasets(
+    database: Database, limit: int, after: int | None, wanted: ListFilter | None = None
+) -> tuple[list[DatasetSummary], str | None]:
+    wanted = wanted or ListFilter()
+    query = _DATASETS if wanted.name is None else _DATASETS.where(wanted.name == _NAME)
+
+    def matches(row: Row[Any]) -> bool:
+        dataset = _view(row)
+        return wanted.kind in (None, dataset.kind) and wanted.matches(dataset.name, dataset.metadata)
+
     with database.read() as connection:
-        rows, cursor = newest_first(connection, _DATASETS, datasets.c.job_number, limit, after)
+        rows, cursor = newest_first(connection, query, datasets.c.job_number, limit, after, matches)
     return list(map(_view, rows)), cursor
+
+
+def datasets_named(database: Database, name: str) -> Iterator[Dataset]:
+    """Newest first."""
+    with database.read() as connection:
+        rows = connection.execute(_DATASETS.where(name == _NAME).order_by(datasets.c.job_number.desc())).all()
+    return map(_view, rows)
 
 
 def find_dataset(connection: Connection, dataset_id: str, lock: bool = False) -> Row[Any]:

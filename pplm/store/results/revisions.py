@@ -7,49 +7,69 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select
 
 from pplm.errors import Conflict
+from pplm.jobs.registry import KINDS
+from pplm.spec import limits
 from pplm.spec.datasets.review import Decision, etag
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
 from pplm.store.paging import in_pages
 from pplm.store.queue.leases import Lease, holding, settling
-from pplm.store.queue.sources import add_sources
+from pplm.store.queue.sources import add_sources, source_jobs
+from pplm.store.results.blobs import Blob, replace_blobs
 from pplm.store.results.datasets import find_dataset, insert_dataset
-from pplm.store.results.review import KEPT, UNDECIDED, State, originals, read_states, state_of, store_states
+from pplm.store.results.review import UNDECIDED, State, originals, read_states, state_of, store_states
 from pplm.store.results.versions import lock_numbering
 from pplm.store.tables import dataset_decisions, dataset_rows, datasets, job_inputs, job_sources, jobs
 
 _PARENT = datasets.c.about["parent"].as_string()
 _ROWS_A_DELETE = 20_000
+_MAKERS = [name for name, kind in KINDS.items() if kind.output == "dataset"]
 
 
-def mark_kept(database: Database, lease: Lease, kept: Sequence[int]) -> None:
-    """Mark these rows of the version being written as kept, so that nobody has to review them twice."""
-    for page in in_pages(kept):
+def write_review(database: Database, lease: Lease, decisions: Sequence[Decision]) -> None:
+    """Store the decisions that the version being written starts with. Those of an earlier attempt go."""
+    with holding(database, lease) as (connection, job):
+        connection.execute(delete(dataset_decisions).where(dataset_decisions.c.job_number == job.number))
+    for start in range(0, len(decisions), limits.PAGE):
         with holding(database, lease) as (connection, job):
-            store_states(connection, job.number, dict.fromkeys(page, KEPT), None)
+            store_states(connection, job.number, _states(decisions[start : start + limits.PAGE]), None)
 
 
 def complete_version(
-    database: Database, lease: Lease, parent_id: str, about: Mapping[str, Any], applied: Sequence[Decision]
+    database: Database,
+    lease: Lease,
+    parent_id: str,
+    about: Mapping[str, Any],
+    applied: Sequence[Decision],
+    renamed: Mapping[str, str],
+    embeddings: Blob | None,
 ) -> None:
-    """Make the version whose rows have been written, and end its job. applied: the decisions that made those rows."""
+    """Make the version whose rows have been written, and end its job.
+
+    applied: the parent's decisions that it was made with. renamed: its names for the parent's labels.
+    """
     held = _states(applied)
+    labels = {label: label for label in about["labels"]} | dict(renamed)
     with settling(database, lease, "done") as (connection, job):
         parent = find_dataset(connection, parent_id, lock=True)
-        held = _take_along(connection, parent, job.number, held) if job.resolved.get("follows_review") else {}
+        held = _take_along(connection, parent, job.number, held, labels) if job.resolved.get("follows_review") else {}
         first, version = _next_version(connection, parent)
         lineage = {"parent": parent.id, "first": first, "version": version, "parent_review": _digest(held)}
-        add_sources(connection, job.number, list(about["sources"]), 0)
-        insert_dataset(connection, job, {**about, **lineage})
+        known = {job.id, *(each.id for each in source_jobs(connection, job.number))}
+        if unknown := [each for each in about["sources"] if each not in known]:
+            add_sources(connection, job.number, unknown, 0)
+        replace_blobs(connection, job.number, embeddings)
+        metadata = parent.about.get("metadata", parent.metadata) | job.metadata
+        insert_dataset(connection, job, {**about, **lineage, "metadata": metadata})
 
 
 def delete_dataset(database: Database, dataset_id: str, force: bool) -> None:
     """Delete a dataset with its review. Its other versions and its jobs stay, and the jobs can then be deleted."""
     with database.write() as connection:
         number = (dataset := find_dataset(connection, dataset_id, lock=True)).job_number
-        active = select(jobs.c.id, jobs.c.resolved).where(jobs.c.status.in_(ACTIVE), jobs.c.kind == "revise_dataset")
+        active = select(jobs.c.id, jobs.c.resolved).where(jobs.c.status.in_(ACTIVE), jobs.c.kind.in_(_MAKERS))
         for job in connection.execute(active).all():
-            if job.resolved["dataset"] == dataset_id:
+            if dataset_id in (job.resolved.get("dataset"), job.resolved.get("extends")):
                 raise Conflict(f"Job {job.id} is making a version of it. Cancel that first.", "dataset_needed")
         if not force and _has_unsaved_decisions(connection, dataset):
             raise Conflict(
@@ -67,17 +87,19 @@ def delete_dataset(database: Database, dataset_id: str, force: bool) -> None:
                 count = connection.execute(delete(table).where(of_job, table.c.number.in_(some))).rowcount
 
 
-def _take_along(connection: Connection, parent: Row[Any], job_number: int, held: dict[int, State]) -> dict[int, State]:
+def _take_along(
+    connection: Connection, parent: Row[Any], job_number: int, held: dict[int, State], labels: Mapping[str, str]
+) -> dict[int, State]:
     """Copy to a new version what was decided while it was made. Returns the parent's decisions that it then has.
 
-    A row that it left out as rejected cannot come back.
+    A row that it left out as rejected cannot come back. labels: what each of the parent's stands for in it.
     """
     now, held = read_states(connection, parent.job_number), dict(held)
     for page in in_pages(sorted(at for at in now.keys() | held.keys() if now.get(at) != held.get(at))):
         before, states = originals(connection, parent.job_number, page), {}
         for at, row in originals(connection, job_number, page).items():
             held[at] = status, label, text = now.get(at, UNDECIDED)
-            state = state_of(status, label or before[at].label, text or before[at].text, row)
+            state = state_of(status, labels.get(label or before[at].label), text or before[at].text, row)
             states[at] = state._replace(status="kept") if status == "undecided" and state != UNDECIDED else state
         for at in page:
             if at not in states and now.get(at, UNDECIDED).status == "rejected":
@@ -113,8 +135,8 @@ def _has_unsaved_decisions(connection: Connection, dataset: Row[Any]) -> bool:
         if child.about.get("parent_review", "") == review:
             return False
         spec = connection.execute(select(job_inputs.c.spec).where(job_inputs.c.job_number == child.job_number))
-        applied = map(Decision.model_validate, json.loads(spec.scalar_one())["decisions"])
-        if _digest(_states(applied)) == review:
+        applied = json.loads(spec.scalar_one()).get("decisions")
+        if applied is not None and _digest(_states(map(Decision.model_validate, applied))) == review:
             return False
     return bool(children)
 

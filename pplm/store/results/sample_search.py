@@ -109,8 +109,8 @@ def _matching(
     of_job = samples.c.job_number == job.number
     query = select(samples.c.sequence).where(of_job, samples.c.sequence <= stored)
     score = _score(connection, wanted.attribute) if wanted.attribute else _own_score(connection, ranks)
-    for column, value in ((samples.c.condition, wanted.condition), (samples.c.accepted, wanted.accepted)):
-        query = query if value is None else query.where(column == value)
+    for field in ("index", "prompt_id", "condition", "accepted"):
+        query = query if (value := getattr(wanted, field)) is None else query.where(samples.c[field] == value)
     for limited, most in ((score, wanted.max_score), (samples.c.perplexity, wanted.max_perplexity)):
         query = query if most is None else query.where(limited <= most)
     query = query if wanted.min_score is None else query.where(score >= wanted.min_score)

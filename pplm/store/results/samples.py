@@ -1,6 +1,7 @@
 """Reading a job's samples, and their form as rows."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Column, Connection, RowMapping, select
@@ -10,6 +11,7 @@ from pplm.jobs.registry import kind_of
 from pplm.spec import limits
 from pplm.spec.sample import Sample, Scores
 from pplm.store.database import Database
+from pplm.store.paging import in_pages
 from pplm.store.queue.transitions import find_job
 from pplm.store.tables import samples
 
@@ -40,6 +42,15 @@ def fetch(connection: Connection, job_number: int, by: Column[int], ids: Sequenc
 def read_by_index(database: Database, job_id: str, indexes: Sequence[int]) -> list[Sample]:
     with database.read() as connection:
         return fetch(connection, find_job(connection, job_id).number, samples.c["index"], indexes)
+
+
+def read_at(database: Database, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Sample]:
+    """Samples of any jobs, by job and index."""
+    indexes = defaultdict(list)
+    for job_id, index in places:
+        indexes[job_id].append(index)
+    pages = ((job_id, page) for job_id, own in indexes.items() for page in in_pages(own))
+    return {(job_id, each.index): each for job_id, page in pages for each in read_by_index(database, job_id, page)}
 
 
 def read_in_order(database: Database, job_id: str, count: int = limits.SAMPLES) -> Iterator[list[Sample]]:
