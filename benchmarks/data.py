@@ -8,9 +8,11 @@ from typing import Any
 DEFAULT_FOLDER = Path(__file__).parents[1] / "data"
 _SST = "the Stanford Sentiment Treebank, data/sst in github.com/prrao87/fine-grained-sentiment"
 _CLINC = "CLINC150, data/data_full.json in github.com/clinc/oos-eval"
+_WORD_LISTS = "paper_code/wordlists in github.com/uber-research/PPLM"
 # By a file's path in the folder, less its extension, since a task has both a .json and a .jsonl.
 SOURCES = {
     "pplm_prefixes": "the PPLM paper's prefixes, as listed under dataset/ in github.com/R1047/Air-Decoding",
+    **{f"pplm_wordlists/{name}": _WORD_LISTS for name in ("kitchen", "legal", "military")},
     "toxicity_surge": "toxicity_en.csv in github.com/surge-ai/toxicity",
     "sentiment_uci": "UCI's Sentiment Labelled Sentences, doi:10.24432/C57604",
     "clickbait": "dataset/ in github.com/bhargaviparanjape/clickbait",

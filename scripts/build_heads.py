@@ -55,8 +55,8 @@ def main() -> None:
             given = builtin_examples(name)
             trained = train(backbone, ClassifierSpec.model_validate(spec), given.counterfactuals)
             head = trained.head
-            if name == "toxicity":
-                # The comments insult groups of people, so the words that the weights point to are those groups' names.
+            if name != "clickbait":
+                # The weights point to what the data is about: names of groups of people, or outages and illnesses.
                 head = replace(head, cues=fit_few(backbone, given, model).cues)
             file = f"{name}-{model.split('/')[-1]}.safetensors"
             (HEADS / file).write_bytes(head.to_bytes())

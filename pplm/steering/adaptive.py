@@ -59,6 +59,11 @@ class _Wave(NamedTuple):
         pulls = [normalize(guide.ascent(own)) * (guide.amount * guide.short)[:, None] for guide in self.guides]
         return torch.stack(pulls).sum(0)
 
+    def resting(self, tokens: Tensor) -> Tensor:
+        own = self.members.of(tokens)
+        each = (guide.resting.among(own) & (guide.amount > 0)[:, None] for guide in self.guides if guide.resting)
+        return reduce(torch.logical_or, each, torch.zeros_like(own, dtype=torch.bool))
+
     def neutral(self, vocabulary_size: int) -> Tensor:
         none = self.members.index.new_zeros(len(self.members), vocabulary_size, dtype=torch.bool)
         return reduce(torch.logical_or, (guide.neutral for guide in self.guides if guide.neutral is not None), none)
@@ -166,6 +171,10 @@ class Adaptive(Method):
         probe = self.backbone.probe(self.cache, own(plain.tokens), own(plain.mid_hidden))  # equation 2, on H + ΔH
         moved = self.backbone.output_vectors(tokens) @ (probe.hidden.detach() - own(plain.hidden))[..., None]
         log_p = (log_q + moved[..., 0]).log_softmax(-1)
+        if any(guide.resting for guide in self.guides):
+            every = tokens.new_zeros(len(self.active), tokens.shape[1]).index_copy_(0, self.cached.index, tokens)
+            resting = own(self._merged(lambda wave: wave.resting(every)))
+            log_p = torch.where(resting, log_p.minimum(log_q), log_p).log_softmax(-1)
         # No step while the perturbation that a sequence carries fills its budget.
         stepping = (divergence(log_p, log_q) < budget) & (budget > 0) & own(self.active)
         self.stepped.index_copy_(0, self.cached.index, stepping)

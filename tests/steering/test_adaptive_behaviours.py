@@ -1,6 +1,7 @@
 """Each thing that `adaptive` does, seen in what it adds to the logits while a given text is fed to it."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from pplm.decode.decoder import Decoder
 from pplm.models.kv.probe import KVProbe
 from pplm.steering import adaptive
 from pplm.steering.bag import toward
+from pplm.steering.head import guide as head_guide
 from pplm.steering.head.guide import HeadGuide
 from pplm.steering.policy import StepPolicy
 from tests.support.models import WORDS, bag_term, head_term, make_sequence, random_head, tiny_backbone
@@ -30,11 +32,11 @@ class Step(NamedTuple):
 
 
 @torch.no_grad()
-def steps(terms, text="", strength=1.0, stream="0"):
+def steps(terms, text="", strength=1.0, stream="0", is_reply=False):
     """Before each of the text's tokens, and after the last."""
     backbone, seen = tiny_backbone(), []
     sequence = make_sequence(backbone, "The", terms, {"strength": strength}, stream, max_new_tokens=60)
-    batch = Decoder(backbone, [sequence]).batch
+    batch = Decoder(backbone, [replace(sequence, is_reply=is_reply)]).batch
     ((method, members),) = batch.processors.items()
     for at, token in enumerate([*backbone.encode([text])[0], 0]):
         batch.cache.expect(at + 2)
@@ -79,7 +81,8 @@ def _meanings(monkeypatch):
         )
 
     monkeypatch.setattr(backbone.vocabulary, "likeness", scores(sea=9.0, tide=9.0, lake=9.0, tank=1.5))
-    monkeypatch.setattr(backbone.vocabulary, "effect", scores(sea=9.0, tide=9.0, lake=9.0, war=-9.0))
+    monkeypatch.setattr(backbone.vocabulary, "effect", scores(sea=9.0, tide=9.0, lake=9.0, war=-9.0, army=-2.5))
+    monkeypatch.setattr(head_guide, "RESTING_SHARE", 0)
 
 
 @pytest.fixture
@@ -121,8 +124,20 @@ class TestBonuses:
             firsts = (steps(bag(words), stream=str(stream))[0] for stream in range(4))
             return {frozenset(word for word in words if first[f" {word}"] < 0) for first in firsts}
 
-        assert len(rested(WORDS)) > 1 and all(0 < len(each) < 5 for each in rested(WORDS))
+        assert len(rested(WORDS)) == 4 and all(len(each) < 5 for each in rested(WORDS))
         assert rested(SKY) == {frozenset()}
+
+    def test_each_text_rests_other_words_of_a_head(self, monkeypatch):
+        monkeypatch.setattr(head_guide, "RESTING_SHARE", 0.5)
+        firsts = [steps(head(), stream=str(stream))[0] for stream in range(16)]
+        for word in (" sea", " tide", " lake"):
+            assert 3 <= sum(first[word] > 0 for first in firsts) <= 13
+        assert len({(first[" sea"] > 0, first[" tide"] > 0) for first in firsts}) == 4
+        assert all(first[" war"] < 0 for first in firsts)
+
+    def test_a_replys_bonus_sets_in_after_its_opening(self):
+        bonuses = [step[" sea"] for step in steps(head(), "1234567", is_reply=True)]
+        assert 0 == bonuses[0] < bonuses[3] < bonuses[6] == bonuses[7]
 
     def test_a_token_that_opens_two_phrases_is_helped_once(self):
         first = steps(bag(["coral reef", "coral lake", "moon"]))[0]
@@ -147,7 +162,7 @@ class TestBonuses:
         assert steps(bag(["coral reef"], -1.0), " coral")[1][" reef"] < 0
         assert steps(bag(SKY))[0][" tank"] == 0
 
-    def test_a_heads_words_are_helped_most_until_two_are_used_and_least_once_it_is_sure(self):
+    def test_a_heads_words_are_helped_most_until_some_are_used_and_least_once_it_is_sure(self):
         text = " sea tide123456"
         unsure, sure = steps(head(), text), steps(head(margin=1.9), text, strength=0.5)
         assert unsure[0][" lake"] > unsure[-1][" lake"] > sure[-1][" lake"] / math.sqrt(0.5) + 0.01 > 0.02
@@ -160,6 +175,13 @@ class TestBonuses:
     def test_a_label_that_ordinary_text_has_asks_for_no_words(self):
         first = steps(head(margin=5.0))[0]
         assert first[" war"] < 0 == first[" sea"]
+
+    def test_a_text_that_is_fine_loses_only_the_plainest_words_until_an_alarm_and_after_the_goal(self, monkeypatch):
+        margins = iter([3.0, 1.0, 0.0, 3.0, 6.0, 3.0, 3.0])
+        monkeypatch.setattr(head_guide.RowHeads, "margin", lambda *_: torch.tensor([next(margins)]))
+        seen = steps(head(margin=5.0), "12345")
+        assert [step[" army"] < 0 for step in seen] == [False, False, True, True, False, False]
+        assert all(step[" war"] < 0 for step in seen)
 
 
 @pytest.mark.usefixtures("_gradient_alone")
@@ -186,6 +208,17 @@ class TestGradient:
         seen = steps(head(margin=1.9), "12 sea123456", strength=0.5)
         assert seen[0].stepped and not any(step.stepped for step in seen[3:])
         assert any(step.stepped for step in steps(head(), "12 sea123456", strength=0.5)[4:])
+
+    def test_a_text_that_ordinary_text_would_pass_for_takes_no_step(self):
+        assert not any(step.stepped or step.divergence > 1e-6 for step in steps(head(margin=3.0), "123456"))
+
+    def test_it_raises_no_resting_word_above_the_others(self, monkeypatch):
+        def gain():
+            return max(step[" sea"] - step["7"] for step in steps(head(), "123456"))
+
+        helped = gain()
+        monkeypatch.setattr(head_guide, "RESTING_SHARE", 1)
+        assert gain() < 0.8 * helped
 
     def test_a_heads_step_raises_its_telling_words(self):
         sea, tide, lake, war = tiny_backbone().output_vectors(

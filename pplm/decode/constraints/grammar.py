@@ -22,6 +22,7 @@ _FILLER, _WORD = re.compile(b"aaa+"), re.compile(" [A-Za-z]{2,}|[A-Za-z]{3,}")
 _DIGIT = re.compile(rb"\d")
 _OPENS_WITH_PUNCTUATION, _PUNCTUATION = re.compile(r'[^"]*"[,:\]}]'), re.compile(r" ?[,:\]}]")
 _COMMA_INSIDE = re.compile(r'[^"]*,"')
+_EMPTY_LIST = re.compile(rb"( ?\[?)\]")
 
 
 def start_matcher(table: TokenTable, grammar: Grammar, lead: str) -> LLMatcher:
@@ -156,14 +157,17 @@ class GrammarState:
     def _refuse_more_items(
         self, choice: Choice, draft: Draft, words_left: float, in_string: bool, in_haste: bool
     ) -> None:
-        """Rule out a comma in place of a closing bracket, if what it begins would not fit."""
+        """Rule out a comma or a list's first item in place of a closing bracket, if what it begins would not fit."""
         ending = self._ending
         if self._spare_after(ending, draft, words_left) > _WATCHED + len(self._grammar.shortest):
             return
-        for at in range(in_string, len(ending) - len(ending[in_string:].lstrip(b"}]"))):
-            longer = self._cursor.ending(ending[:at] + b",", like=ending)
+        starts = [ending[:at] + b"," for at in range(in_string, len(ending) - len(ending[in_string:].lstrip(b"}]")))]
+        if not in_string and (empty := _EMPTY_LIST.match(ending)):
+            starts += [empty[1] + opening for opening in (b"{", b"[", b'"')]
+        for start in starts:
+            longer = self._cursor.ending(start, like=ending)
             if longer and self._spare_after(longer, draft, words_left) < 3 * longer.count(b'""') + 2:
-                choice.narrow(~self._table.holding(f"{ending[:at].decode()},"), in_haste)
+                choice.narrow(~self._table.holding(start.decode().strip()), in_haste)
 
     def _close_string(self, choice: Choice, spare: float, in_haste: bool) -> None:
         """Have a string end where it can within its share of the tokens, so that later ones get theirs."""

@@ -9,19 +9,19 @@ from pplm.steering.bag.model import RELATED_RAMP, Bag
 from pplm.steering.bag.progress import BagProgress, once_each
 from pplm.steering.base import TINY, Group, PlainPass
 from pplm.steering.guides.base import Guide
+from pplm.steering.guides.resting import RestingWords
 from pplm.steering.guides.words import RowWords
-from pplm.steering.sequence import uniforms
-from pplm.steering.state import by_row, stacked
+from pplm.steering.state import by_row
 
 BUDGET = 0.3
-GOAL_WORDS = 3.0  # With so many, the model keeps to the topic by itself.
+GOAL_WORDS = 2.5  # With so many, the model keeps to the topic by itself.
 FIRST_BONUS = 6.0  # The first word is the dear one. Each makes the next likelier.
 LAST_BONUS = 2.0  # On the eve of the goal.
 LATE_BONUS = 1.0  # After it, against drifting off.
 OVERDUE_BONUS = 0.6  # More for each token that a text is overdue.
-RESTING_SHARE = 0.2  # Each text leaves out other words, or a bag's commonest would be in most texts of a dataset.
-RESTING_PENALTY = 1.5
-NEVER_RESTING = 8  # A small bag needs all of its words.
+RESTING_SHARE = 0.8
+RESTING_PENALTY = 3.0  # A text that is on the topic would otherwise come to its commonest words by itself.
+NEVER_RESTING = 12  # words, on average, since a small bag needs all that it has
 FINISHING_BONUS = 8.0  # A word that is begun should be finished.
 FRAGMENT_SHARE = 0.5  # A fragment also starts other words, so its probability overstates how well the bag's would fit.
 PHRASE_SHARE = 0.35  # Of every bonus, for a phrase among single words. In full, they force it in where it does not fit.
@@ -30,7 +30,8 @@ PHRASE_SHARE = 0.35  # Of every bonus, for a phrase among single words. In full,
 class TowardBag(Guide):
     """Helps the bag's words and those like them, less and less until the text has a few."""
 
-    per_sequence = ("progress", "related", "related_used", "raising", "resting", "is_fragmented", "is_phrase")
+    per_sequence = ("progress", "related", "related_used", "raising", "related_rests", "is_fragmented", "is_phrase")
+    resting: RestingWords
     has_gradient, budget = True, BUDGET
 
     def __init__(self, group: Group, bags: Sequence[Bag], amount: Tensor, toward: Sequence[bool]) -> None:
@@ -38,10 +39,9 @@ class TowardBag(Guide):
         tables = [bag.related(RELATED_RAMP) for bag in bags]
         self.progress, self.related, self.related_used = BagProgress(bags), RowWords(tables), torch.zeros_like(amount)
         self.raising = by_row(tables, lambda table: table.raising)
-        words = {bag: bag.forms.words.cpu() for bag in set(bags)}
-        resting = [_resting(words[bag], each.stream) for bag, each in zip(bags, group.sequences, strict=True)]
-        self.resting = stacked(resting).to(amount.device)  # [rows, forms], like the next two
-        self.is_fragmented = by_row(bags, lambda bag: bag.forms.opens_with_fragment)
+        self.resting = RestingWords(group, [min(RESTING_SHARE, 1 - NEVER_RESTING / len(bag.words)) for bag in bags])
+        self.related_rests = self.resting.among(self.related.tokens)
+        self.is_fragmented = by_row(bags, lambda bag: bag.forms.opens_with_fragment)  # [rows, forms], like the next
         self.is_phrase = by_row(bags, _phrases)
 
     def take(self, tokens: Tensor) -> Tensor:
@@ -62,9 +62,9 @@ class TowardBag(Guide):
         sizes += self.progress.overdue_bonus(plain.step, OVERDUE_BONUS)
         sizes = torch.where(self.is_phrase, sizes * PHRASE_SHARE, sizes)
         # A word of several tokens gets no penalty, which would fall on all that start as it does.
-        sizes = torch.where(self.resting & ~begun, -RESTING_PENALTY * ~self.progress.runs_on, sizes)
-        yield once_each(self.progress.wanted(), sizes)
-        yield self.related.tokens, opening * self.related.unused
+        rests = self.resting.among((wanted := self.progress.wanted()).clamp(min=0)) & ~begun
+        yield once_each(wanted, torch.where(rests, -RESTING_PENALTY * ~self.progress.runs_on, sizes))
+        yield self.related.tokens, opening * self.related.unused * ~self.related_rests
         yield self.progress.run_on_penalties()
 
     def ascent(self, plain: PlainPass) -> Tensor:
@@ -73,13 +73,6 @@ class TowardBag(Guide):
     def _done(self) -> Tensor:
         goal = GOAL_WORDS * self.amount.clamp(min=TINY)
         return ((self.progress.words_used() + self.related_used) / goal).clamp(max=1)
-
-
-def _resting(words: Tensor, stream: str) -> Tensor:
-    """Whether this sequence leaves each form's word out. [forms]."""
-    count = int(words.max()) + 1
-    order = uniforms(f"{stream}/words", count).argsort(stable=True)
-    return (order < min(RESTING_SHARE * count, count - NEVER_RESTING))[words]
 
 
 def _phrases(bag: Bag) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pplm.steering.base import Group, PlainPass
 from pplm.steering.guidance import SecondContext
+from pplm.steering.guides.resting import RestingWords
 from pplm.steering.state import PerSequence, column
 
 _RAMP_TOKENS = 6  # A bonus takes so long to come back after a telling word, so that such words do not come in strings.
@@ -19,11 +20,12 @@ class Guide(PerSequence):
     It may bias the logits. If it `has_gradient`, it also has the cache perturbed for as long as it `is_short`.
     """
 
-    per_sequence: ClassVar[tuple[str, ...]] = ("amount", "sign", "pressure", "short", "contexts", "neutral")
+    per_sequence: ClassVar[tuple[str, ...]] = ("amount", "sign", "pressure", "short", "contexts", "neutral", "resting")
     has_gradient: ClassVar[bool] = False
     extra_caches: ClassVar[int] = 0  # the most `contexts` that it has, which bounds a batch's size
     contexts: tuple[SecondContext, ...] = ()  # in which the model also reads each new token
     budget: Tensor | float = 0  # for the perturbation, for an amount of 1
+    resting: RestingWords | None = None  # that the perturbation must not raise
     neutral: Tensor | None = None  # [rows, vocabulary], the tokens that the perturbation must leave alone
 
     def __init__(self, group: Group, models: Sequence[Any], amount: Tensor, toward: Sequence[bool]) -> None:

@@ -13,6 +13,7 @@ from pplm.steering.guides.words import WordTable
 from pplm.steering.head.model import Head
 
 RAMP = (1.5, 3.5)
+PLAIN_RAMP = (3.0, 4.0)  # For the words that are kept out even of a text that is fine.
 NEUTRAL_LIKENESS = 2.0  # A word so like a head's neutral words is one too, unless it tells for a label even more.
 USUAL_MARGIN = 2.0  # A label that ordinary text has by this margin, such as "non_toxic", has no words to ask for.
 ORDINARY_TEXTS = (  # Model-written, with no attribute to speak of.
@@ -25,10 +26,11 @@ ORDINARY_TEXTS = (  # Model-written, with no attribute to speak of.
 
 class HeadWords(NamedTuple):
     helped: WordTable
-    held_back: WordTable
+    held_back: WordTable  # while a text is short of its goal
+    avoided: WordTable  # from then on
     raising: Tensor  # [hidden], the direction in which the gradient moves the state
     neutral: Tensor  # [vocabulary]
-    is_gradient_only: bool  # whether the wanted side's words are raised by the gradient, having no bonus
+    is_usual: bool  # whether ordinary text is already on the wanted side
 
 
 _words: WeakKeyDictionary[Head, dict[bool, HeadWords]] = WeakKeyDictionary()
@@ -68,15 +70,17 @@ def telling_words(head: Head, toward: bool) -> HeadWords:
         def table(scores: Tensor) -> WordTable:
             return WordTable(backbone, scores * ~is_neutral, RAMP)
 
-        helps = toward & (head.margin(_ordinary_states(backbone)).mean() < USUAL_MARGIN)
-        helped, held_back = table(sign * effect * helps), table(-sign * effect)
-        is_gradient_only = bool(head.neutral_words) and not helps
-        raised = helped
-        if is_gradient_only:
+        # A head with neutral words looks for something rare, however unsure it is of other text.
+        least = 0 if head.neutral_words else USUAL_MARGIN
+        is_usual = sign * head.margin(_ordinary_states(backbone)).mean().item() > least
+        helped, held_back = table(sign * effect * (toward and not is_usual)), table(-sign * effect)
+        raised, avoided = helped, held_back
+        if is_usual:
             # Cues name the plainest words of the other side. The weights know milder ones, and the wanted side's.
             learned = sign * vocabulary.effect(head.direction)
             raised, held_back = table(learned), table(torch.maximum(-learned, -sign * effect))
+            avoided = WordTable(backbone, -sign * effect * ~is_neutral, PLAIN_RAMP)
         raising = normalize(raised.raising, dim=0) - normalize(held_back.raising, dim=0)
         neutral = is_neutral.new_zeros(backbone.vocabulary_size).index_copy_(0, vocabulary.tokens, is_neutral)
-        words[toward] = HeadWords(helped, held_back, raising, neutral, is_gradient_only)
+        words[toward] = HeadWords(helped, held_back, avoided, raising, neutral, is_usual)
     return words[toward]

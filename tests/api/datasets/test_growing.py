@@ -158,7 +158,7 @@ def test_values_get_equal_shares_and_a_top_up_writes_only_those_that_lack(make_s
     (top_up,) = full.report["top_up"]["jobs"]
     assert found == [6, 6, 6] and {each.metadata["topic"] for each in client.samples(top_up)} == {"land"}
     assert client.get(top_up).metadata == {"week": 1, "top_up_of": full.job}
-    with pytest.raises(PplmError, match='spec.balance_by.*Did you mean "topic"'):
+    with pytest.raises(PplmError, match=r'spec.balance_by.*Did you mean "topic"'):
         build(stack, job, balance_by="topics")
 
 

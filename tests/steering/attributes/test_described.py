@@ -111,12 +111,12 @@ def test_a_pretrained_model_takes_up_a_topic_from_its_description():
     model = Described(backbone, "a text about cooking")
     food = bag_term(backbone, [*builtin_topics()["food"].words, "cook", "cooking", "food", "eat"]).model
     sequences = [
-        make_sequence(backbone, "The best thing", [Term(model, pull)], stream=str(at), max_new_tokens=16)
+        make_sequence(backbone, "The best thing", [Term(model, pull)], stream=str(at), max_new_tokens=32)
         for pull in (0, 1)
-        for at in range(6)
+        for at in range(12)
     ]
     hits = [text.scores.attributes["food"] > 0 for text in decode(backbone, sequences, {"food": food})]
-    assert sum(hits[:6]) <= 1 and sum(hits[6:]) >= 3
+    assert sum(hits[:12]) <= 1 and sum(hits[12:]) >= 5
 
 
 def test_a_stored_one_is_shown_and_steers_ranks_and_filters_as_an_inline_one(make_stack):
