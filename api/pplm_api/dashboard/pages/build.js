@@ -54,6 +54,7 @@ export default async function buildPage(page) {
       ...base,
       ...rowsOf(draft.test, "test", "test_file", base),
       name: draft.name.trim(),
+      extends: null,
       jobs: ticked().map(job => job.id),
       label_map: Object.fromEntries(conditions(ticked()).map(name => [name, draft.labels[`:${name}`].trim() || null])),
       filters: { ...base.filters, ...Object.fromEntries(Object.keys(FILTERS).map(name => [name, numberOf(draft.filters[name])])) },

@@ -75,6 +75,7 @@ export default async function createPage(page) {
       constraints: constraintsOf(draft.rules, base.constraints),
       splits: sharesOf(draft.splits, base.splits),
       seed: draft.seed,
+      extends: null,
       name,
     };
     return { kind: "synthesize", name, spec };

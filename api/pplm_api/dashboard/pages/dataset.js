@@ -7,7 +7,7 @@ import { referenceOf } from "../files/files.js";
 import { action, deletion, errorLine, form } from "../forms/forms.js";
 import { launch, open } from "../forms/launch.js";
 import { LEGEND, boxPlot } from "../results/plots.js";
-import { worthSection } from "../results/worth.js";
+import { giveawaysSection, worthSection } from "../results/worth.js";
 import { reviewSection } from "../review/review.js";
 import { warnings } from "../wording.js";
 import { deleteDataset } from "./datasets.js";
@@ -45,7 +45,7 @@ function settingsSection({ spec, report, splits, sources, job, parent, labels: c
 // The job that described or built the first version, if it is still there.
 async function origin({ job, spec, sources, parent, report }) {
   if (report.labelling) return null;
-  const id = !parent ? job : spec.about && Object.keys(sources)[0];
+  const id = !parent ? job : spec.about && Object.keys(sources).at(-1);
   return id && (await get(`jobs/${id}`).catch(unlessGone)) && link(`${spec.about ? "create" : "build"}?from=${id}`, spec.about ? "Change the wording" : "Change the settings", "button");
 }
 
@@ -91,6 +91,6 @@ export default async function datasetPage(page) {
     heading(dataset.name, `Version ${dataset.version} · ${counted(dataset.rows, "row")} · ${moment(dataset.created_at)}`, again, removal),
     problems,
     warnings(dataset.warnings),
-    h("div", { class: "with-side" }, h("div", {}, decided, worthSection(dataset.report.worth, labels, measuring)), review.section, settingsSection(dataset, labels)),
+    h("div", { class: "with-side" }, h("div", {}, decided, worthSection(dataset.report.worth, labels, measuring), giveawaysSection(dataset.report.giveaways, labels)), review.section, settingsSection(dataset, labels)),
   ];
 }

@@ -35,3 +35,9 @@ export function worthSection(worth, labels, measuring) {
     measuring,
   );
 }
+
+export function giveawaysSection(giveaways, labels) {
+  const shown = words => words.slice(0, 5).map(({ word, share, others }) => h("div", {}, h("bdi", {}, word), h("small", {}, ` ${percent(share)}, elsewhere ${percent(others)}`)));
+  const rows = Object.entries(giveaways ?? {}).filter(([, words]) => words.length).map(([label, words]) => [chip(label, labels), shown(words)]);
+  return rows.length > 0 && section("Giveaway words", note("A classifier learns these first. Beware of one that is in most of a label's rows."), details("Each label", facts(rows)));
+}
