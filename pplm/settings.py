@@ -55,7 +55,6 @@ class Settings(BaseModel):
     extra_models: tuple[str, ...] = ()
     device: str = "auto"
     dtype: str = "auto"
-    cuda_graphs: bool = False
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     stall_seconds: float = Field(default=300, ge=2, le=86_400)

@@ -34,7 +34,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--model", default="gpt2", help=f"a name or a folder, or {' or '.join(CONFIGURATIONS)}")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16", "int8"])
-    parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument("--rows", type=int, default=64)
     parser.add_argument("--tokens", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=3)
@@ -51,15 +50,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         data.require(options.data, _PREFIXES, advice="Or use other prompts: --prompts examples/prompts.txt.")
         texts = data.read_json(options.data, _PREFIXES)["topic"]
     prompts, device = list(islice(cycle(texts), options.rows)), choose_device(options.device)
-    graphs = ", CUDA graphs" if options.cuda_graphs else ""
-    print(f"{options.model}, {options.dtype}{graphs}, {device_name(device)}, {torch.get_num_threads()} threads")
+    print(f"{options.model}, {options.dtype}, {device_name(device)}, {torch.get_num_threads()} threads")
     print(f"torch {torch.__version__}, batches of {options.rows} rows, {options.tokens} new tokens\n")
 
     with TemporaryDirectory() as folder:
         if options.model in CONFIGURATIONS:
             save_random_model(options.model, prompts, choose_dtype(options.dtype), Path(folder))
         model = folder if options.model in CONFIGURATIONS else full_name(options.model)
-        bench = Bench(model, str(device), options.dtype, options.cuda_graphs, prompts, options.tokens, options.rounds)
+        bench = Bench(model, str(device), options.dtype, prompts, options.tokens, options.rounds)
         targets = _PARTS[options.part](bench) if options.part in _PARTS else service.measure(bench, options.samples)
     print("", *targets, sep="\n")
     return int(not all(target.is_met for target in targets))

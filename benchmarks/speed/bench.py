@@ -60,7 +60,6 @@ class Bench:
     model: str
     device: str
     dtype: str
-    cuda_graphs: bool
     prompts: Sequence[str]  # one for each row of a batch
     tokens: int
     rounds: int
@@ -84,7 +83,7 @@ class Bench:
     def generation(self, spec: Mapping[str, Any]) -> Generation:
         checked = parse(NewJob, {"spec": spec}).spec
         pinned = resolve(checked, GivenAttributes(self.attributes), None)
-        return Generation(self.backbone, checked, pinned, self.cuda_graphs)
+        return Generation(self.backbone, checked, pinned)
 
     def run(self, spec: Mapping[str, Any]) -> Work:
         """The bare engine, from the spec to scored samples."""

@@ -168,9 +168,9 @@ def _job(settings: Settings, model: str) -> Findings:
     job = admit_here("generate", {**_JOB, "model": model}, Deployment())
     backbone, began = backbones.for_spec(job.new.spec), time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as noted:
-        first, again = (run_here(GeneratePipeline, job, backbones, settings.cuda_graphs).samples for _ in range(2))
+        first, again = (run_here(GeneratePipeline, job, backbones).samples for _ in range(2))
     if [each.token_ids for each in first] != [each.token_ids for each in again]:
-        raise PplmError(f"{model} gave other text for the same seed. Try PPLM_DTYPE=float32, and no PPLM_CUDA_GRAPHS.")
+        raise PplmError(f"{model} gave other text for the same seed. Try PPLM_DTYPE=float32.")
     kind = "general" if backbone.provenance.general_backbone else "fast"
     text = quoted(first[0].prompt + first[0].completion)
     yield f"{model}, {kind} backbone, steered toward space twice alike in {time.perf_counter() - began:.1f} s: {text}"

@@ -92,7 +92,7 @@ def generate(
     backbones = LoadedBackbones(
         settings.device, settings.dtype, partial(read_model, database, ()) if database else None
     )
-    made = run_here(GeneratePipeline, job, backbones, settings.cuda_graphs).samples
+    made = run_here(GeneratePipeline, job, backbones).samples
     continues = job.new.spec.task == "continue"
     click.echo("\n\n---\n\n".join(sample.prompt * continues + sample.completion for sample in made))
 

@@ -12,7 +12,6 @@ from pplm.decode.sampling import Sampler, prompt_history
 from pplm.models.base import Backbone
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.methods import Stage, stages
-from pplm.steering.policy import StepPolicy
 from pplm.steering.sequence import Sequence
 from pplm.steering.state import PerSequence, column, stacked
 from pplm.steering.subset import Subset
@@ -25,13 +24,14 @@ class Batch(PerSequence):
 
     per_sequence = (*_TENSORS, "history", "records", "steps", "most_steps", "sampler", "cache")
 
-    def __init__(self, backbone: Backbone[Any], records: list[Record], policy: StepPolicy, prefix: int) -> None:
+    def __init__(self, backbone: Backbone[Any], records: list[Record], prefix: int, most_rows: int) -> None:
         """Prefills the contexts. prefix: as the backbone's `start` takes it."""
         self.backbone, self.records, count, device = backbone, records, len(records), backbone.device
         sequences = [each.sequence for each in records]
         new_tokens = max(each.decoding.max_new_tokens for each in sequences)
         contexts = [each.context for each in sequences]
         self.cache, self.past_sum = backbone.start(contexts, new_tokens, stacked_conditioning(sequences), prefix)
+        self.cache.most_rows = most_rows
         if deltas := [each.perturbation for each in sequences if each.perturbation is not None]:
             every = [0 * deltas[0] if each.perturbation is None else each.perturbation for each in sequences]
             self.cache = self.cache.perturbed(stacked(every))
@@ -54,7 +54,7 @@ class Batch(PerSequence):
         self._stages: dict[LogitsProcessor, Stage] = {}
         for stage in sorted(groups, key=lambda stage: stage.order):
             members, own = Subset(groups[stage], count, device), [sequences[row] for row in groups[stage]]
-            processor = stage.factory(Group(backbone, own, self.cache, members.index, policy, new_tokens))
+            processor = stage.factory(Group(backbone, own, self.cache, members.index, new_tokens))
             self.processors[processor], self._stages[processor] = members, stage
 
         self.cache.expect(1)

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from pplm.models.base import Backbone
+from pplm.models.graphs.static import static_slots
 from pplm.models.memory import resident_bytes, total_memory
 
 Ranges = list[tuple[int, int]]  # of sample indexes, each [start, stop)
 
 _USUAL_ROWS = {"cuda": 512, "mps": 64, "cpu": 64}
 # The rest is for the system, other workers and the prefill.
-_MEMORY_SHARE = {"cuda": 0.6, "mps": 0.3, "cpu": 0.3}
+_MEMORY_SHARE = {"cuda": 0.85, "mps": 0.3, "cpu": 0.3}
 _VOCABULARY_TENSORS = 12
+_JOINING_SHARE = 1 / 16  # of the rows that fit, since those that join are read beside a full batch
 # A plan is stored in one transaction, so a job that would have more chunks gets chunks of several batches.
 MAX_CHUNKS = 100_000
 _MOST_BATCHES_A_CHUNK = 4  # since other jobs wait for a chunk's end, and a retry starts it again
@@ -25,14 +27,22 @@ def usual_rows(backbone: Backbone[Any]) -> int:
     )
 
 
-def rows_that_fit(backbone: Backbone[Any], tokens: int, *, takes_gradients: bool = True, extra_tokens: int = 0) -> int:
-    """The largest batch of texts this long. It goes by total and not free memory, so that a retry gets the same."""
-    # Gradients add a perturbed cache, and a copy of the plain one for a head's look-ahead.
-    caches, held = 3 if takes_gradients else 1, resident_bytes(backbone, takes_gradients)
+def rows_that_fit(backbone: Backbone[Any], tokens: int, copies: float = 0, extra_tokens: int = 0) -> int:
+    """The largest batch of texts this long. It goes by total and not free memory, so that a retry gets the same.
+
+    copies: of each row's cache in float32, that steering makes. extra_tokens: that attributes cache for each row.
+    """
+    # A method that copies whole caches also needs the output layer and the embeddings for its gradient.
+    held = resident_bytes(backbone, copies > 0) + (copies > 1) * 8 * backbone.vocabulary_size * backbone.hidden_size
     room = (total_memory(backbone.device) - held) * _MEMORY_SHARE[backbone.device.type]
-    cached = caches * tokens + extra_tokens
+    cached = static_slots(tokens) * (1 + copies * 4 / backbone.cache_dtype.itemsize) + 2 * extra_tokens
     row = cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
     return max(1, int(room // row))
+
+
+def rows_that_can_join(backbone: Backbone[Any], tokens: int) -> float:
+    """The most texts this long to let into a running batch at once. Only a GPU's batch fills its memory."""
+    return math.ceil(rows_that_fit(backbone, tokens) * _JOINING_SHARE) if backbone.device.type == "cuda" else math.inf
 
 
 def fitted_size(asked: int | None, usual: int, fitting: int) -> tuple[int, list[str]]:

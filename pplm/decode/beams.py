@@ -46,6 +46,7 @@ class BeamSearch:
         rows = [row for row in batch for _ in range(self.beams)]
         self.sampler = Sampler(rows, backbone.vocabulary_size, backbone.eos_ids, backbone.device)
         self.cache, _ = backbone.start([row.context for row in rows], self.steps, stacked_conditioning(rows))
+        self.cache.most_rows = len(rows)
         self.live = _Searches(batch, self.beams, self.steps, backbone.device)
         self.found: dict[int, tuple[list[int], list[float]]] = {}  # each row's best tokens, and their log-probabilities
 

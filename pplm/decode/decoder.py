@@ -1,20 +1,18 @@
 """The decoding loop. Sequences of any prompt, steering and settings share it, and more can join while it runs."""
 
 from collections import abc
-from functools import partial
+from operator import sub
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pplm.decode.batch import Batch
-from pplm.decode.cuda_graphs import GraphRunner, choose_policy
 from pplm.decode.outputs import SequenceOutput, overflowed
 from pplm.decode.records import Record, Scored, scored_outputs
 from pplm.models.base import Backbone
-from pplm.steering.policy import StepPolicy
 from pplm.steering.sequence import Sequence
-from pplm.steering.subset import survivors
+from pplm.steering.subset import is_worth_dropping, survivors
 
 
 class Decoder:
@@ -28,23 +26,22 @@ class Decoder:
         backbone: Backbone[Any],
         sequences: abc.Iterable[Sequence] = (),
         scored: Scored | None = None,
-        policy: StepPolicy | None = None,
     ) -> None:
-        self.backbone, self.policy = backbone, policy or choose_policy(backbone.device)
+        self.backbone = backbone
         self.batch: Batch | None = None  # None while every sequence has finished
         self._given = [Record(backbone, each, scored or {}) for each in sequences]
         if self._given:
             self.join(self._given)
 
     @torch.no_grad()
-    def join(self, records: list[Record], prefix: int = 0) -> None:
+    def join(self, records: list[Record], prefix: int = 0, batch_size: int = 0) -> None:
         """Prefill more sequences, which join the batch at its next step. prefix: the tokens that all rows share."""
         self._drop_finished()
-        joining = Batch(self.backbone, list(records), self.policy, prefix)
+        joining = Batch(self.backbone, list(records), prefix, batch_size)
         _note_states(joining, records)
         if self.batch:
             self.batch.extend(joining)
-        self.batch, self._runner = self.batch or joining, GraphRunner(self.backbone, self.policy)
+        self.batch = self.batch or joining
 
     def run(self, between_tokens: abc.Callable[[], None] = lambda: None) -> list[SequenceOutput]:
         """The text of each of `sequences`, in order."""
@@ -60,20 +57,24 @@ class Decoder:
         """Draw one more token for each sequence, and let those that have finished leave."""
         if not (batch := self.batch):
             return
-        room = [most - step - 1 for step, most in zip(batch.steps, batch.most_steps, strict=True)]
-        # Only a score needs the very last token's hidden state.
-        feeds = any(room) or any(each.needs_states for each in batch.records)
-        self._runner.run(partial(self._advance, batch, feeds), (feeds, *self._prepare(batch)))
+        room = list(map(sub, batch.most_steps, batch.steps))
+        needs_states = any(each.needs_states for each in batch.records)
+        self._draw(batch)
+        # Read before the next pass begins, so that a GPU makes that while the host takes in the tokens.
+        drawn = batch.tokens.tolist(), batch.log_prob.tolist(), batch.stepped.tolist()
+        if max(room) > 1 or needs_states:  # Only a score needs the very last token's hidden state.
+            batch.feed()
         batch.steps = [step + 1 for step in batch.steps]
         _note_states(batch, batch.records)
-        drawn = batch.tokens.tolist(), batch.log_prob.tolist(), batch.stepped.tolist()
+        staying = 0
         for row, (record, token, log_prob, stepped) in enumerate(zip(batch.records, *drawn, strict=True)):
-            if record.goes_on:
-                record.add(token, log_prob, stepped)
-                if record.text.finish_reason == "eos" and batch.is_cut_short(row, token):
-                    record.text.cut_short()
-        staying = sum(each.goes_on for each in batch.records)
-        if not staying or not all(room) or self.policy.is_worth_dropping(staying, len(room)):
+            if not record.goes_on:
+                continue
+            record.add(token, log_prob, stepped)
+            staying += record.goes_on
+            if record.text.finish_reason == "eos" and batch.is_cut_short(row, token):
+                record.text.cut_short()
+        if not staying or min(room) == 1 or is_worth_dropping(staying, len(room), self.backbone.is_asynchronous):
             self._drop_finished()
 
     def _drop_finished(self) -> None:
@@ -83,13 +84,13 @@ class Decoder:
         elif self.batch and not all(going_on):
             self.batch.keep(survivors(going_on))
 
-    def _advance(self, batch: Batch, feeds: bool) -> None:
-        """One token step on the device, which keeps to the rules in `pplm.steering.policy`."""
+    def _draw(self, batch: Batch) -> None:
+        batch.cache.expect(max(batch.steps) + 2)
+        for processor, members in batch.processors.items():
+            processor.prepare(batch.steps if members.is_whole else [batch.steps[row] for row in members.places])
         log_q = self.backbone.logits(batch.hidden).log_softmax(-1)
         candidates, probs = batch.sampler.distribution(self._processed(batch, log_q), batch.history, batch.step)
         batch.take(batch.sampler.draw(candidates, probs, batch.step), log_q, probs)
-        if feeds:
-            batch.feed()
 
     def _processed(self, batch: Batch, log_q: Tensor) -> Tensor:
         """The logits after each sequence's processors and its temperature."""
@@ -103,13 +104,6 @@ class Decoder:
         if all(each.sequence.decoding.temperature == 1 for each in batch.records):
             return logits
         return logits / batch.temperature if logits is log_q else logits.div_(batch.temperature)
-
-    def _prepare(self, batch: Batch) -> abc.Iterator[abc.Hashable]:
-        """Ready the caches, and yield whatever decides the next step's operations and their shapes."""
-        batch.cache.expect(1 + self.policy.slots(max(batch.steps) + 1))
-        yield len(batch.steps), batch.cache.width
-        for processor, members in batch.processors.items():
-            yield processor.prepare([batch.steps[row] for row in members.places])
 
 
 def _note_states(batch: Batch, records: list[Record]) -> None:

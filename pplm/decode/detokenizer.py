@@ -1,12 +1,14 @@
 """From a sequence's new tokens to its text, and the decision that it has ended."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pplm.models.base import Backbone
 from pplm.spec.sample import FinishReason
 from pplm.steering.sequence import Sequence
 
 _BROKEN_CHARACTER = "\ufffd"
+_characters: WeakKeyDictionary[Backbone[Any], dict[int, frozenset[str]]] = WeakKeyDictionary()  # of each token met
 
 
 class Detokenizer:
@@ -18,6 +20,11 @@ class Detokenizer:
         self._settings = sequence.decoding
         self._render, self._fills_gaps = sequence.render, sequence.fills_gaps
         self._prompt_length = 0 if sequence.render else len(backbone.decode(self._context))
+        self._characters = _characters.setdefault(backbone, {})
+        # Only a token with one of these can complete a stop string. A `render` may spell tokens in a way of its own.
+        ends = {stop[-1] for stop in self._settings.stop}
+        self._stop_ends = ends | {_BROKEN_CHARACTER}
+        self._may_skip = sequence.render in (None, backbone.decode) and _BROKEN_CHARACTER not in ends
         self._protected = 0  # characters made within `min_new_tokens`, in which no stop string starts
         self.tokens: list[int] = []
         self.text = ""
@@ -29,7 +36,7 @@ class Detokenizer:
             self.text, self.finish_reason = self._decode(len(self.tokens)), "eos"
             return
         self.tokens.append(token)
-        if settings.stop and len(self.tokens) >= settings.min_new_tokens:
+        if settings.stop and len(self.tokens) >= settings.min_new_tokens and self._may_stop(token):
             self._look_for_stop()
         if not self.finish_reason and len(self.tokens) == settings.max_new_tokens:
             self.text, self.finish_reason = self._decode(len(self.tokens)), "eos" if self._fills_gaps else "length"
@@ -44,6 +51,14 @@ class Detokenizer:
         text, stops = self._decode(len(self.tokens)), self._settings.stop
         begun = (size for stop in stops for size in range(1, len(stop)) if text.endswith(stop[:size]))
         return text[: len(text) - max(begun, default=0)]
+
+    def _may_stop(self, token: int) -> bool:
+        """Whether the text is worth decoding, which takes far longer than the rest of a token's work on the host."""
+        if (characters := self._characters.get(token)) is None:
+            # Twice, for the space that a tokenizer may put between tokens.
+            characters = self._characters[token] = frozenset(self._backbone.decode([token, token]) or _BROKEN_CHARACTER)
+        is_first = len(self.tokens) == self._settings.min_new_tokens
+        return is_first or not (self._may_skip and self._stop_ends.isdisjoint(characters))
 
     def _look_for_stop(self) -> None:
         text = self._decode(len(self.tokens))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
+from pplm.decode.batching import rows_that_can_join
 from pplm.decode.beams import BeamSearch
 from pplm.decode.decoder import Decoder
 from pplm.decode.outputs import SequenceOutput, overflowed
@@ -18,14 +19,13 @@ from pplm.errors import PplmError
 from pplm.models.base import Backbone
 from pplm.models.kv.layout import common_length
 from pplm.models.memory import is_out_of_memory
-from pplm.steering.policy import StepPolicy
 from pplm.steering.sequence import Sequence
 
 Check = abc.Callable[[], None]
 
 # Letting sequences in costs about so many steps. It is done once the empty places have cost as much, or after so long.
 _ADMISSION_STEPS, _LONGEST_WAIT = 2, 16
-# A processor that runs the model itself and cannot take new sequences in runs it once more for each admission.
+# It costs more on a GPU, and where a processor that cannot take new sequences in runs the model for each admission.
 _SEPARATE_PASSES_STEPS = 24
 _STEPS_BETWEEN_SCORES = 4  # since a score may cost a pass, whatever the number of texts
 _SHORTEST_PREFIX, _LOOK_AHEAD = 16, 512  # in tokens; the waiting sequences that a prefix is chosen for
@@ -47,9 +47,9 @@ class Ticket:
 class Scheduler:
     """Decodes sequences in the order that they come, at most `batch_size` at a time. A beam counts as one."""
 
-    def __init__(self, backbone: Backbone[Any], batch_size: int, policy: StepPolicy | None = None) -> None:
+    def __init__(self, backbone: Backbone[Any], batch_size: int) -> None:
         self.backbone, self.batch_size = backbone, batch_size
-        self._decoder = Decoder(backbone, policy=policy)
+        self._decoder = Decoder(backbone)
         self._size = batch_size  # which running out of memory halves, until the scheduler is next idle
         self._waiting: deque[Ticket] = deque()
         self._started: list[Ticket] = []
@@ -127,12 +127,15 @@ class Scheduler:
         count = len(list(takewhile(lambda each: _kind(each) == kind, first)))
         if live and batch and count:
             self._steps_lost, self._steps_waited = self._steps_lost + count / live, self._steps_waited + 1
-            if self._decoder.policy.capture or any(each.runs_separate_passes for each in batch.processors):
+            if self.backbone.is_asynchronous or any(each.runs_separate_passes for each in batch.processors):
                 is_due = self._steps_lost >= _SEPARATE_PASSES_STEPS
             else:
                 is_due = self._steps_lost >= _ADMISSION_STEPS or self._steps_waited >= _LONGEST_WAIT
             if not is_due:
                 return 0
+            sequences = (each.sequence for each in islice(self._waiting, count))
+            tokens = max(len(each.context) + each.decoding.max_new_tokens for each in sequences)
+            count = int(min(count, rows_that_can_join(self.backbone, tokens)))
         self._steps_lost = self._steps_waited = 0
         return count
 
@@ -144,7 +147,7 @@ class Scheduler:
             records = [Record(self.backbone, each.sequence, each.scored) for each in joining]
             for ticket, record in zip(joining, records, strict=True):
                 ticket.record = record
-            self._decoder.join(records, self._prefix_length(joining))
+            self._decoder.join(records, self._prefix_length(joining), self._size)
         self._decoder.step()
         self._steps += 1
         return self._score(raise_if_cancelled, not self._decoder.batch or self._steps % _STEPS_BETWEEN_SCORES == 0)

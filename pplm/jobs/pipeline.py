@@ -69,7 +69,6 @@ class Step(ABC):
     job_id: str
     resolved: Resolved
     backbones: LoadedBackbones
-    cuda_graphs: bool
     number: int = 0  # 0 for the plan, then each chunk's
     in_batch: bool = False  # of the OpenAI endpoint, so that a prompt which the model cannot take fails alone
 
@@ -161,7 +160,7 @@ def environment(device: torch.device) -> Resolved:
 
 def drift_warnings(step: Step) -> list[str]:
     """A sentence for each way in which this step's environment is not the one that the plan pinned."""
-    own = environment(step.backbones.device) | {"cuda_graphs": step.cuda_graphs}
+    own = environment(step.backbones.device)
     return [
         f"Some samples were made with {name} {value}, not {step.resolved.get(name)}, so a repeat may differ."
         for name, value in own.items()

@@ -61,12 +61,10 @@ class _LocalStep(Step):
                 warnings.warn(sentence, stacklevel=_CALLER)
 
 
-def run_here(
-    kind: type[Pipeline[Any]], job: Accepted, backbones: LoadedBackbones, cuda_graphs: bool = False
-) -> Finished:
+def run_here(kind: type[Pipeline[Any]], job: Accepted, backbones: LoadedBackbones) -> Finished:
     pipeline = kind(job.new.spec, job.needs.attributes)
     job_id = sha256(job.new.spec.model_dump_json(exclude={"test"}).encode()).hexdigest()[:32]
-    step = _LocalStep(job_id, job.needs.resolved, backbones, cuda_graphs)
+    step = _LocalStep(job_id, job.needs.resolved, backbones)
     step.warn(job.needs.warnings)
     plan = pipeline.plan(step)
     step.resolved, chunks = step.resolved | plan.resolved, deque(plan.chunks)

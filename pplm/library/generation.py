@@ -28,7 +28,6 @@ def generate(
     attributes: Iterable[Mapping[str, Any]] = (),
     device: str = "auto",
     dtype: str = "auto",
-    cuda_graphs: bool = False,
 ) -> list[Sample]:
     """The samples of a job's `spec`, in index order. The model stays loaded for the next call.
 
@@ -39,4 +38,4 @@ def generate(
     backbones = loaded_backbones(device, dtype)
     trained = generators.versions(str(spec.get("model") or DEFAULT_MODEL), backbones)
     job = admit_here("generate", spec, Deployment(trained=trained, attributes=GivenAttributes(attributes)))
-    return run_here(GeneratePipeline, job, backbones, cuda_graphs).samples
+    return run_here(GeneratePipeline, job, backbones).samples

@@ -14,7 +14,7 @@ from pplm.spec.resolved import Resolved
 
 class Cache(Protocol):
     mid_hidden: Tensor  # [rows, ...], the last step's token as it entered the upper half of the layers
-    width: int  # changes whenever the shapes within a step do
+    most_rows: int  # that it will ever hold, if its user has said so. No more are reserved.
 
     def select(self, rows: Tensor) -> Self:
         """A copy that holds these rows, in this order."""
@@ -93,11 +93,13 @@ class Backbone(Protocol[CacheT]):
     hidden_size: int
     layers: int
     context_length: int
+    cache_dtype: torch.dtype  # of what `start` makes. A copy for a gradient is in float32.
     cache_bytes_per_token: int
     weight_bytes: int
     eos_ids: Sequence[int]
     passes: int  # through the network so far
     can_join: bool  # whether its caches can be joined, so that a running batch can be refilled
+    is_asynchronous: bool  # whether the host runs ahead of the device, so that reading a result costs time
 
     def __hash__(self) -> int: ...
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,18 +13,21 @@ from torch.nn.functional import embedding_bag
 
 from pplm.models.base import Probe, Provenance
 from pplm.models.devices import device_name
+from pplm.models.graphs.passes import GraphedPasses
+from pplm.models.int8.first_tokens import FirstTokens
 from pplm.models.int8.fused_llama import FusedLlama, fused_llama
-from pplm.models.int8.quantization import Int8Output, quantized_bytes
+from pplm.models.int8.quantization import Int8Output, quantized_bytes, unrounded
 from pplm.models.kv import attention
 from pplm.models.kv.cache import KVCache
 from pplm.models.kv.continuation import Continuation
-from pplm.models.kv.halves import split_layers
+from pplm.models.kv.layers import wrap_layers
 from pplm.models.kv.layout import Nodes, common_length, laid_out, shared_ends
 from pplm.models.kv.prefixes import KeptPrefixes
 from pplm.models.kv.probe import KVProbe, Trace
 from pplm.models.kv.shared_prompts import Shared, Span
 from pplm.models.kv.trie import Trie, TriePrefill
-from pplm.models.linear import freeze_layers, frozen_linear
+from pplm.models.linear import float32_linear, freeze_layers
+from pplm.models.memory import total_memory
 from pplm.models.requests import Context, PromptRequest
 from pplm.models.soft_embedding import SoftEmbedding
 from pplm.models.trained import masks
@@ -38,6 +42,10 @@ SLOTS_WORTH_SHARING = 384
 # A trie has to save so many tokens, unless a context is so long that a mask over all of it would be large.
 TOKENS_WORTH_A_TRIE, _LONG_CONTEXT = 128, 512
 SLOTS_WORTH_FACTORS = 96  # that a row shares. With fewer, its perturbation goes into a copy of them.
+
+
+def uses_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 class _Prefilled(NamedTuple):
@@ -66,14 +74,20 @@ class CachedBackbone(ABC):
         dtype = "int8" if int8_bytes else str(self._dtype).removeprefix("torch.")
         self.provenance = Provenance(name, revision, self.device.type, device_name(self.device), dtype)
         self._output_vectors = weight
-        # In float32 whatever the weights: GPT-2's logits lie near −100, where bfloat16 counts in halves.
-        output_layer = Int8Output if int8_bytes else frozen_linear
-        self._project = output_layer(weight.float(), None if bias is None else bias.float())
+        self._project = (Int8Output if int8_bytes else float32_linear)(weight, bias)
         self.vocabulary_size, self.hidden_size = weight.shape
         self.weight_bytes = int8_bytes + sum(each.nbytes for each in model.parameters())
         self._lower_layers = 0  # those that an upper half leaves out
         self._fused: FusedLlama | None = None  # runs in the stock model's place where no autograd is needed
+        self._first_tokens: FirstTokens | None = None
         self._prefixes = KeptPrefixes()
+        self.is_asynchronous = self.device.type != "cpu"
+        # Widening int8 weights is all of their step's time, and a CPU's attention is fastest in float32.
+        has_graphs = self._is_causal and uses_graphs(self.device) and not int8_bytes
+        self.graphs = GraphedPasses(self, total_memory(self.device) - self.weight_bytes) if has_graphs else None
+        self.cache_dtype = self._dtype if has_graphs else torch.float32
+        self.cache_bytes_per_token = 0
+        self._is_checked = False  # its checks are not worth a graph
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
@@ -107,11 +121,23 @@ class CachedBackbone(ABC):
         cache, _ = self.start([self.context("")], 1)
         self.layers, self._group = len(cache.keys), self._prefill([self.context("")]).group
         self.cache_bytes_per_token = sum(table[0, :, 0].nbytes for table in cache.tables)
-        split_layers(self._model.base_model, self.layers)
+        wrap_layers(self._model.base_model, self.layers)
         self._lower_layers = self.layers // 2
         if not self._resumes_at_middle():
             self._lower_layers = 0
-        self._fused = fused_llama(self._model.base_model) if self._is_causal else None
+        if self.provenance.dtype == "int8":
+            self._first_tokens = self._read_unrounded(self._opening_tokens())
+            self._fused = fused_llama(self._model.base_model)
+
+    def _opening_tokens(self) -> list[int]:
+        """Those that a context may begin with."""
+        return [self._start_id]
+
+    def _read_unrounded(self, tokens: list[int]) -> FirstTokens:
+        with unrounded(self._model):
+            hidden, tables, _ = self._prefill([[token] for token in tokens])
+        embeddings = self._embed(torch.tensor(tokens, device=self.device))
+        return FirstTokens(embeddings, [table[:, :, 0] for table in tables], hidden[:, 0])
 
     def _resumes_at_middle(self) -> bool:
         """Whether a pass can skip the lower layers. It cannot if they hand on more than a hidden state."""
@@ -128,7 +154,7 @@ class CachedBackbone(ABC):
         if not (trie := self._trie(contexts)):
             return self._prefill(contexts).hidden
         nodes = trie.nodes(self.device)
-        return self._read_trie(trie, TriePrefill(trie, self.device))[nodes] * (nodes >= 0)[..., None]
+        return self._read_trie(trie, TriePrefill(trie, self.device, self.cache_dtype))[nodes] * (nodes >= 0)[..., None]
 
     def start(
         self, contexts: Sequence[Sequence[int]], new_tokens: int, conditioning: Tensor | None = None, prefix: int = 0
@@ -139,6 +165,9 @@ class CachedBackbone(ABC):
         if own is None:
             places = {opening: at for at, opening in enumerate(dict.fromkeys(openings))}
             distinct, numbers = list(places), [places[opening] for opening in openings]
+        if self.graphs:
+            tokens = len(contexts) * (max(map(len, contexts)) + new_tokens)
+            self.graphs.caches.make_room(tokens * self.cache_bytes_per_token)
         prefix = self._prefix_length(openings, prefix)
         shared = None
         if prefix:
@@ -152,8 +181,10 @@ class CachedBackbone(ABC):
                 self._prefill_trie(trie) if (trie := self._trie(distinct)) else self._prefill_in_pieces(distinct, own)
             )
         paths = [nodes.paths[number] for number in numbers]
-        saved, ends = shared_ends(paths, prefix)
-        ends = ends if own is None and saved >= SLOTS_WORTH_SHARING else [prefix] * len(ends)
+        if self.graphs:  # whose shapes leave no room for sharing
+            shared, prefix = None, 0
+        saved, ends = (0, []) if self.graphs else shared_ends(paths, prefix)
+        ends = ends if ends and own is None and saved >= SLOTS_WORTH_SHARING else [prefix] * len(paths)
         spans = [Span(prefix, opening[:end]) for opening, end in zip(openings, ends, strict=True)]
         tables, levels = laid_out(nodes.tables, paths, spans, shared, 1 + new_tokens + self._spare_slots)
         lengths = [len(opening) - end for opening, end in zip(openings, ends, strict=True)]
@@ -196,7 +227,7 @@ class CachedBackbone(ABC):
 
     def _prefill_trie(self, trie: Trie, prefix: Nodes | None = None) -> Nodes:
         """prefix: what all of the contexts begin with, already read."""
-        prefill = TriePrefill(trie, self.device, prefix.tables if prefix else ())
+        prefill = TriePrefill(trie, self.device, self.cache_dtype, prefix.tables if prefix else ())
         hidden, first = self._read_trie(trie, prefill), len(prefix.paths[0]) if prefix else 0
         nodes = torch.tensor([node for path in trie.paths for node in path[first:]], device=self.device).long() - first
         starts = nodes.new_tensor([0, *accumulate(len(path) - first for path in trie.paths[:-1])])
@@ -244,18 +275,29 @@ class CachedBackbone(ABC):
         self, tokens: Tensor, present: Tensor, positions: Tensor, conditioning: Tensor | None
     ) -> tuple[Tensor, attention.Prefill]:
         """Hidden states and the pass, whose keys may go on past the slots. All [rows, slots], padded on the left."""
-        prefill = attention.Prefill(masks.triangular(present))
+        prefill = attention.Prefill(masks.triangular(present), self.cache_dtype)
         return self._run(self._embed(tokens), positions, prefill, conditioning), prefill
 
     def step(self, cache: KVCache, tokens: Tensor) -> Tensor:
-        step = attention.Step(cache)
+        # Many caches take one step alone, such as that of rows which then join a batch.
+        if self.graphs and self._is_checked and cache.has_stepped:
+            self.passes += 1
+            hidden = self.graphs.step(cache, tokens)
+        else:
+            hidden = self.eager_step(cache, tokens)
+        cache.length.add_(1)
+        cache.has_stepped = True
+        return hidden
+
+    def eager_step(self, cache: KVCache, tokens: Tensor) -> Tensor:
+        """A step that leaves the cache's lengths as they were."""
+        step = (attention.FusedStep if self.graphs else attention.Step)(cache)
         if self._fused and cache.follower:
             (upper, rows), cache.follower, self.passes = cache.follower, None, self.passes + 1
             inputs = self._embed(tokens[:, None]), self._next_places(cache, 1)
             hidden, upper.early_probe = self._fused.step_and_probe(*inputs, step, rows, Trace(upper, 0))
         else:
             hidden = self._continue(self._embed(tokens[:, None]), step)
-        cache.length.add_(1)
         if self._lower_layers:
             cache.mid_hidden.copy_(step.mid_hidden[:, 0])
         return hidden[:, 0]
@@ -282,8 +324,14 @@ class CachedBackbone(ABC):
             upper.reach = min(upper.reach + 1, upper.tables[0].shape[2])
             cache.follower = upper, rows
 
-    @torch.enable_grad()
     def probe(self, cache: KVCache, tokens: Tensor, mid_hidden: Tensor | None = None) -> Probe:
+        if self.graphs and self._is_checked:
+            self.passes += 1
+            return self.graphs.probe(cache, tokens, mid_hidden)
+        return self.eager_probe(cache, tokens, mid_hidden)
+
+    @torch.enable_grad()
+    def eager_probe(self, cache: KVCache, tokens: Tensor, mid_hidden: Tensor | None) -> Probe:
         if early := cache.early_probe:
             cache.early_probe = None
             return early.of_rows(cache, early.rows)
@@ -293,7 +341,14 @@ class CachedBackbone(ABC):
         if not self._fused:
             return KVProbe(self._continue(self._embed(tokens[:, None]), trace)[:, 0], trace)
         self.passes += 1
-        return self._fused.probe(self._embed(tokens[:, None]), self._next_places(cache, 1), trace)
+        inputs = self._embed(tokens[:, None]), self._next_places(cache, 1)
+        trace.replacements = self._first_tokens and self._first_tokens.among(*inputs, cache.first_layer)
+        probe = self._fused.probe(*inputs, trace)
+        return (
+            replace(probe, hidden=trace.replacements.in_hidden(probe.hidden[:, None])[:, 0])
+            if trace.replacements
+            else probe
+        )
 
     @torch.enable_grad()
     def look_ahead(self, cache: KVCache, probs: Tensor, steps: int) -> Tensor:
@@ -326,6 +381,10 @@ class CachedBackbone(ABC):
         self.passes += 1
         # Only padding and tokens that no text keeps fall outside the model's positions.
         positions = positions.clamp(0, self.context_length - 1)
+        first_layer = attend.cache.first_layer if isinstance(attend, attention.CachedPass) else 0
+        attend.replacements = self._first_tokens and self._first_tokens.among(embeddings, positions, first_layer)
         if self._fused and not embeddings.requires_grad:
-            return self._fused.run(embeddings, positions, attend)
-        return self._network(embeddings, positions, attend, conditioning).float()
+            hidden = self._fused.run(embeddings, positions, attend)
+        else:
+            hidden = self._network(embeddings, positions, attend, conditioning).float()
+        return attend.replacements.in_hidden(hidden) if attend.replacements else hidden

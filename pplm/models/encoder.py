@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
 from pplm.models.int8.products import has_int8_kernel
-from pplm.models.int8.quantization import quantize
+from pplm.models.int8.quantization import forget_originals, quantize
 from pplm.models.pretrained.files import load_encoder
 from pplm.spec.known_models import ENCODERS
 
@@ -21,6 +21,7 @@ class Encoder:
     def __init__(self, name: str, revision: str | None, device: torch.device) -> None:
         model, self._tokenizer, self.revision = load_encoder(name, revision)
         self.name, self._model = name, quantize(model, device) if has_int8_kernel(device) else model.to(device)
+        forget_originals(self._model)
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str], raise_if_cancelled: Callable[[], None] = lambda: None) -> NDArray[np.float16]:

@@ -11,8 +11,9 @@ import torch
 
 from pplm.models.base import Backbone
 from pplm.models.devices import choose_device, choose_dtype
+from pplm.models.graphs.static import release_static_caches
 from pplm.models.int8.products import has_int8_kernel
-from pplm.models.int8.quantization import quantize
+from pplm.models.int8.quantization import forget_originals, quantize
 from pplm.models.memory import check_fit, is_out_of_memory, release_memory, too_large, total_memory
 from pplm.models.pretrained.adapters import Adapter, merged
 from pplm.models.pretrained.causal import CausalBackbone
@@ -56,6 +57,7 @@ def load_backbone(
         del model
         gc.collect()
         return load_backbone(name, found, device, dtype, adapter, True)
+    forget_originals(model)
     if adapter:
         backbone.provenance = replace(backbone.provenance, adapter=adapter.name, adapter_revision=adapter.revision)
     return backbone
@@ -136,9 +138,9 @@ class LoadedBackbones:
         """A model beside the one that was used last."""
         return self._get(_Wanted(name, revision, self._dtype(dtype), adapter), is_alone=False)
 
-    def for_spec(self, spec: NamesAModel, prefers_int8: bool = False, general: bool = False) -> Backbone[Any]:
-        """The backbone to begin a job on. prefers_int8: whether `auto` may give up a little exactness for speed."""
-        dtype = torch.int8 if prefers_int8 and self._is_auto and has_int8_kernel(self.device) else self.dtype
+    def for_spec(self, spec: NamesAModel, is_exact: bool = False, general: bool = False) -> Backbone[Any]:
+        """The backbone to begin a job on. is_exact: whether `auto` must not take int8, where that is faster."""
+        dtype = torch.int8 if self._is_auto and not is_exact and has_int8_kernel(self.device) else self.dtype
         adapter = Adapter(spec.adapter, spec.adapter_revision) if spec.adapter else None
         return self._get(_Wanted(spec.model, spec.revision, dtype, adapter, general))
 
@@ -164,6 +166,7 @@ class LoadedBackbones:
         if is_alone:
             most = _MAX_IDLE_MODEL_SHARE * total_memory(self.device)
             self._unload([each for each in self._loaded if each.backbone.weight_bytes > most])
+        release_static_caches()
         while not (loaded := self._load(wanted, stamps)):
             release_memory(self.device)
             if not self._loaded:

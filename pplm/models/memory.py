@@ -22,6 +22,7 @@ _SHORTAGES = (
     "out of memory",
     "ALLOC_FAILED",
 )
+_GPU_RESERVE = 2**30
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -39,8 +40,8 @@ def resident_bytes(backbone: Backbone[Any], takes_gradients: bool) -> int:
     if backbone.device.type == "cpu":
         # The weights, their packed copy, and for gradients its transpose.
         return (3 if takes_gradients else 2) * backbone.weight_bytes
-    # A GPU copies only what has a row for each token: the output layer in float32, word vectors and soft embeddings.
-    return backbone.weight_bytes + 8 * backbone.vocabulary_size * backbone.hidden_size
+    # A GPU also holds a vector in float32 for each word, and needs room for its driver and for a pass.
+    return backbone.weight_bytes + 4 * backbone.vocabulary_size * backbone.hidden_size + _GPU_RESERVE
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -1,6 +1,8 @@
 """torch's private operators. It may change them in any release, so no other module calls one."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -62,3 +64,21 @@ def fbgemm_linear(inputs: Tensor, packed: Any) -> Tensor:
     """(inputs · weightᵀ) × scales + bias, for float32 inputs that are whole numbers from 0 to 127."""
     outputs: Tensor = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default(inputs, 1.0, 0, packed)
     return outputs
+
+
+@contextmanager
+def compiler_settings() -> Iterator[None]:
+    """Room for every shape of every model. No kernel is chosen by timing it, which would vary the rounding."""
+    from torch._dynamo import config as tracing
+    from torch._inductor import config as kernels
+
+    limits = dict.fromkeys(["cache_size_limit", "accumulated_cache_size_limit"], 1024)
+    with tracing.patch(limits), kernels.patch({"deterministic": True} if hasattr(kernels, "deterministic") else {}):
+        yield
+
+
+def has_widening_product(weight: Tensor) -> bool:
+    """Whether `torch.mm` can give a float32 result of this 16-bit weight."""
+    if not (weight.is_cuda and weight.itemsize == 2 and hasattr(torch.ops.aten.mm, "dtype")):
+        return False
+    return weight.dtype == torch.float16 or torch.cuda.get_device_capability(weight.device) >= (8, 0)

@@ -53,7 +53,6 @@ class Resolved(TypedDict, total=False):
     dtype: str
     threads: int
     versions: dict[str, str]  # of the libraries
-    cuda_graphs: bool
     batch_size: int
 
     # Worked out when the job is read.

@@ -21,9 +21,10 @@ from pplm.steering.kinds import guides_of
 from pplm.steering.sequence import Sequence, Term, term_columns
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import column
-from pplm.steering.subset import Subset, survivors
+from pplm.steering.subset import Subset, is_worth_dropping, survivors
 
 STEPSIZE = 0.3  # α in equation 3, where γ = 1. The budget, and not this, limits how far a text strays.
+_STEPS_BETWEEN_READS = 4  # of which sequences are still active, on a device that the host would have to wait for
 
 
 class _Wave(NamedTuple):
@@ -39,9 +40,9 @@ class _Wave(NamedTuple):
             guide.observe(own, is_new)
         return torch.stack([guide.short for guide in self.guides]).any(0)
 
-    def prepare(self, steps: list[int]) -> abc.Hashable:
-        own = [steps[row] for row in self.members.places]
-        return tuple(context.prepare(own) for guide in self.guides for context in guide.contexts)
+    def prepare(self, steps: list[int]) -> None:
+        for context in (context for guide in self.guides for context in guide.contexts):
+            context.prepare([steps[row] for row in self.members.places])
 
     def biased(self, plain: PlainPass, log_q: Tensor) -> Tensor:
         own, log_q = plain.of(self.members), self.members.of(log_q)
@@ -73,6 +74,7 @@ class Adaptive(Method):
     """Perturbs the upper half of the cache, and leaves the lower half to the plain pass."""
 
     per_sequence = ("active",)
+    cache_copies = 0.5
 
     @staticmethod
     def variant(sequence: Sequence) -> bool | None:
@@ -88,6 +90,7 @@ class Adaptive(Method):
         wanting = [at for at, each in enumerate(group.sequences) if any(map(_has_gradient, each.terms))]
         self.cached = Subset([] if backbone.provenance.general_backbone else wanting, count, backbone.device)
         self.cache = backbone.upper_half(group.cache, self.cached.of(group.rows))
+        self._has_cached = bool(self.cached)  # so that its cache has memory for later rows
 
     @property
     def guides(self) -> list[Guide]:
@@ -106,7 +109,8 @@ class Adaptive(Method):
             for wave in owner._waves
         ]
         if other.cached:
-            self.cache = self.cache.joined(other.cache) if self.cached else other.cache
+            self.cache = self.cache.joined(other.cache) if self._has_cached else other.cache
+            self._has_cached = True
         self.cached = Subset(self.cached.places + placed(other.cached, first), total, device)
         self.active, self.stepped = torch.cat([self.active, other.active]), torch.cat([self.stepped, other.stepped])
         self.runs_separate_passes |= other.runs_separate_passes
@@ -115,16 +119,17 @@ class Adaptive(Method):
     def observe(self, plain: PlainPass, is_new: bool) -> None:
         self.active &= self._merged(lambda wave: wave.observe(plain, is_new))
 
-    def prepare(self, steps: list[int]) -> abc.Hashable:
-        shapes = tuple(wave.prepare(steps) for wave in self._waves)
-        flags = self.cached.of(self.active).tolist()
-        if self.policy.is_worth_dropping(sum(flags), len(flags)):
-            self.cached.keep(staying := survivors(flags))
-            self.cache.keep(staying)
-        if not self.cached:
-            return shapes
-        self.cache.expect(self.policy.slots(max(steps[row] for row in self.cached.places) + 1))
-        return shapes, len(self.cached), self.cache.width
+    def prepare(self, steps: list[int]) -> None:
+        for wave in self._waves:
+            wave.prepare(steps)
+        is_asynchronous = self.backbone.is_asynchronous
+        if self.cached and not (is_asynchronous and max(steps) % _STEPS_BETWEEN_READS):
+            flags = self.cached.of(self.active).tolist()
+            if is_worth_dropping(sum(flags), len(flags), is_asynchronous):
+                self.cached.keep(staying := survivors(flags))
+                self.cache.keep(staying)
+        if self.cached:
+            self.cache.expect(max(steps[row] for row in self.cached.places) + 1)
 
     def keep(self, rows: abc.Sequence[int]) -> None:
         super().keep(rows)
@@ -178,7 +183,7 @@ class Adaptive(Method):
         # No step while the perturbation that a sequence carries fills its budget.
         stepping = (divergence(log_p, log_q) < budget) & (budget > 0) & own(self.active)
         self.stepped.index_copy_(0, self.cached.index, stepping)
-        if not self.policy.may_wait or stepping.any():
+        if self.backbone.is_asynchronous or stepping.any():
             self._descend(plain, probe, stepping)
         probe.commit()
         self.backbone.expect_probe(self.cache, plain.batch_cache, own(plain.members.index))

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pplm.models.base import Backbone, Cache
-from pplm.steering.policy import StepPolicy
 from pplm.steering.sequence import Sequence
 from pplm.steering.state import PerSequence
 from pplm.steering.subset import Subset
@@ -25,7 +24,6 @@ class Group:
     sequences: list[Sequence]
     cache: Cache  # the batch's, which has yet to take the contexts' last tokens
     rows: Tensor  # these sequences' in it
-    policy: StepPolicy
     new_tokens: int  # the most steps that any of them will take
 
 
@@ -62,7 +60,7 @@ class LogitsProcessor(PerSequence, ABC):
     """Changes the next-token logits of a group of sequences.
 
     The decoder calls `observe` once for the contexts, and then `prepare`, `process` and `observe` for each token.
-    Those last two run within a step, so they keep to the rules in `policy`.
+    It should read no tensor on the host, which would have a GPU wait for Python.
     """
 
     per_sequence: ClassVar[tuple[str, ...]] = ("stepped",)
@@ -70,15 +68,14 @@ class LogitsProcessor(PerSequence, ABC):
     runs_separate_passes = False
 
     def __init__(self, group: Group) -> None:
-        self.backbone, self.policy = group.backbone, group.policy
+        self.backbone = group.backbone
         self.stepped = torch.zeros_like(group.rows, dtype=torch.bool)  # whether the latest token took a gradient step
 
     def observe(self, plain: PlainPass, is_new: bool) -> None:
         """Take in each sequence's last token, which is a new one or the context's last."""
 
-    def prepare(self, steps: list[int]) -> Hashable:
-        """Get ready for a step, and return whatever decides its shapes. steps: each sequence's new tokens so far."""
-        return None
+    def prepare(self, steps: list[int]) -> None:
+        """Get ready for a step. steps: each sequence's new tokens so far."""
 
     def has_cut_short(self, row: int, last_token: int) -> bool:
         """Whether it made this sequence, which has just drawn its last token, end early for lack of tokens."""
@@ -103,6 +100,7 @@ class Method(LogitsProcessor):
     """A processor that steers by its sequences' `terms`, under their `steering` settings."""
 
     runs_separate_passes = True
+    cache_copies: ClassVar[float]  # of each sequence's, which bounds a batch's size
 
     @staticmethod
     def variant(sequence: Sequence) -> Hashable:

@@ -1,6 +1,6 @@
 """The same new tokens read after another context, which is what classifier-free guidance contrasts a text with."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,10 +14,11 @@ class SecondContext:
 
     def __init__(self, group: Group, contexts: Sequence[Sequence[int] | None], deltas: Sequence[Tensor] = ()) -> None:
         """contexts: each sequence's. Those that have one are the `members`. deltas: each one's fitted ΔH, if any."""
-        self._backbone, self._policy = group.backbone, group.policy
+        self._backbone = group.backbone
         self.members = Subset([row for row, own in enumerate(contexts) if own], len(contexts), group.backbone.device)
         if given := [own for own in contexts if own]:
             self._cache, _ = group.backbone.start(given, group.new_tokens)
+            self._cache.most_rows = group.cache.most_rows
             if deltas:
                 self._cache = self._cache.perturbed(torch.stack([deltas[row] for row in self.members.places]))
             self._cache.expect(1)
@@ -30,12 +31,10 @@ class SecondContext:
             self._cache.keep(own)
             self._hidden = self._hidden[own]
 
-    def prepare(self, steps: list[int]) -> Hashable:
-        """Ready the cache for the next step. The processor's `prepare` must return the result among its shapes."""
-        if not self.members:
-            return None
-        self._cache.expect(1 + self._policy.slots(max(steps[row] for row in self.members.places) + 1))
-        return len(self.members), self._cache.width
+    def prepare(self, steps: list[int]) -> None:
+        """Ready the cache for the next step. The processor's `prepare` calls it."""
+        if self.members:
+            self._cache.expect(max(steps[row] for row in self.members.places) + 2)
 
     def feed(self, tokens: Tensor) -> None:
         """Read each sequence's new token. The processor's `observe` calls it."""

@@ -1,7 +1,6 @@
 """`method: original`: `reference` for many sequences at once, with the same equation numbers."""
 
 import math
-from collections import abc
 from typing import cast
 
 import torch
@@ -48,6 +47,7 @@ class Original(Method):
         *("cache", "token_losses", "state_losses", "largest_norms", "temperature", "settings", "stepsize", "gamma"),
         *("num_iterations", "grad_length", "window_length", "decay", "gm_scale", "kl_scale", "horizon_length"),
     )
+    cache_copies = 2  # the perturbed one, and a plain one to look ahead on
 
     @staticmethod
     def variant(sequence: Sequence) -> bool:
@@ -77,11 +77,10 @@ class Original(Method):
         self.in_lanes = bool(self.state_losses) and backbone.device.type == "cpu"
         self.largest_norms = torch.full((len(sequences), backbone.layers), TINY, device=backbone.device)
 
-    def prepare(self, steps: list[int]) -> abc.Hashable:
+    def prepare(self, steps: list[int]) -> None:
         wanted = (s.num_iterations for s, step in zip(self.settings, steps, strict=True) if step < s.grad_length)
         self.iterations = max(wanted, default=0)
-        self.cache.expect(self.policy.slots(max(steps) + 1))
-        return self.iterations, self.cache.width
+        self.cache.expect(max(steps) + 1)
 
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         log_q = logits

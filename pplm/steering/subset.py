@@ -14,6 +14,11 @@ def survivors(flags: Sequence[bool]) -> list[int]:
     return [at if flags[at] else next(last) for at in range(count)]
 
 
+def is_worth_dropping(staying: int, rows: int, is_asynchronous: bool) -> bool:
+    """Whether the finished rows should leave now. A GPU carries a few along for less than moving rows costs."""
+    return staying < rows and rows - staying >= is_asynchronous * rows / 8
+
+
 class Subset:
     """Some rows of a batch: `places` lists them on the host, and `index` on the device."""
 
@@ -29,7 +34,7 @@ class Subset:
         return tensor if self.is_whole else tensor.index_select(0, self.index)
 
     def within(self, outer: "Subset") -> "Subset":
-        """The same rows as places in what `outer` is some of. It may be made within a step."""
+        """The same rows as places in what `outer` is some of."""
         inner = copy(outer)
         inner.places, inner.index = [outer.places[row] for row in self.places], self.of(outer.index)
         inner.is_whole = self.is_whole and outer.is_whole

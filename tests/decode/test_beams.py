@@ -95,7 +95,7 @@ def test_a_head_ranks_beamed_text_as_it_does_sampled_text(tiny_model):
         "selection": {"rank_by": ["it:yes"]},
     }
     (sample,) = pplm.generate(
-        spec | {"decoding": {"num_beams": 2, "max_new_tokens": 3}}, attributes=[stored], device="cpu"
+        spec | {"decoding": {"num_beams": 2, "max_new_tokens": 3}}, attributes=[stored], device="cpu", dtype="float32"
     )
     pooled = tiny_backbone().read([tiny_backbone().context(sample.prompt + sample.completion)])[0].mean(0)
     expected = (torch.tensor(head.weight) @ pooled + torch.tensor(head.bias)).softmax(0)[1].item()

@@ -3,7 +3,6 @@
 import json
 import re
 import warnings
-from dataclasses import replace
 from types import SimpleNamespace
 
 import jsonschema
@@ -17,7 +16,6 @@ from pplm.decode.constraints.exclusion import Exclusion
 from pplm.decode.constraints.inclusion import Inclusion
 from pplm.decode.constraints.repeats import repeating_words, token_kinds
 from pplm.decode.constraints.tokens import token_table
-from pplm.decode.cuda_graphs import recorded_policy
 from pplm.jobs.deployment import Deployment
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.generate.pipeline import GeneratePipeline
@@ -28,8 +26,7 @@ from pplm.steering.head.model import Head
 from pplm.text.words import count_words
 from tests.support import generators
 from tests.support.families import family_model
-from tests.support.models import WORDS, decode, pretrained, random_head, tiny_backbone
-from tests.support.recording import Recording
+from tests.support.models import WORDS, pretrained, random_head, tiny_backbone
 
 SKY = {"name": "sky", "words": WORDS[:5]}
 MOOD = {"name": "mood", "label": "yes"}
@@ -170,15 +167,6 @@ def test_constraints_that_cannot_be_met_are_tried_again_and_warned_of():
     samples, noted = generate(constraints={"regex": r"\d{30}"}, decoding={"max_new_tokens": 4}, selection={})
     assert not any(each.accepted for each in samples)
     assert '6 of 6 samples of "c" miss its constraints' in noted and "regex by 6" in noted
-
-
-def test_a_recorded_step_keeps_to_constraints():
-    job = generation(
-        tiny_backbone(), constraints={"include": ["tide"], "max_words": 6}, decoding={"max_new_tokens": 12}
-    )
-    rows = job.sequences([(job.place(index), 0) for index in range(4)])
-    recorded = decode(job.backbone, rows, policy=replace(recorded_policy(Recording), slot_multiple=16))
-    assert [each.token_ids for each in recorded] == [each.token_ids for each in decode(job.backbone, rows)]
 
 
 def test_a_prompts_last_space_goes_into_the_first_token():

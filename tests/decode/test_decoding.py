@@ -1,6 +1,7 @@
 """Sampling, stopping, text and scores."""
 
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -131,6 +132,23 @@ def completed(text, end_after=None, **decoding):
 )
 def test_a_text_ends_where_it_should(text, decoding, expected):
     assert completed(text, **decoding) == expected
+
+
+@given(
+    text=st.lists(st.sampled_from([" moon", " star", " ", "\n", "a", "é", "語", "."]), max_size=9).map("".join),
+    stop=st.lists(st.text("mona tsré語.\n\ufffd", min_size=1, max_size=2), min_size=1, max_size=3),
+    least=st.integers(0, 3),
+)
+def test_a_stop_string_is_found_as_if_the_text_were_decoded_at_every_token(text, stop, least):
+    found = completed(text, stop=stop, min_new_tokens=least)
+    with patch.object(Detokenizer, "_may_stop", lambda *_: True):
+        assert found == completed(text, stop=stop, min_new_tokens=least)
+
+
+def test_a_text_is_not_decoded_at_tokens_that_cannot_stop_it():
+    with patch.object(Detokenizer, "_look_for_stop", autospec=True, side_effect=Detokenizer._look_for_stop) as looked:
+        assert completed(" moon star sea lake\n war", stop=["\n"])[0] == " moon star sea lake"
+    assert looked.call_count == 1
 
 
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters="\ufffd"), max_size=8), length=st.integers(0, 20))

@@ -6,12 +6,10 @@ import pytest
 import torch
 
 from pplm.decode.constraints.tokens import token_table
-from pplm.decode.cuda_graphs import recorded_policy
 from pplm.jobs.generate.generation import Generation
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.steering.base import LogitsProcessor
 from tests.support.models import decode, tiny_backbone
-from tests.support.recording import Recording
 
 FIELDS = {"a": {"type": "string"}, "b": {"type": "array", "items": {"type": "integer"}}, "c": {"type": "boolean"}}
 OBJECT = {"json_schema": {"type": "object", "properties": FIELDS, "required": list(FIELDS)}}
@@ -24,7 +22,7 @@ SCRIPTS = [
 ]
 
 
-def written(constraints, script, budgets, policy=None):
+def written(constraints, script, budgets):
     """What a model that means to write the script, a byte at a time, writes within each budget."""
     backbone = tiny_backbone()
     spellings = token_table(backbone).bytes
@@ -39,7 +37,7 @@ def written(constraints, script, budgets, policy=None):
     spec = GenerateSpec(model="tiny", prompts=["A"], conditions=conditions, constraints=constraints, decoding=decoding)
     job = Generation(backbone, spec, {})
     rows = job.sequences([(job.place(index), 0) for index in range(len(budgets))])
-    return decode(backbone, [replace(each, processors=[Scripted, *each.processors]) for each in rows], policy=policy)
+    return decode(backbone, [replace(each, processors=[Scripted, *each.processors]) for each in rows])
 
 
 @pytest.mark.parametrize(("constraints", "script"), SCRIPTS)
@@ -49,11 +47,6 @@ def test_a_text_has_the_reason_length_just_when_more_tokens_would_have_changed_i
     for text, budget in zip(texts, range(len(script) - 4, len(script) + 12), strict=False):
         is_whole = text.completion == script and budget > len(text.token_ids)
         assert text.finish_reason == ("eos" if is_whole else "length"), (budget, text.completion)
-
-
-def test_a_recorded_step_gives_the_same_reasons():
-    recorded = written(*SCRIPTS[0], [36, 120], replace(recorded_policy(Recording), slot_multiple=16))
-    assert [(each.finish_reason, each.breaks_constraints) for each in recorded] == [("length", False), ("eos", False)]
 
 
 def test_a_text_that_max_words_closes_has_ended_as_asked():

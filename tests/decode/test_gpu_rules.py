@@ -18,13 +18,14 @@ from pplm.jobs.generate.generation import Generation
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.labelling.languages import task_language
-from pplm.models import memory
+from pplm.models import linear, memory
 from pplm.models.devices import available_devices, choose_dtype
 from pplm.models.loading import load_backbone
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.general import GeneralBackbone
 from pplm.spec.generation.decoding import Decoding
 from pplm.spec.generation.generate import GenerateSpec
+from pplm.steering.adaptive import Adaptive
 from pplm.writers.local.prompted import PromptedWriter
 from tests.support import chat_model
 from tests.support.fake_gpu import GPU, FakeGpu, moved
@@ -58,29 +59,34 @@ def card(monkeypatch):
     return install
 
 
-@pytest.mark.parametrize(
-    ("size", "gib", "dtype", "fewest"),
-    [
-        ("1B", 24, "auto", 256),
-        ("1B", 80, "auto", 512),
-        ("8B", 24, "auto", 16),
-        ("8B", 80, "auto", 256),
-        ("70B", 80, "int8", 8),
-    ],
-)
-def test_a_batch_of_128_tokens_is_wide_and_fits_beside_the_weights(card, size, gib, dtype, fewest):
+@pytest.mark.parametrize(("gib", "fewest"), [(24, 45), (80, 550)])
+def test_long_texts_of_qwen3_8b_fill_a_card_and_fit_in_it(card, gib, fewest):
     card(gib)
-    hidden, layers, head, _, parameters = LLAMAS[size]
-    weights, per_token = parameters * choose_dtype(dtype, GPU).itemsize, 2 * layers * KV_HEADS * head * 4
-    backbone = SimpleNamespace(
-        device=GPU,
-        weight_bytes=weights,
-        cache_bytes_per_token=per_token,
-        vocabulary_size=VOCABULARY,
-        hidden_size=hidden,
-    )
-    rows = batching.rows_that_fit(backbone, 128)
-    assert rows >= fewest and weights + 4 * VOCABULARY * hidden + rows * 3 * 128 * per_token < 0.95 * gib * GIB
+    weights, per_token = 8.19e9 * 2, 2 * 36 * 8 * 128 * 2
+    sizes = {"weight_bytes": weights, "cache_bytes_per_token": per_token, "vocabulary_size": 151_936}
+    backbone = SimpleNamespace(device=GPU, cache_dtype=torch.bfloat16, hidden_size=4096, **sizes)
+    plain, steered = (batching.rows_that_fit(backbone, 612, copies) for copies in (0, Adaptive.cache_copies))
+    assert plain >= fewest and steered >= plain / 2
+    joining = batching.rows_that_can_join(backbone, 612)
+    for caches in (plain + joining, 2 * (steered + joining)):
+        assert weights + 4 * 151_936 * 4096 + caches * 640 * per_token < 0.97 * gib * GIB
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.aten.mm, "dtype"), reason="this torch has no float32 result for 16 bits")
+def test_a_sixteen_bit_output_layer_gives_float32_logits_and_a_gradient(monkeypatch):
+    """A CPU lacks the kernel, so torch checks the call on tensors with no values."""
+    weight, bias, mm = torch.randn(7, 4).bfloat16(), torch.randn(7).bfloat16(), torch.mm
+    hidden = torch.randn(2, 3, 4).bfloat16().float()
+
+    def widening(first, second, out_dtype):
+        assert mm(first.to("meta"), second.to("meta"), out_dtype=out_dtype).dtype == torch.float32
+        return first.float() @ second.float()
+
+    monkeypatch.setattr(torch, "mm", widening)
+    monkeypatch.setattr(linear, "has_widening_product", lambda _: True)
+    logits = linear.float32_linear(weight, bias)(hidden.requires_grad_())
+    torch.testing.assert_close(logits, hidden @ weight.float().T + bias)
+    torch.testing.assert_close(torch.autograd.grad(logits.sum(), hidden)[0], weight.float().sum(0).expand(2, 3, 4))
 
 
 @pytest.mark.parametrize(("size", "gib", "dtype"), [("8B", 24, "float32"), ("70B", 24, "int8"), ("70B", 80, "auto")])

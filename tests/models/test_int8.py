@@ -1,13 +1,14 @@
 """int8 products, the layers made of them, and steering through those."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 
 import pplm
-from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.generate.pipeline import GeneratePipeline
 from pplm.models.int8 import products as int8
 from pplm.models.int8.quantization import Int8Linear, Int8Output, quantize
 from pplm.models.linear import CAN_PACK
@@ -17,7 +18,7 @@ from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.general import GeneralBackbone
 from pplm.spec.generation.generate import GenerateSpec
 from tests.support.families import FAST, GENERAL, errors, family_model, ragged_texts
-from tests.support.models import FAMILIES, WORDS, stock_model, tiny_backbone, tiny_tokenizer
+from tests.support.models import FAMILIES, WORDS, pretrained, stock_model, tiny_backbone, tiny_tokenizer
 
 CPU = torch.device("cpu")
 packed = pytest.mark.skipif(not CAN_PACK, reason="there is an int8 kernel only on x86, with oneDNN")
@@ -64,7 +65,7 @@ def test_both_libraries_give_one_product_even_of_the_largest_codes():
 @packed
 def test_a_rows_result_does_not_depend_on_its_batch():
     torch.manual_seed(0)
-    layer, inputs = Int8Linear(torch.randn(48, 64), torch.randn(48), CPU), torch.randn(21, 64)
+    layer, inputs = Int8Linear([torch.randn(48, 64)], torch.randn(48), CPU), torch.randn(21, 64)
     inputs[0] *= 1000
     inputs[1] = torch.inf
     torch.testing.assert_close(layer(inputs)[2:], layer(inputs[2:]), rtol=0, atol=0)
@@ -75,7 +76,7 @@ def test_an_outlier_channel_does_not_drown_the_others():
     torch.manual_seed(0)
     weight, inputs = torch.randn(64, 128), torch.randn(8, 128)
     inputs[:, 5], weight[:, 5] = 60, 0
-    assert error(Int8Linear(weight, None, CPU)(inputs), inputs @ weight.T) < 0.1
+    assert error(Int8Linear([weight], None, CPU)(inputs), inputs @ weight.T) < 0.1
 
 
 def test_logits_stay_true_when_the_hidden_state_is_huge_where_tokens_hardly_differ():
@@ -146,15 +147,43 @@ def test_every_family_keeps_its_backbone_and_nearly_its_logits(family):
 
 @packed
 @pytest.mark.parametrize(("setting", "chosen"), [("auto", ["int8", "float32"]), ("float32", ["float32", "float32"])])
-def test_auto_is_int8_for_synthesize_alone_and_a_begun_job_keeps_its_format(setting, chosen, tmp_path):
+def test_auto_is_int8_except_for_the_original_method_and_a_begun_job_keeps_its_format(setting, chosen, tmp_path):
     stock_model("llama").save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
-    backbones, name = LoadedBackbones("cpu", setting), str(tmp_path)
-    specs = [
-        SynthesizeSpec(model=name, about="a text", labels=["sky", "sea"]),
-        GenerateSpec(model=name, prompts=["The"], conditions=[{"name": "plain"}]),
-    ]
+    backbones, name, planned = LoadedBackbones("cpu", setting), str(tmp_path), []
+    for method in ("adaptive", "original"):
+        conditions = [{"name": "plain"}, {"name": "other", "steering": {"method": method}}]
+        pipeline = GeneratePipeline(GenerateSpec(model=name, prompts=["The"], conditions=conditions, seed=0), {})
+        step = SimpleNamespace(backbones=backbones, in_batch=False, raise_if_cancelled=lambda: None)
+        planned.append(pipeline.plan(step).resolved["dtype"])
 
-    assert [backbones.for_spec(spec, prefers_int8=spec is specs[0]).provenance.dtype for spec in specs] == chosen
+    assert planned == chosen
     for dtype in ("int8", "float32"):
         assert backbones.pinned({"model": name, "model_revision": None, "dtype": dtype}).provenance.dtype == dtype
+
+
+@packed
+@pytest.mark.slow
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_the_first_token_is_read_unrounded_in_every_kind_of_pass(monkeypatch, is_fused):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    exact, rounded = (pretrained.get(name, dtype=dtype) for dtype in ("float32", "int8"))
+    if not is_fused:
+        monkeypatch.setattr(rounded, "_fused", None)
+    text = exact.context("The lake lies high in the hills, and freezes over in most winters.")
+
+    def passes(backbone):
+        first, none = torch.tensor(text[:1]), backbone.start([text[:1]], 2)[0]
+        upper = backbone.upper_half(none, torch.tensor([0]))
+        stepped = backbone.step(none, first)
+        probed = backbone.probe(upper, first, none.mid_hidden).hidden.detach()
+        in_trie = backbone.read([text[:1] * 200, text[:1] * 199 + text[1:2]])[:1, 0]
+        opened = backbone.start([text], 1)[0]
+        tables = [each[0, :, 0] for cache in (none, upper, opened) for each in cache.tables]
+        return [stepped, probed, in_trie, backbone.read([text])[:, 0], *tables]
+
+    for own, expected in zip(passes(rounded), passes(exact), strict=True):
+        torch.testing.assert_close(own, expected, rtol=0.002, atol=0.02)
+    own, expected = (each.logits(each.read([text])[0]).log_softmax(-1) for each in (rounded, exact))
+    assert (expected.exp() * (expected - own)).sum(-1).mean() < 0.02
+    assert not any(each.originals for each in rounded._model.modules() if isinstance(each, Int8Linear))

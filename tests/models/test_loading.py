@@ -190,7 +190,7 @@ def test_a_template_gets_the_jobs_variables_and_its_day(make_stack, tmp_path):
     }
     with pytest.warns(UserWarning, match='template ignores the chat_template_kwargs "enable_thinkng"'):
         kwargs = {"enable_thinking": False, "enable_thinkng": False}
-        (sample,) = pplm.generate({**spec, "chat_date": "2001-02-03", "chat_template_kwargs": kwargs})
+        (sample,) = pplm.generate({**spec, "chat_date": "2001-02-03", "chat_template_kwargs": kwargs}, dtype="float32")
     assert sample.token_ids == greedy(model, "03 Feb 2001 Hi fast")
 
     stack, before = make_stack(extra_models=(folder,)), date.today().isoformat()

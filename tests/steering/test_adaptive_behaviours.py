@@ -15,7 +15,6 @@ from pplm.steering import adaptive
 from pplm.steering.bag import toward
 from pplm.steering.head import guide as head_guide
 from pplm.steering.head.guide import HeadGuide
-from pplm.steering.policy import StepPolicy
 from tests.support.models import WORDS, bag_term, head_term, make_sequence, random_head, tiny_backbone
 
 SKY = WORDS[:5]
@@ -240,6 +239,6 @@ class TestGradient:
     def test_a_sequence_that_has_met_its_goals_is_never_taken_up_again(self, monkeypatch):
         shorts = iter([True, True, False, *[True] * 9])
         monkeypatch.setattr(HeadGuide, "is_short", lambda *_: torch.tensor([next(shorts)]))
-        monkeypatch.setattr(StepPolicy, "is_worth_dropping", lambda *_: False)
+        monkeypatch.setattr("pplm.steering.adaptive.is_worth_dropping", lambda *_: False)
         seen = steps(head(), "123456")
         assert seen[1].divergence > 1e-4 > max(step.divergence for step in seen[2:])

@@ -7,7 +7,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplm.decode.cuda_graphs import recorded_policy
 from pplm.decode.decoder import Decoder
 from pplm.decode.records import Record, scored_outputs
 from pplm.models import cached
@@ -15,7 +14,6 @@ from pplm.steering.base import LogitsProcessor
 from pplm.steering.guidance import SecondContext
 from tests.support import generators
 from tests.support.models import WORDS, bag_term, decode, every_kind_of_sequence, make_sequence, tiny_backbone
-from tests.support.recording import Recording
 
 FREE = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "stop_at_eos": False}
 
@@ -76,9 +74,9 @@ def test_a_second_context_reads_the_new_tokens_as_that_context_would():
     assert tokens("A war", [AsIfAfterTheSea]) == tokens("The sea", []) != tokens("A war", [])
 
 
-def joined(backbone, waves, gaps, scored, policy=None):
+def joined(backbone, waves, gaps, scored):
     """The texts, where each wave of sequences joins so many steps after the last."""
-    decoder, step_counts, records = Decoder(backbone, policy=policy), set(), []
+    decoder, step_counts, records = Decoder(backbone), set(), []
     for wave, gap in zip(waves, [0, *gaps], strict=True):
         for _ in range(gap):
             decoder.step()
@@ -118,15 +116,14 @@ def test_sequences_at_different_steps_share_a_batch_and_give_the_texts_that_they
 
 
 @pytest.mark.slow
-def test_sequences_also_join_a_batch_with_shared_beginnings_and_recorded_steps(alone, monkeypatch):
+def test_sequences_also_join_a_batch_with_shared_beginnings(alone, monkeypatch):
     backbone, sequences, scored, expected = alone
     monkeypatch.setattr(cached, "SLOTS_WORTH_SHARING", 0)
     monkeypatch.setattr(cached, "TOKENS_WORTH_A_TRIE", 0)
-    policy = replace(recorded_policy(Recording), slot_multiple=8)
-    assert_same(joined(backbone, [sequences[:7], sequences[7:]], [4], scored, policy)[0], expected)
+    assert_same(joined(backbone, [sequences[:7], sequences[7:]], [4], scored)[0], expected)
 
 
-def test_cues_follow_their_sequences_through_joins_and_recorded_steps(monkeypatch):
+def test_cues_follow_their_sequences_through_joins(monkeypatch):
     monkeypatch.setattr("pplm.steering.bag.model._FEWEST_WORD_TOKENS", 0)
     backbone = tiny_backbone("llama")
     reef, army, sky = (bag_term(backbone, words) for words in (["coral reef"], ["war army"], WORDS[:5]))
@@ -135,7 +132,7 @@ def test_cues_follow_their_sequences_through_joins_and_recorded_steps(monkeypatc
         make_sequence(backbone, "A", [term], stream=str(at), max_new_tokens=length, **FREE)
         for at, (term, length) in enumerate([(sky, 6), (reef, 2), (army, 8), (reef, 5)])
     ]
-    texts, _ = joined(backbone, [sequences[:3], sequences[3:]], [3], {}, recorded_policy(Recording))
+    texts, _ = joined(backbone, [sequences[:3], sequences[3:]], [3], {})
     assert_same(texts, [decode(backbone, [each])[0] for each in sequences])
 
 

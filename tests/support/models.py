@@ -89,7 +89,11 @@ def random_head(seed=0, labels=("no", "yes", "maybe"), width=HIDDEN):
 
 
 def random_style(backbone):
-    delta = torch.randn(SLOTS, backbone.cache_bytes_per_token // 4, generator=torch.Generator().manual_seed(0))
+    delta = torch.randn(
+        SLOTS,
+        backbone.cache_bytes_per_token // backbone.cache_dtype.itemsize,
+        generator=torch.Generator().manual_seed(0),
+    )
     return Style(backbone, delta.to(backbone.device))
 
 
@@ -141,8 +145,8 @@ def every_kind_of_sequence(backbone):
     return rows, {"head": head.model}
 
 
-def decode(backbone, rows, scored=None, policy=None):
-    return Decoder(backbone, rows, scored or {}, policy).run()
+def decode(backbone, rows, scored=None):
+    return Decoder(backbone, rows, scored or {}).run()
 
 
 def decode_watched(backbone, rows):

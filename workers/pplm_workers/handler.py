@@ -25,8 +25,8 @@ _KEPT_MEMORY_SHARE = 1 / 8  # for the pipelines that wait for their jobs' next s
 
 
 class Handler:
-    def __init__(self, database: Database, claimant: Claimant, backbones: LoadedBackbones, cuda_graphs: bool) -> None:
-        self.step = partial(LeasedStep, database, claimant, backbones, cuda_graphs)
+    def __init__(self, database: Database, claimant: Claimant, backbones: LoadedBackbones) -> None:
+        self.step = partial(LeasedStep, database, claimant, backbones)
         self._database = database
         self._kept: dict[str, Pipeline[Any] | None] = {}  # by job, and None during its step
         backbones.before_unloading.append(self._kept.clear)

@@ -127,7 +127,7 @@ class SharedBatch:
             pipeline, step = self._handler.take(lease), self._handler.step(lease, self._heartbeat.raise_if_cancelled)
             backbone = step.backbone()
             generation = pipeline.generation(self._scheduler.backbone if self._scheduler else backbone, step)
-            scheduler = self._scheduler or Scheduler(backbone, lease.resolved["batch_size"], generation.policy)
+            scheduler = self._scheduler or Scheduler(backbone, lease.resolved["batch_size"])
             run, self._scheduler = generation.start(lease.ranges, scheduler), scheduler
             self._members.append(_Member(lease, pipeline, step, run, time.monotonic()))
 

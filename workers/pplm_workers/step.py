@@ -27,11 +27,10 @@ class LeasedStep(Step):
         database: Database,
         claimant: Claimant,
         backbones: LoadedBackbones,
-        cuda_graphs: bool,
         lease: Lease,
         raise_if_cancelled: Callable[[], None],
     ) -> None:
-        super().__init__(lease.job_id, lease.resolved, backbones, cuda_graphs, lease.chunk, lease.in_batch)
+        super().__init__(lease.job_id, lease.resolved, backbones, lease.chunk, lease.in_batch)
         self.lease, self._database, self._claimant = lease, database, claimant
         self._raise_if_cancelled, self._has_used_model = raise_if_cancelled, False
         self._unstored: list[Sample] = []

@@ -62,7 +62,7 @@ class Worker:
         self.busy = False
         self.is_broken = False  # its device is, so it takes no more work
         self.heartbeat: Heartbeat | None = None  # of the step in hand
-        self.handler = Handler(database, self.claimant, self.backbones, settings.cuda_graphs)
+        self.handler = Handler(database, self.claimant, self.backbones)
         self._paused = 0  # long steps, each within the one before
         self._gave_way: Lease | None = None  # the first of a shared batch that has ended for other jobs' sake
 

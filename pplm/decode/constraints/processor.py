@@ -1,7 +1,5 @@
 """The logits processor of constraints and token healing. Choices are made on the host, between steps."""
 
-from collections.abc import Hashable
-
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -41,33 +39,30 @@ class ConstraintProcessor(LogitsProcessor):
         bits = torch.arange(256, device=device)[:, None] >> torch.arange(8, device=device) & 1
         self._bias_of_byte = bits.float().log()  # [256, 8], each 0 or −∞
         self._is_idle = self._favours = self._hurries = False
-        self._has_grammars = any(each.compiled.grammar for each in rules)
 
     def observe(self, plain: PlainPass, is_new: bool) -> None:
         self._drawn.copy_(plain.tokens)
 
-    def prepare(self, steps: list[int]) -> Hashable:
+    def prepare(self, steps: list[int]) -> None:
         if self._is_idle:
-            return None
+            return
         self._take_drawn()
         self._choices = [each.choice() for each in self._progress]
         self._is_idle = not any(self._choices)
         self._favours = any(each.levels or each.ends_if_blocked for each in self._choices if each)
         if self._is_idle:
-            return None
+            return
         width = self._tokens.shape[1]
         choices = [each or Choice((1 << self._size) - 1) for each in self._choices]
         _pack([each.allowed for each in choices], self._mask)
         self._hurries = any(each.withheld or each.urged for each in choices)
-        self._hurries |= self._has_grammars and not self.policy.may_wait
         if self._hurries:
             _pack([each.allowed | each.withheld for each in choices], self._unhurried_mask)
-        self._favours |= self._hurries or not self.policy.may_wait  # or a recorded step would keep changing
+        self._favours |= self._hurries
         if self._favours:
             self._tokens.copy_(torch.tensor([[*each.levels, *[0] * width][:width] for each in choices]))
             self._levels.copy_(torch.tensor([[*each.levels.values(), *[_NEVER] * width][:width] for each in choices]))
             self._may_end.copy_(torch.tensor([each.ends_if_blocked for each in choices]))
-        return self._favours, self._hurries
 
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         if self._is_idle:

@@ -12,6 +12,7 @@ from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.uses import condition_pulls, uses
 from pplm.steering.attribute import AttributeModel, JobContext, Load
 from pplm.steering.kinds import LOADERS, guides_of
+from pplm.steering.methods import METHODS
 from pplm.steering.sequence import Term
 
 _in_use: WeakValueDictionary[Hashable, AttributeModel] = WeakValueDictionary()
@@ -51,6 +52,11 @@ class JobAttributes:
         steered = zip(self._spec.conditions, self.terms, strict=True)
         steering = (term.model.extra_positions(each.steering) for each, terms in steered for term in terms)
         return max([0, *steering, *(model.extra_positions(None) for model in self.models.values())])
+
+    def cache_copies(self) -> float:
+        """The most that steering makes of a text's cache."""
+        steered = (each.steering for each, terms in zip(self._spec.conditions, self.terms, strict=True) if terms)
+        return max((METHODS[each.method].cache_copies for each in steered), default=0)
 
     def extra_cache_tokens(self, tokens: int) -> int:
         """The most that a batch's attributes cache of their own, for each text of so many tokens."""

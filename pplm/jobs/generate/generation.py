@@ -11,7 +11,6 @@ from pplm.catalog.resolve import Pinned, check_room
 from pplm.decode import batching
 from pplm.decode.batching import Ranges
 from pplm.decode.constraints.applying import JobConstraints
-from pplm.decode.cuda_graphs import choose_policy
 from pplm.decode.logprobs import token_logprobs
 from pplm.decode.outputs import SequenceOutput
 from pplm.decode.scheduler import Scheduler, Ticket, last_warning
@@ -60,11 +59,9 @@ class Generation:
         backbone: Backbone[Any],
         spec: GenerateSpec,
         attributes: Mapping[str, Pinned],
-        cuda_graphs: bool = False,
         load: Load | None = None,
     ) -> None:
-        cuda_graphs &= not backbone.provenance.general_backbone
-        self.backbone, self.spec, self.policy = backbone, spec, choose_policy(backbone.device, cuda_graphs)
+        self.backbone, self.spec = backbone, spec
         self.attributes = JobAttributes(backbone, spec, attributes, load)
         self.ranks, self._constraints = self.attributes.ranks, JobConstraints(backbone, spec)
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
@@ -79,7 +76,8 @@ class Generation:
         warnings += notes
 
         tokens = max(lengths) + spec.most_new_tokens()
-        fitting = batching.rows_that_fit(self.backbone, tokens, extra_tokens=self.attributes.extra_cache_tokens(tokens))
+        copies, extra = self.attributes.cache_copies(), self.attributes.extra_cache_tokens(tokens)
+        fitting = batching.rows_that_fit(self.backbone, tokens, copies, extra)
         batch_size, lowered = batching.fitted_size(spec.batch_size, batching.usual_rows(self.backbone), fitting)
         warnings += lowered
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
@@ -96,7 +94,7 @@ class Generation:
         on_samples: OnSamples | None = None,
     ) -> ChunkResult:
         """A chunk's samples, made in a batch of their own, so that making them again gives the same."""
-        scheduler = Scheduler(self.backbone, batch_size, self.policy)
+        scheduler = Scheduler(self.backbone, batch_size)
         run = self.start(chunk, scheduler, on_samples)
         scheduler.run(between_tokens)
         return run.result()

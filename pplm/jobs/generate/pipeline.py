@@ -17,19 +17,17 @@ class GeneratePipeline(Pipeline[GenerateSpec]):
     _generation: Generation | None = None  # kept from chunk to chunk, with the word tables of its attributes
 
     def plan(self, step: Step) -> Plan:
-        backbone = step.backbones.for_spec(self.spec)
+        is_exact = any(each.steering.method == "original" for each in self.spec.conditions)
+        backbone = step.backbones.for_spec(self.spec, is_exact)
         if is_too_short(backbone, self.spec, step.raise_if_cancelled):
             del backbone  # so that both need not fit in memory
-            backbone = step.backbones.for_spec(self.spec, general=True)
+            backbone = step.backbones.for_spec(self.spec, is_exact, general=True)
         generation = self.generation(backbone, step)
         if step.in_batch:
             plan = plan_without_refused(generation, self.attributes, step)
         else:
             plan = generation.plan(step.raise_if_cancelled)
-        resolved = provenance(backbone) | {"batch_size": plan.batch_size}
-        if backbone.device.type == "cuda":
-            resolved["cuda_graphs"] = step.cuda_graphs
-        return Plan(resolved, plan.chunks, plan.warnings)
+        return Plan(provenance(backbone) | {"batch_size": plan.batch_size}, plan.chunks, plan.warnings)
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         generation = self.generation(step.backbone(), step)
@@ -43,7 +41,7 @@ class GeneratePipeline(Pipeline[GenerateSpec]):
 
     def generation(self, backbone: Backbone[Any], step: Step) -> Generation:
         if self._generation is None or self._generation.backbone is not backbone:
-            self._generation = Generation(backbone, self.spec, self.attributes, step.cuda_graphs, step.backbones.get)
+            self._generation = Generation(backbone, self.spec, self.attributes, step.backbones.get)
         return self._generation
 
     def output(self, made: ChunkResult, step: Step) -> Output:

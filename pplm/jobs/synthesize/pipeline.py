@@ -35,7 +35,7 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
     _replayed = 0  # the number of the last chunk that it has taken in
 
     def plan(self, step: Step) -> Plan:
-        backbone = step.backbones.for_spec(self.spec, prefers_int8=True)
+        backbone = step.backbones.for_spec(self.spec)
         resolved: Resolved = {"language": self._language.code, "fitted_cache": fits_cache(self.spec, backbone)}
         self._start(backbone, resolved, step)
         plan = self._synthesizer.plan(step.raise_if_cancelled)

@@ -34,7 +34,7 @@ class StylePipeline(Pipeline[StyleSpec]):
     long_phases = ("work", "finish")
 
     def plan(self, step: Step) -> Plan:
-        backbone = step.backbones.for_spec(self.spec, prefers_int8=True)
+        backbone = step.backbones.for_spec(self.spec)
         if backbone.provenance.general_backbone:
             cause = f"{self.spec.model} runs on its own cache, which no gradient reaches"
             raise invalid("spec.model", f"{cause}. Use another model, or give the texts to a synthesize job.")

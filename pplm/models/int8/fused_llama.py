@@ -199,13 +199,15 @@ class FusedLlama:
 def _attend(attend: Pass, rows: int, query: Array, key: Array, value: Array) -> tuple[Array, Array]:
     """Attention's output for each token, and a step's weights. The inputs are [tokens, heads, size]."""
     count, heads, size = key.shape
+
+    def by_head(own: Array) -> Tensor:
+        return torch.from_numpy(own.reshape(rows, -1, *own.shape[1:]).swapaxes(1, 2))
+
+    if attend.replacements:
+        attend.replacements.write(by_head(key), by_head(value))
     if not isinstance(attend, Step):
-        inputs = (
-            torch.from_numpy(each.reshape(rows, -1, *each.shape[1:]).swapaxes(1, 2)) for each in (query, key, value)
-        )
-        return attend(next(inputs), next(inputs), next(inputs), 1).numpy().swapaxes(1, 2).reshape(count, -1), np.empty(
-            0
-        )
+        output = attend(by_head(query), by_head(key), by_head(value), 1)
+        return output.numpy().swapaxes(1, 2).reshape(count, -1), np.empty(0)
     cache, table, shared = attend.cache, 2 * attend.layer, attend.shared_slots
     query, attend.layer = query.reshape(count, heads, -1, size), attend.layer + 1
     weights = np.zeros((*query.shape[:3], shared + cache.reach), np.float32)

@@ -1,6 +1,7 @@
 """Gives a model int8 layers that a gradient passes through."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from pplm.models.int8.products import int8_product
+from pplm.models.linear import Differentiable
 
 # Layers that read the same input. One product serves them all, and the input is rounded once.
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -16,23 +18,13 @@ _PLAIN_LAYERS = ("Linear", "Conv1D", "FalconLinear")  # Other subclasses of Line
 _ROUTERS = ("router", "gate")
 _FEWEST_OUTPUTS = 32
 
-Linear = Callable[[Tensor], Tensor]
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, product: Linear, transposed: Linear) -> Tensor:
-        ctx.transposed = transposed
-        return product(inputs).detach()  # no longer a view, so a model may change it in place
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transposed(gradients[0]), None, None
-
 
 class Int8Linear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device) -> None:
+    def __init__(self, weights: Sequence[Tensor], bias: Tensor | None, device: torch.device) -> None:
+        """weights: of the layers whose outputs it makes side by side."""
         super().__init__()
+        self.originals, self.is_rounding = [each.detach() for each in weights], True
+        weight = torch.cat(self.originals) if len(weights) > 1 else weights[0]
         self.out_features, self.in_features = weight.shape
         self.product = int8_product(weight, device)
         self.bias = None if bias is None else bias.detach().to(device, torch.float32, copy=True)
@@ -50,8 +42,11 @@ class Int8Linear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.reshape(-1, self.in_features)
         outputs: Tensor
-        if rows.requires_grad:
-            outputs = _Differentiable.apply(rows, self.product, self.product.backward)  # type: ignore[no-untyped-call]
+        if not self.is_rounding:
+            outputs = torch.cat([rows @ each.to(rows).T for each in self.originals], 1)
+            outputs = outputs if self.bias is None else outputs + self.bias
+        elif rows.requires_grad:
+            outputs = Differentiable.apply(rows, self.product, self.product.backward)  # type: ignore[no-untyped-call]
             outputs = outputs if self.bias is None else outputs + self.bias
         else:
             outputs = self.product(rows) if self.bias is None else self.product(rows).add_(self.bias)
@@ -68,7 +63,7 @@ class _Fused(nn.Module):
             layer.weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers
         ]
         bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
-        self.whole = Int8Linear(torch.cat([layer.weight for layer in layers]), bias, device)
+        self.whole = Int8Linear([layer.weight for layer in layers], bias, device)
         self._waiting: dict[int, tuple[Tensor, Tensor]] = {}
 
     def share(self, inputs: Tensor, at: int) -> Tensor:
@@ -103,13 +98,14 @@ class Int8Output(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._weight = weight.detach()
+        self._weight = weight.detach().float()
         spread, self._mean = torch.std_mean(self._weight, 0)
         self._spread = spread.clamp(min=1e-6)
-        self.layer = Int8Linear((self._weight - self._mean).div_(self._spread), bias, weight.device)
+        self.layer = Int8Linear([(self._weight - self._mean).div_(self._spread)], bias, weight.device)
+        forget_originals(self)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = _Differentiable.apply(hidden, self._logits, lambda gradient: gradient @ self._weight)  # type: ignore[no-untyped-call]
+        logits: Tensor = Differentiable.apply(hidden, self._logits, lambda gradient: gradient @ self._weight)  # type: ignore[no-untyped-call]
         return logits
 
     def _logits(self, hidden: Tensor) -> Tensor:
@@ -121,7 +117,8 @@ class Int8Output(nn.Module):
 def quantize(model: Any, device: torch.device) -> Any:
     """The model on the device, with int8 linear layers and all else in float32. Its output layer is left as it is.
 
-    The layers are converted one by one, so the whole model is never held in float32.
+    The layers are converted one by one, so the whole model is never held in float32. They refer to their original
+    weights until `forget_originals`.
     """
     output = model.get_output_embeddings()
     for parent in list(model.modules()):
@@ -136,7 +133,7 @@ def quantize(model: Any, device: torch.device) -> Any:
             if type(layer).__name__ in _PLAIN_LAYERS and layer is not output and name not in _ROUTERS:
                 weight = layer.weight.T if type(layer) is Conv1D else layer.weight
                 if len(weight) >= _FEWEST_OUTPUTS:
-                    setattr(parent, name, Int8Linear(weight, layer.bias, device))
+                    setattr(parent, name, Int8Linear([weight], layer.bias, device))
     # Copied even where they are float32 already, so that the checkpoint's file is no longer mapped.
     for parameter in model.parameters():
         parameter.data = parameter.data.to(device, torch.float32, copy=True)
@@ -145,4 +142,26 @@ def quantize(model: Any, device: torch.device) -> Any:
 
 def quantized_bytes(model: nn.Module) -> int:
     """The size of a model's int8 weights, which are not among its parameters."""
-    return sum(layer.product.nbytes for layer in model.modules() if isinstance(layer, Int8Linear))
+    return sum(layer.product.nbytes for layer in _int8_layers(model))
+
+
+@contextmanager
+def unrounded(model: nn.Module) -> Iterator[None]:
+    """Within it, the model computes in float32 with its original weights."""
+    layers = _int8_layers(model)
+    try:
+        for layer in layers:
+            layer.is_rounding = False
+        yield
+    finally:
+        for layer in layers:
+            layer.is_rounding = True
+
+
+def forget_originals(model: nn.Module) -> None:
+    for layer in _int8_layers(model):
+        layer.originals = []
+
+
+def _int8_layers(model: nn.Module) -> list[Int8Linear]:
+    return [layer for layer in model.modules() if isinstance(layer, Int8Linear)]

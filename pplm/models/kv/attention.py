@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 from transformers import AttentionInterface
 
+from pplm.models.int8.first_tokens import Replacements
 from pplm.models.kv.cache import KVCache
 from pplm.models.kv.shared_prompts import product
 from pplm.models.kv.variants import PLAIN, Variant
@@ -25,11 +26,14 @@ class Pass(ABC):
     mid_hidden: Tensor  # what enters the upper half of the layers
     resumes = False  # whether `mid_hidden` is given, so that the lower half does not run
     variant: Variant = PLAIN  # of the layer that is calling
+    replacements: Replacements | None = None
+    dtype = torch.float32  # that it is handed its inputs in
 
     @abstractmethod
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor: ...
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -43,7 +47,11 @@ def _attention(
 ) -> tuple[Tensor, None]:
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     pplm_pass.variant = vars(module).get("pplm_variant", PLAIN)
-    output = pplm_pass(query.float(), key.float(), value.float(), scale)
+    if pplm_pass.replacements:
+        key, value = key.clone(), value.clone()
+        pplm_pass.replacements.write(key, value)
+    dtype = pplm_pass.dtype
+    output = pplm_pass(query.to(dtype), key.to(dtype), value.to(dtype), scale)
     return output.to(query.dtype).transpose(1, 2), None
 
 
@@ -53,7 +61,8 @@ AttentionInterface.register(IMPLEMENTATION, _attention)
 class Prefill(Pass):
     """Attention within whole contexts, which keeps each layer's keys and values."""
 
-    def __init__(self, visible: Tensor) -> None:
+    def __init__(self, visible: Tensor, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
         self.visible = visible  # [rows, 1, from, to]
         self.tables: list[Tensor] = []  # each layer's keys and then its values
         self.group = 1  # the most query heads that share a key head
@@ -96,7 +105,7 @@ class CachedPass(Pass):
 
     def dots(self, vectors: Tensor, table: int) -> Tensor:
         """Each vector's dot product with each of its row's slots."""
-        own = self.cache.tables[table][:, :, : self.cache.reach]
+        own = self.cache.tables[table][:, :, : self.cache.reach].float()
         dots = vectors @ own.mT if vectors.shape[2] > 1 else (own @ vectors.mT).mT
         return torch.cat([self.shared_dots(vectors, table), dots], -1) if self._levels else dots
 
@@ -124,8 +133,8 @@ class CachedPass(Pass):
 
     def _blend_own(self, weights: Tensor, stored: Tensor) -> Tensor:
         """For one query, a CPU's embedding_bag is twice as fast as a product."""
-        if weights.shape[2] > 1 or not stored.is_cpu or weights.requires_grad:
-            return weights @ stored[:, :, : self.cache.reach]
+        if weights.shape[2] > 1 or not stored.is_cpu or weights.requires_grad or stored.itemsize < 4:
+            return weights @ stored[:, :, : self.cache.reach].float()
         rows, heads, capacity, size = stored.shape
         if (heads, capacity) not in self._indexes:
             every = torch.arange(rows * heads * capacity, device=stored.device).view(-1, capacity)
@@ -172,13 +181,29 @@ class Step(CachedPass):
         return self.blend(self.weights(queries, key, value), 2 * self.layer + 1)
 
     def weights(self, queries: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self._write(key, self.cache.tables[2 * self.layer])
-        self._write(value, self.cache.tables[2 * self.layer + 1])
+        self._write(key, 2 * self.layer)
+        self._write(value, 2 * self.layer + 1)
         return self.softmax(self.scores(queries))
 
-    def _write(self, new: Tensor, stored: Tensor) -> None:
+    def _write(self, new: Tensor, table: int) -> Tensor:
+        """Returns the slots that attention reads."""
+        stored = self.cache.tables[table]
         rows, heads, capacity, size = stored.shape
         if (heads, capacity) not in self._free:
             firsts = torch.arange(0, rows * heads * capacity, capacity, device=stored.device).view(rows, heads)
             self._free[heads, capacity] = (firsts + self.cache.length[:, None]).flatten()
-        stored.view(-1, size).index_copy_(0, self._free[heads, capacity], new.reshape(-1, size))
+        stored.view(-1, size).index_copy_(0, self._free[heads, capacity], new.reshape(-1, size).to(stored.dtype))
+        return stored[:, :, : self.cache.reach]
+
+
+class FusedStep(Step):
+    """A step over a cache that shares nothing, in that cache's type and in one of torch's attention kernels."""
+
+    def __init__(self, cache: KVCache) -> None:
+        super().__init__(cache)
+        self.dtype, self._visible = cache.tables[0].dtype, self.bias == 0
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values = self._write(key, 2 * self.layer), self._write(value, 2 * self.layer + 1)
+        self.layer += 1
+        return self.variant.attend(query, keys, values, scale, self._visible, lambda: self._distances(0))

@@ -24,16 +24,22 @@ class EarlyProbe(NamedTuple):
     rows: list[int]  # its own that the cache still holds
 
 
+@dataclass(eq=False)
+class Lease:
+    """A cache's claim on the static cache that its tables lie in. That is None once they have outgrown it."""
+
+    static: object
+
+
 @dataclass
 class KVCache:
     """Each row's keys and values: first those that it shares with other rows, and then its own.
 
-    Attention's slots run through the shared levels and then a row's own, each padded on the right. A step changes
-    tensors in place and nothing else, so a CUDA graph can repeat it.
+    Attention's slots run through the shared levels and then a row's own, each padded on the right.
     """
 
     # Each layer's keys and then its values, which are called tables. [rows, kv heads, capacity, size].
-    # Always float32: a step is often smaller than a half-precision key's last bit.
+    # A copy is in float32, since a gradient step is often smaller than a 16-bit key's last bit.
     tables: list[Tensor]
     length: Tensor  # [rows], own slots in use
     mid_hidden: Tensor  # [rows, hidden], the last token as it entered the upper half of the layers
@@ -44,7 +50,11 @@ class KVCache:
     first_layer: int = 0  # the model's layer that `tables` starts with
     conditioning: Tensor | None = None  # [rows, ...], what the backbone needs of each row beside its tokens
     spare: int = 0  # slots that a step uses beyond its token's
-    # No copy has these two. The first is an upper half to probe during the next step, and its rows in this cache.
+    most_rows: int = 0
+    # No copy has the rest.
+    has_stepped: bool = field(default=False, init=False)
+    lease: Lease | None = field(default=None, init=False)
+    # An upper half to probe during the next step, and its rows in this cache.
     follower: "tuple[KVCache, Tensor] | None" = field(default=None, init=False)
     early_probe: EarlyProbe | None = field(default=None, init=False)
 
@@ -63,10 +73,6 @@ class KVCache:
     @property
     def shared_slots(self) -> int:
         return sum(self._level_slots())
-
-    @property
-    def width(self) -> int:
-        return hash((self.reach, self.shared_slots, self.perturbation.reach if self.perturbation else 0))
 
     def expect(self, tokens: int) -> None:
         if self.perturbation:
@@ -94,7 +100,9 @@ class KVCache:
 
     def keep(self, rows: Sequence[int]) -> None:
         chosen = self.length.new_tensor(rows)
-        self.tables, self.openings = slots.kept(self.tables, rows, self.reach), [self.openings[row] for row in rows]
+        # A graph reads past `reach`, where a row that overflowed may have left NaN.
+        self.tables = slots.kept(self.tables, rows, self.tables[0].shape[2] if self.lease else self.reach)
+        self.openings = [self.openings[row] for row in rows]
         for name in _PER_ROW:
             setattr(self, name, getattr(self, name)[chosen])
         self.conditioning = None if self.conditioning is None else self.conditioning[chosen]
@@ -106,7 +114,7 @@ class KVCache:
             self.early_probe = early._replace(rows=[early.rows[row] for row in rows])
 
     def select(self, rows: Tensor, first_layer: int = 0) -> Self:
-        """A copy of these rows in which each holds all of its own keys and values. It may be made within a step."""
+        """A copy of these rows in which each holds all of its own keys and values."""
         chosen, lengths = self._own(rows, first_layer), [level.lengths[rows] for level in self.shared]
         groups = [level.groups[rows] for level in self.shared]
         for at, own in enumerate(chosen.tables):
@@ -126,12 +134,12 @@ class KVCache:
     def perturbed(self, deltas: Tensor) -> Self:
         chosen = self.select(self._arange(len(self.length)))
         sizes = [table.shape[1] * table.shape[3] for table in self.tables]
-        parts = zip(chosen.tables, deltas.split(sizes, 2), strict=True)
-        chosen.tables = [
-            table
-            + pad(own.unflatten(2, (table.shape[1], -1)).transpose(1, 2), (0, 0, 0, table.shape[2] - own.shape[1]))
-            for table, own in parts
-        ]
+        # A fitted ΔH is as large as the keys, so 16 bits hold it as well as them.
+        dtype = torch.float32 if deltas.requires_grad else self.tables[0].dtype
+        for at, own in enumerate(deltas.split(sizes, 2)):
+            _, heads, capacity, _ = chosen.tables[at].shape
+            by_head = pad(own.unflatten(2, (heads, -1)).transpose(1, 2), (0, 0, 0, capacity - own.shape[1]))
+            chosen.tables[at] = (chosen.tables[at] + by_head).to(dtype)
         return chosen
 
     def spread(self) -> Tensor:
@@ -156,14 +164,18 @@ class KVCache:
         prefix, groups = (
             Shared.joined(list(zip(pair, counts, strict=True))) for pair in zip(self.levels, other.levels, strict=True)
         )
+        if self.lease and not slots.has_room(self.tables[0], other.tables[0]):
+            self.lease.static = None
+        for at, table in enumerate(other.tables):
+            self.tables[at] = slots.joined(self.tables[at], table)
         whole = replace(
             self,
-            tables=list(map(slots.joined, self.tables, other.tables)),
             openings=self.openings + other.openings,
             reach=max(self.reach, other.reach),
             levels=(prefix, groups),
             perturbation=None,
         )
+        whole.lease, whole.has_stepped = self.lease, self.has_stepped
         for name in _PER_ROW:
             setattr(whole, name, torch.cat([getattr(self, name), getattr(other, name)]))
         if self.conditioning is not None and other.conditioning is not None:
@@ -182,7 +194,7 @@ class KVCache:
         """A copy of what these rows do not share."""
         return replace(
             self,
-            tables=[table.index_select(0, rows) for table in self.tables[2 * first_layer :]],
+            tables=[table.index_select(0, rows).float() for table in self.tables[2 * first_layer :]],
             openings=[max(self.openings, default=0)] * len(rows),
             levels=(None, None),
             perturbation=None,

@@ -21,18 +21,23 @@ def kept(tensors: Sequence[Tensor], rows: Sequence[int], reach: int) -> list[Ten
 def joined(first: Tensor, second: Tensor) -> Tensor:
     """The rows of both, filled out with zeros. They lie in the first one's memory if that has room."""
     rows, heads, slots, size = len(first) + len(second), *first.shape[1:]
-    needed = rows * heads * slots * size * first.itemsize
-    if slots >= second.shape[2] and 0 < needed <= first.untyped_storage().nbytes():
+    if has_room(first, second):
         whole = first.as_strided((rows, heads, slots, size), (heads * slots * size, slots * size, size, 1))
     else:
         most = max(slots, second.shape[2])
         whole = first.new_empty(rows + -rows % _SPARE, heads, most + -most % _SPARE, size)[:rows]
-        _fill(whole[: len(first)], first)
-    _fill(whole[len(first) :], second)
+        fill(whole[: len(first)], first)
+    fill(whole[len(first) :], second)
     return whole
 
 
-def _fill(target: Tensor, source: Tensor) -> None:
+def has_room(first: Tensor, second: Tensor) -> bool:
+    needed = (len(first) + len(second)) * first.shape[1:].numel() * first.itemsize
+    return first.shape[2] >= second.shape[2] and 0 < needed <= first.untyped_storage().nbytes()
+
+
+def fill(target: Tensor, source: Tensor) -> None:
+    """The source's slots, and then zeros."""
     target[:, :, : source.shape[2]] = source
     target[:, :, source.shape[2] :] = 0
 

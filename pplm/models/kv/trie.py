@@ -54,8 +54,9 @@ class TriePrefill(Pass):
     Within a piece it takes a block of nodes at a time, so that time and memory go with what a node can see.
     """
 
-    def __init__(self, trie: Trie, device: torch.device, known: Sequence[Tensor] = ()) -> None:
+    def __init__(self, trie: Trie, device: torch.device, dtype: torch.dtype, known: Sequence[Tensor] = ()) -> None:
         """known: the tables of the first nodes, which need no pass."""
+        self.dtype = dtype
         self._ends = torch.tensor(trie.ends, device=device)
         self._positions = torch.tensor(trie.positions, device=device)
         self._first = known[0].shape[1] if known else 0

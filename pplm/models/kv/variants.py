@@ -38,7 +38,7 @@ class Variant:
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, visible: Tensor, distances: Distances
     ) -> Tensor:
-        """A prefill's attention. visible: [rows, 1, tokens, slots], or its last two dimensions."""
+        """Attention's output. visible: [rows, 1, tokens, slots], or its last two dimensions."""
         if self.window:
             visible = visible & (distances() < self.window)[:, None]
         if self.softcap is None and self.sinks is None:
@@ -49,6 +49,7 @@ class Variant:
         # No fused kernel takes these, so a few queries at a time keep the scores small.
         size = max(1, _SCORES_AT_ONCE // (len(query) * query.shape[1] * key.shape[2]))
         unwindowed = replace(self, window=None)
+        query, key, value = query.float(), key.float(), value.float()
         visible, outputs = visible.expand(len(query), 1, -1, -1), []
         for queries, seen in zip((query * scale).split(size, 2), visible.split(size, 2), strict=True):
             scores = queries.unflatten(1, (key.shape[1], -1)) @ key[:, :, None].mT

@@ -1,5 +1,6 @@
 """The fast backbone: a stock causal language model on our attention and cache, which a gradient can steer."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from pplm.models.pretrained.files import unsupported_model
 from pplm.models.pretrained.output import OutputLayer, whole_states
 from pplm.models.pretrained.positions import context_length, short_length
 from pplm.models.pretrained.stock import StockModel, agree
+from pplm.models.requests import PromptRequest, Refused
 
 _CHECKED_STEPS = 3
 # Wide, since `attention_variants` has ruled out the subtle faults, and a false alarm costs the gradient.
@@ -41,6 +43,7 @@ class CausalBackbone(StockModel, CachedBackbone):
             raise Unsteerable(is_intact=False) from error
         if not is_right:
             raise Unsteerable(is_intact=False)
+        self._is_checked = True
 
     def _takes_over_unchanged(self, tokens: Tensor) -> bool:
         """Swap our layers in, and say whether the model's logits are still its own."""
@@ -52,6 +55,12 @@ class CausalBackbone(StockModel, CachedBackbone):
         cache, _ = self.start([tokens[: 1 - _CHECKED_STEPS].tolist()], _CHECKED_STEPS)
         states = torch.cat([self.step(cache, token) for token in tokens[-_CHECKED_STEPS:, None]])
         return agree(self.logits(states), self.logits(expected), self.provenance.dtype, _ROUNDED_ERROR)
+
+    def _opening_tokens(self) -> list[int]:
+        tokens = [self._start_id]
+        with suppress(Refused):
+            tokens += self.build_context(PromptRequest("", (), messages=[{"role": "user", "content": "a"}])).tokens[:1]
+        return list(dict.fromkeys(tokens))
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._output.finished(super().logits(hidden))

@@ -14,7 +14,7 @@ from pplm.models.base import Provenance
 from pplm.models.cached import CHECKED_TEXT
 from pplm.models.devices import device_name
 from pplm.models.int8.quantization import Int8Output, quantized_bytes
-from pplm.models.linear import frozen_linear
+from pplm.models.linear import float32_linear
 from pplm.models.memory import is_out_of_memory
 from pplm.models.pretrained.compatibility import MISMATCHES
 from pplm.models.pretrained.files import unsupported_model
@@ -40,12 +40,12 @@ class GeneralBackbone(StockModel):
         output, int8_bytes = OutputLayer.of(model, tokenizer, name), quantized_bytes(model)
         self._take_tokenizer(model, tokenizer, output, name)
         self.device: torch.device = model.device
+        self.is_asynchronous, self.cache_dtype = self.device.type != "cpu", model.dtype
         dtype = "int8" if int8_bytes else str(model.dtype).removeprefix("torch.")
         self.provenance = Provenance(
             name, revision, self.device.type, device_name(self.device), dtype, general_backbone=True
         )
-        bias = None if output.bias is None else output.bias.float()
-        self._project = (Int8Output if int8_bytes else frozen_linear)(output.weight.float(), bias)
+        self._project = (Int8Output if int8_bytes else float32_linear)(output.weight, output.bias)
         self.vocabulary_size, self.hidden_size = output.weight.shape
         self.weight_bytes = int8_bytes + sum(each.nbytes for each in model.parameters())
         self.layers = 0  # that a gradient reaches

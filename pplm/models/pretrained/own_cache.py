@@ -30,7 +30,7 @@ class OwnCache:
     places: list[tuple[int, int]]  # each row's part, and its row in that
     parts: list[Part]
     mid_hidden: Tensor  # [rows, 0], since no pass starts in the middle
-    width: int = 0  # shapes change at every step, so no CUDA graph repeats one
+    most_rows: int = 0
 
     def select(self, rows: Tensor) -> Self:
         chosen = rows.tolist()

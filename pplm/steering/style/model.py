@@ -50,7 +50,7 @@ def load_style(style: StyleDefinition, job: JobContext) -> Style:
     if backbone.provenance.general_backbone:
         cause = f"{name} changes the cache, and {job.spec.model} runs on its own cache here"
         raise invalid("spec.conditions", f"{cause}. Shorten the prompts or max_new_tokens, or remove the style.")
-    shape = SLOTS, backbone.cache_bytes_per_token // torch.float32.itemsize
+    shape = SLOTS, backbone.cache_bytes_per_token // backbone.cache_dtype.itemsize
     if (style.weights_digest, style.delta.shape) != (weights_digest(backbone.provenance), shape):
         cause = f"{name} was fitted to other weights than those of {style.model} in this job"
         raise invalid("spec.conditions", f"{cause}. Train it again, or use the revision that it was fitted to.")

@@ -61,7 +61,7 @@ class LocalWriter(Writer):
             raise_if_cancelled()
             prompt = max(prompt, len(self._context(request)))
         own = min(self._own_tokens(prompt), backbone.context_length)
-        fitting = batching.rows_that_fit(backbone, own, takes_gradients=not self.takes_demonstrations)
+        fitting = batching.rows_that_fit(backbone, own, copies=0 if self.takes_demonstrations else 1)
         # Twice the usual, since a step's time goes to reading the weights.
         usual = min(2 * batching.usual_rows(backbone), most)
         return Plan(*batching.fitted_size(self.task.batch_size, usual, fitting))

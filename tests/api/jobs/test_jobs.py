@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pplm
+from pplm.models.linear import CAN_PACK
 from pplm_api.services import EXPORTS
 from tests.support.stack import job_body
 
@@ -44,7 +45,8 @@ def test_a_job_records_what_repeats_it(stack):
     first = stack.run(seed=None, batch_size=None)
     spec, resolved = stack.http.get(f"/v1/jobs/{first}/spec").json, stack.job(first)["resolved"]
     assert (spec["seed"], spec["batch_size"]) == (resolved["seed"], resolved["batch_size"])
-    assert (resolved["device"], resolved["dtype"], list(resolved["attributes"])) == ("cpu", "float32", ["sky"])
+    dtype = "int8" if CAN_PACK else "float32"
+    assert (resolved["device"], resolved["dtype"], list(resolved["attributes"])) == ("cpu", dtype, ["sky"])
     assert resolved["tokens_per_second"] > 0 and resolved["versions"]["pplm"] == pplm.__version__
     assert stack.samples(stack.run(**spec)) == stack.samples(first)
     assert [sample.model_dump() for sample in pplm.generate(spec, device="cpu")] == stack.samples(first)
