@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks import data
-from benchmarks.speed import constraints, memory, methods, mixed, peer, requests, service
+from benchmarks.speed import constraints, gpu, memory, methods, mixed, peer, requests, service
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.random_models import CONFIGURATIONS, save_random_model
 from pplm.models.devices import choose_device, choose_dtype, device_name
@@ -17,8 +17,10 @@ from pplm.models.memory import tune_process
 from pplm.spec.known_models import full_name
 
 _PREFIXES = "pplm_prefixes.json"
+_EXAMPLE_PROMPTS = Path(__file__).parents[2] / "examples/prompts.txt"
 _PARTS = {
     "methods": methods.measure,
+    "gpu": gpu.measure,
     "peer": peer.measure,
     "mixed": mixed.measure,
     "constraints": constraints.measure,
@@ -42,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     data.add_option(parser)
     options = parser.parse_args(arguments)
     tune_process()
+    if options.part == "gpu":
+        options.prompts = options.prompts or _EXAMPLE_PROMPTS
     if options.prompts:
         if not options.prompts.is_file():
             parser.error(f"--prompts: there is no file {options.prompts}")
@@ -50,8 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         data.require(options.data, _PREFIXES, advice="Or use other prompts: --prompts examples/prompts.txt.")
         texts = data.read_json(options.data, _PREFIXES)["topic"]
     prompts, device = list(islice(cycle(texts), options.rows)), choose_device(options.device)
-    print(f"{options.model}, {options.dtype}, {device_name(device)}, {torch.get_num_threads()} threads")
-    print(f"torch {torch.__version__}, batches of {options.rows} rows, {options.tokens} new tokens\n")
+    print(f"{device_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    if options.part != "gpu":  # which has models and sizes of its own
+        print(f"{options.model}, {options.dtype}, batches of {options.rows} rows, {options.tokens} new tokens\n")
 
     with TemporaryDirectory() as folder:
         if options.model in CONFIGURATIONS:

@@ -98,7 +98,7 @@ class Bench:
 
     def take_turns(self, contenders: Mapping[str, Contender]) -> dict[str, Timing]:
         for run in contenders.values():
-            run(2)
+            run(self.tokens if self.device.startswith("cuda") else 2)  # a GPU compiles each shape that it meets
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         work = {}
         for _ in range(self.rounds):
@@ -113,4 +113,7 @@ def print_table(timings: Mapping[str, Timing], ratios: Mapping[str, Callable[[fl
     """Print a row for each contender. Each of `ratios` makes a further column from its tokens per second."""
     print(f"| | Tokens per second | Gradient steps | {' | '.join(ratios)} |\n{'|---' * (3 + len(ratios))}|")
     for name, timing in timings.items():
-        print(f"| {name} | {timing.cells()} | {' | '.join(f'{of(timing.rate):.2f}×' for of in ratios.values())} |")
+        print(
+            f"| {name} | {timing.cells()} | {' | '.join(f'{of(timing.rate):.2f}×' for of in ratios.values())} |",
+            flush=True,
+        )

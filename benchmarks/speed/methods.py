@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ ORIGINAL, BAG, HEAD = "`original`", "`adaptive`, bag", "`adaptive`, head"
 
 
 def measure(bench: Bench) -> list[Target]:
-    bench = _with_a_head(bench)
+    bench = with_a_head(bench)
     timings = bench.take_turns(_contenders(bench))
     rate = {name: timing.rate for name, timing in timings.items()}
     print_table(
@@ -41,7 +40,7 @@ def measure(bench: Bench) -> list[Target]:
     ]
 
 
-def _with_a_head(bench: Bench) -> Bench:
+def with_a_head(bench: Bench) -> Bench:
     """The bench with a head to steer by: the built-in sentiment head, or a random one if the model has none."""
     if bench.model in builtin_heads()["sentiment"]:
         return bench
@@ -51,12 +50,26 @@ def _with_a_head(bench: Bench) -> Bench:
     return replace(bench, attributes=[{**head, "weight": weight.tolist()}])
 
 
-def _contenders(bench: Bench) -> dict[str, Contender]:
-    device, steering = bench.backbone.device, Steering(method="original")
+def stock_model(bench: Bench) -> tuple[Any, Any]:
+    """transformers' own model on the bench's device, and its tokenizer."""
     model: Any = AutoModelForCausalLM.from_pretrained(bench.model, dtype=choose_dtype(bench.dtype))
-    model.to(device).requires_grad_(False)
     tokenizer: Any = AutoTokenizer.from_pretrained(bench.model, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
+    return model.to(bench.device).requires_grad_(False), tokenizer
+
+
+def batched_generate(bench: Bench, model: Any, tokenizer: Any, prompts: Sequence[str]) -> Contender:
+    def unsteered(tokens: int) -> Work:
+        inputs = tokenizer.pad({"input_ids": list(map(bench.backbone.context, prompts))}, return_tensors="pt")
+        lengths = {"max_new_tokens": tokens, "min_new_tokens": tokens, "pad_token_id": tokenizer.pad_token_id}
+        output = model.generate(**inputs.to(bench.device), do_sample=True, top_k=10, **lengths).cpu()
+        return Work(int(output.numel() - inputs["input_ids"].numel()))
+
+    return unsteered
+
+
+def _contenders(bench: Bench) -> dict[str, Contender]:
+    (model, tokenizer), steering = stock_model(bench), Steering(method="original")
     spellings = bench.backbone.encode([f" {word}" for word in builtin_topics()[TOPIC["name"]].words])
     loop = ReferencePplm(model, steering, [[ids[0] for ids in spellings if len(ids) == 1]])
 
@@ -64,20 +77,14 @@ def _contenders(bench: Bench) -> dict[str, Contender]:
         contexts = map(bench.backbone.context, bench.prompts[:LOOP_ROWS])
         return Work(sum(len(loop.decode(context, tokens)[0]) for context in contexts))
 
-    def unsteered(prompts: Sequence[str], tokens: int) -> Work:
-        inputs = tokenizer.pad({"input_ids": list(map(bench.backbone.context, prompts))}, return_tensors="pt")
-        lengths = {"max_new_tokens": tokens, "min_new_tokens": tokens, "pad_token_id": tokenizer.pad_token_id}
-        output = model.generate(**inputs.to(device), do_sample=True, top_k=10, **lengths).cpu()
-        return Work(int(output.numel() - inputs["input_ids"].numel()))
-
     return {
-        "One-row `generate`, unsteered": partial(unsteered, bench.prompts[:1]),
+        "One-row `generate`, unsteered": batched_generate(bench, model, tokenizer, bench.prompts[:1]),
         LOOP: one_row,
         ORIGINAL: bench.engine(steering={"method": "original"}),
         PRODUCTS: matrix_products(model, len(bench.prompts), steering.num_iterations),
         BAG: bench.engine(),
         HEAD: bench.engine({"name": "random" if bench.attributes else "sentiment", "label": "negative"}),
-        GENERATE: partial(unsteered, bench.prompts),
+        GENERATE: batched_generate(bench, model, tokenizer, bench.prompts),
         "`adaptive`, away from a bag": bench.engine({**TOPIC, "direction": "away"}),
         "The engine, unsteered": bench.engine(steering={"strength": 0}),
     }

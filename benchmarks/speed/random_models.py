@@ -24,8 +24,29 @@ CONFIGURATIONS: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 8,
         "tie_word_embeddings": True,
     },
+    "random-qwen3-8b": {
+        "model_type": "qwen3",
+        "vocab_size": 151_936,
+        "hidden_size": 4096,
+        "intermediate_size": 12_288,
+        "num_hidden_layers": 36,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+    },
+    "random-smollm2-360m": {
+        "model_type": "llama",
+        "vocab_size": 49_152,
+        "hidden_size": 960,
+        "intermediate_size": 2560,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 15,
+        "num_key_value_heads": 5,
+        "tie_word_embeddings": True,
+    },
 }
 _END = "<|end|>"
+_CHAT = "{% for each in messages %}{{ each.role }} {{ each.content | trim }}<|end|>{% endfor %}"
 
 
 def save_random_model(name: str, prompts: Sequence[str], dtype: torch.dtype, folder: Path) -> None:
@@ -44,4 +65,4 @@ def _tokenizer(prompts: Sequence[str], size: int) -> PreTrainedTokenizerFast:
     spellings = list(dict.fromkeys(chain([_END, "?"], pieces, fillers)))[:size]
     tokenizer = Tokenizer(models.WordLevel({spelling: at for at, spelling in enumerate(spellings)}, unk_token="?"))
     tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoders.ByteLevel()
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=_END, eos_token=_END)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=_END, eos_token=_END, chat_template=_CHAT)

@@ -13,7 +13,7 @@ from pplm.spec.job import ACTIVE
 from tests.support.processes import Processes
 from tests.support.servers import Postgres, Redis, installed
 
-POLL_SECONDS = 1
+POLL_SECONDS = 0.2
 BARE, SERVED = "The bare engine", "Through HTTP, Redis and PostgreSQL"
 
 
@@ -32,7 +32,7 @@ def measure(bench: Bench, samples: int) -> list[Target]:
 
             def served(tokens: int) -> Work:
                 start = time.perf_counter()
-                job = _run_job(http, bench.spec(tokens, prompts=prompts))
+                job = run_job(http, bench.spec(tokens, prompts=prompts))
                 decoding = samples * tokens / job["resolved"]["tokens_per_second"]
                 decoding_shares.append(decoding / (time.perf_counter() - start))
                 return Work(samples * tokens)
@@ -43,7 +43,7 @@ def measure(bench: Bench, samples: int) -> list[Target]:
     return [Target(f"{samples:,} samples served, against bare", timings[SERVED].rate / timings[BARE].rate, 0.95)]
 
 
-def _run_job(http: httpx.Client, spec: dict[str, Any]) -> Any:
+def run_job(http: httpx.Client, spec: dict[str, Any]) -> Any:
     job = http.post("/v1/jobs", json={"spec": spec}).raise_for_status().json()
     while job["status"] in ACTIVE:
         time.sleep(POLL_SECONDS)

@@ -32,8 +32,9 @@ def rows_that_fit(backbone: Backbone[Any], tokens: int, copies: float = 0, extra
 
     copies: of each row's cache in float32, that steering makes. extra_tokens: that attributes cache for each row.
     """
+    copies = max(copies, backbone.provenance.general_backbone)  # whose own cache is copied as it grows
     # A method that copies whole caches also needs the output layer and the embeddings for its gradient.
-    held = resident_bytes(backbone, copies > 0) + (copies > 1) * 8 * backbone.vocabulary_size * backbone.hidden_size
+    held = resident_bytes(backbone, copies > 0) + (copies > 1) * 6 * backbone.vocabulary_size * backbone.hidden_size
     room = (total_memory(backbone.device) - held) * _MEMORY_SHARE[backbone.device.type]
     cached = static_slots(tokens) * (1 + copies * 4 / backbone.cache_dtype.itemsize) + 2 * extra_tokens
     row = cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import normalize
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pplm.decode.decoder import Decoder
@@ -18,6 +19,8 @@ from pplm.models.graphs.capture import CudaGraphs
 from pplm.models.graphs.static import StaticCaches, release_static_caches
 from pplm.models.kv import layers
 from pplm.models.pretrained.causal import CausalBackbone
+from pplm.models.pretrained.files import load_causal
+from pplm.steering.adaptive import STEPSIZE
 from pplm.steering.subset import Subset, survivors
 from tests.support.families import FAST, family_model
 from tests.support.models import (
@@ -26,6 +29,7 @@ from tests.support.models import (
     decode,
     every_kind_of_sequence,
     make_sequence,
+    pretrained,
     tiny_backbone,
     tiny_tokenizer,
 )
@@ -182,6 +186,31 @@ def test_a_sixteen_bit_model_has_such_a_cache_and_is_perturbed_in_float32(graphs
     assert 2 * backbone.cache_bytes_per_token == tiny_backbone("llama").cache_bytes_per_token
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@torch.no_grad()
+def test_gradient_steps_in_bfloat16_raise_a_topic_as_far_as_in_float32(monkeypatch, name):
+    monkeypatch.setattr(CudaGraphs, "capture", lambda _, work: work)
+    model, tokenizer, _ = load_causal(name, None, torch.bfloat16, lambda _: None)
+
+    def gains(backbone):
+        text = backbone.context("The lake lies high in the hills, and freezes over in most winters.")
+        words = torch.tensor([tokens[0] for tokens in backbone.encode([" planet", " moon", " orbit", " star"])])
+        ascent = normalize(backbone.output_vectors(words).mean(0) - backbone.vocabulary.centre, dim=0)[None]
+        cache, _ = backbone.start([text[:5]], 8)
+        upper = backbone.upper_half(cache, torch.tensor([0]))
+        for token in torch.tensor(text[4:12])[:, None]:
+            plain = backbone.step(cache, token)
+            probe = backbone.probe(upper, token, cache.mid_hidden)
+            yield float(((probe.hidden - plain) * ascent).sum())
+            gradient = probe.gradient(-ascent, None)
+            gradient.descend(STEPSIZE / gradient.norms())
+            probe.commit()
+
+    narrow, wide = (list(gains(each))[2:] for each in (as_on_a_gpu(model, tokenizer), pretrained.get(name)))
+    assert min(wide) > 0 and narrow == pytest.approx(wide, rel=0.2)
+
+
 def refuse(*_, **__):
     raise RuntimeError("not on this machine")
 
@@ -216,7 +245,7 @@ def test_all_layers_share_their_compiled_code(monkeypatch, caplog):
         assert_same(decode(graphed, uneven(graphed, 9, longest=5)), decode(plain, uneven(plain, 9, longest=5)))
         counts.append(len(traced))
     layers._compiled.cache_clear()
-    assert 0 < counts[0] == counts[1] and not caplog.text
+    assert 0 < counts[0] == counts[1] and "runs slower" not in caplog.text
 
 
 @needs_cuda

@@ -64,7 +64,8 @@ def test_long_texts_of_qwen3_8b_fill_a_card_and_fit_in_it(card, gib, fewest):
     card(gib)
     weights, per_token = 8.19e9 * 2, 2 * 36 * 8 * 128 * 2
     sizes = {"weight_bytes": weights, "cache_bytes_per_token": per_token, "vocabulary_size": 151_936}
-    backbone = SimpleNamespace(device=GPU, cache_dtype=torch.bfloat16, hidden_size=4096, **sizes)
+    provenance = SimpleNamespace(general_backbone=False)
+    backbone = SimpleNamespace(device=GPU, cache_dtype=torch.bfloat16, hidden_size=4096, provenance=provenance, **sizes)
     plain, steered = (batching.rows_that_fit(backbone, 612, copies) for copies in (0, Adaptive.cache_copies))
     assert plain >= fewest and steered >= plain / 2
     joining = batching.rows_that_can_join(backbone, 612)
