@@ -107,12 +107,13 @@ def test_beams_give_the_same_texts(graphs):
 
 
 @pytest.mark.slow
-def test_a_steered_job_of_uneven_texts_takes_few_captures_and_the_next_takes_none(graphs):
+@pytest.mark.parametrize("batch_size", [64, 512])
+def test_a_steered_job_of_uneven_texts_takes_few_captures_and_the_next_takes_none(graphs, batch_size):
     backbone = graphed_backbone("llama")
-    first = Scheduler(backbone, 512).decode(uneven(backbone, 256))
+    first = Scheduler(backbone, batch_size).decode(uneven(backbone, 256))
     captured = len(graphs)
-    Scheduler(backbone, 512).decode(uneven(backbone, 256, seed=1))
-    assert Scheduler(backbone, 512).decode(uneven(backbone, 256)) == first
+    Scheduler(backbone, batch_size).decode(uneven(backbone, 256, seed=1))
+    assert Scheduler(backbone, batch_size).decode(uneven(backbone, 256)) == first
     assert 0 < len(graphs) == captured <= 10
 
 
