@@ -23,6 +23,7 @@ SHORT_BONUS = 4.0  # Then, until it has the margin.
 LATE_BONUS = 1.5  # After both.
 PENALTY = 3.0  # On words that tell for the other side. It never fades, since one such word can turn a text.
 RESTING_SHARE = 0.85
+PATIENCE_TOKENS, WAKING_TOKENS = 8, 12  # A text that stays short gets its resting words back, as some labels have few.
 OPENING_TOKENS = 6  # A reply's steering takes so long to set in, since its opening decides who speaks.
 REPLY_SHARE = 0.6  # Of a description's guidance, since the bonuses steer too.
 USUAL_BUDGET = 0.6  # These are for the side that ordinary text is on, which no word gets a bonus for.
@@ -79,7 +80,7 @@ class _Goals(PerSequence):
 class HeadGuide(Guide):
     """Holds back words that tell against the wanted side. Toward a label, it also helps those that tell for it."""
 
-    per_sequence = ("goals", "helped", "held_back", "avoided", "budget", "raising", "words_wanted")
+    per_sequence = ("goals", "helped", "rests", "held_back", "avoided", "budget", "raising", "words_wanted")
     has_gradient = True
 
     def __init__(self, group: Group, heads: Sequence[Head], amount: Tensor, toward: Sequence[bool]) -> None:
@@ -90,7 +91,7 @@ class HeadGuide(Guide):
         self.held_back = RowWords([each.held_back for each in words])
         self.avoided = RowWords([each.avoided for each in words])
         self.resting = RestingWords(group, [RESTING_SHARE] * len(heads))
-        self.helped.unused *= ~self.resting.among(self.helped.tokens)
+        self.rests = self.resting.among(self.helped.tokens)
         if any(head.neutral_words for head in heads):
             self.neutral = by_row(words, lambda each: each.neutral) & (amount > 0)[:, None]
         self.raising = normalize(by_row(words, lambda each: each.raising))
@@ -110,7 +111,8 @@ class HeadGuide(Guide):
         is_first = (self.words_wanted > 0) | (self.short & is_reply)
         fading = torch.where(self.short, SHORT_BONUS, LATE_BONUS).masked_fill(is_first, FIRST_BONUS)
         fading *= torch.where(is_reply, _past_opening(plain), 1)
-        yield self.helped.tokens, (fading * self.pressure)[:, None] * self.helped.unused
+        awake = ((plain.step[:, None] - PATIENCE_TOKENS) / WAKING_TOKENS).clamp(0, 1) * short
+        yield self.helped.tokens, (fading * self.pressure)[:, None] * self.helped.unused * awake.where(self.rests, 1)
         yield self.held_back.tokens, -PENALTY * self.held_back.values * short
         yield self.avoided.tokens, -PENALTY * self.avoided.values * ~short
 
