@@ -134,6 +134,13 @@ class TestBonuses:
         assert len({(first[" sea"] > 0, first[" tide"] > 0) for first in firsts}) == 4
         assert all(first[" war"] < 0 for first in firsts)
 
+    @pytest.mark.parametrize("is_short", [True, False])
+    def test_resting_words_come_back_to_a_text_that_stays_short(self, monkeypatch, is_short):
+        monkeypatch.setattr(head_guide, "RESTING_SHARE", 1)
+        monkeypatch.setattr(HeadGuide, "is_short", lambda *_: torch.tensor([is_short]))
+        bonuses = [step[" sea"] for step in steps(head(), "1" * 22)]
+        assert not any(bonuses[:9]) and (0 < bonuses[12] < bonuses[20] if is_short else not any(bonuses))
+
     def test_a_replys_bonus_sets_in_after_its_opening(self):
         bonuses = [step[" sea"] for step in steps(head(), "1234567", is_reply=True)]
         assert 0 == bonuses[0] < bonuses[3] < bonuses[6] == bonuses[7]
