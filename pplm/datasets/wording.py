@@ -56,7 +56,7 @@ def dataset_summary(result: Mapping[str, Any]) -> Iterator[str | Table]:
         f"Removed: {removed or 'none'}."
     )
     if grown := report.get("extended"):
-        yield f"It is the next version of an earlier one, and adds {grown['new']:,} rows to {grown['old']:,} of that."
+        yield f"It extends an earlier dataset: {grown['old']:,} rows are from that, and {grown['new']:,} are new."
     rows = (
         [label, each["samples"], each["rows"], *each["splits"].values()] for label, each in report["labels"].items()
     )

@@ -1,8 +1,8 @@
 """torch's private operators. It may change them in any release, so no other module calls one."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -66,15 +66,21 @@ def fbgemm_linear(inputs: Tensor, packed: Any) -> Tensor:
     return outputs
 
 
-@contextmanager
-def compiler_settings() -> Iterator[None]:
-    """Room for every shape of every model. No kernel is chosen by timing it, which would vary the rounding."""
-    from torch._dynamo import config as tracing
-    from torch._inductor import config as kernels
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For fixed shapes. No kernel is chosen by timing it, which would vary the rounding."""
+    from torch._inductor import list_options
 
-    limits = dict.fromkeys(["cache_size_limit", "accumulated_cache_size_limit"], 1024)
-    with tracing.patch(limits), kernels.patch({"deterministic": True} if hasattr(kernels, "deterministic") else {}):
-        yield
+    return torch.compile(
+        function, dynamic=False, options={"deterministic": True} if "deterministic" in list_options() else None
+    )
+
+
+def many_compilations() -> AbstractContextManager[Any]:
+    """Within it, there is room for every shape of every model. torch gives up on a function after eight."""
+    from torch._dynamo import config
+
+    patch: AbstractContextManager[Any] = config.patch(cache_size_limit=1024, accumulated_cache_size_limit=1024)
+    return patch
 
 
 def has_widening_product(weight: Tensor) -> bool:

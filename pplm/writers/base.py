@@ -53,6 +53,7 @@ class Prompt:
 
 
 Demonstration = tuple[Prompt, str]  # with its answer
+MOST_DEMONSTRATIONS = 8  # in a request
 
 
 @dataclass(frozen=True)

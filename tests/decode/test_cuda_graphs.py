@@ -231,7 +231,7 @@ def test_a_model_that_cannot_be_compiled_or_captured_still_runs_and_says_so_once
 def test_all_layers_share_their_compiled_code(monkeypatch, caplog):
     traced = []
 
-    def compiler(graph, _):
+    def compiler(graph, _, options=None):
         traced.append(graph)
         return graph.forward
 

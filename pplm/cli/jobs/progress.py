@@ -77,7 +77,7 @@ class _Display:
             self._owes_rows = False
             self._print_first_rows()
         stage = job.waiting if job.waiting and job.status in ACTIVE and not has_own_worker else _stage(job)
-        description = f"{stage}, {timedelta(seconds=round(eta))} left" if eta else stage
+        description = f"{stage.removesuffix('.')}, {timedelta(seconds=round(eta))} left" if eta else stage
         self.bar.update(self._task, completed=done, total=total, description=description)
         mark = 100 * done // max(total, 1) if job.progress.unit == "steps" else done, stage
         if self.bar.disable and mark != self._last_printed:

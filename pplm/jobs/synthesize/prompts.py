@@ -15,13 +15,12 @@ from pplm.jobs.synthesize.selection import NO_LABEL
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.privacy.details import redacted
 from pplm.text.words import WORD_PART
-from pplm.writers.base import Demonstration, Keywords, Prompt
+from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Prompt
 
 KEYWORDS = 2  # in each prompt. Three rarely fit one text of a narrow label.
 # A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
 _WEIGHT_POWER = 0.4
 _STEM = 5  # letters, which two forms of a word are taken to share
-_UNLABELLED = 4  # texts that a chat shows, if none has a label
 _SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own follows.
 
 DEMONSTRATIONS: tuple[Demonstration, ...] = (
@@ -42,6 +41,7 @@ DEMONSTRATIONS: tuple[Demonstration, ...] = (
         "Damp sheets, rude staff and an overpriced breakfast made for a miserable stay in Leeds.",
     ),
 )
+_UNLABELLED = MOST_DEMONSTRATIONS - len(DEMONSTRATIONS)  # texts that a chat shows, if none has a label
 # A text that holds one of these has copied it from a demonstration.
 DEMONSTRATED_PHRASES = ("cordless makita", "slugs chewed", "to pdf crashes", "damp sheets", "overpriced breakfast")
 

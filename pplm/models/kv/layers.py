@@ -1,18 +1,18 @@
 """Runs a stock model's layers for a pass: compiled, or from the middle one on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from pplm.models.kv.attention import Pass
-from pplm.models.operators import compiler_settings
+from pplm.models.operators import compiled, many_compilations
 
 _is_compiled = ContextVar("is_compiled", default=False)
+_compiled = cache(compiled)
 
 
 def wrap_layers(model: nn.Module, layers: int) -> None:
@@ -27,7 +27,7 @@ def compiled_layers() -> Iterator[None]:
     """Within it, all of a layer but its attention is compiled, once for all layers of a shape."""
     token = _is_compiled.set(True)
     try:
-        with compiler_settings():
+        with many_compilations():
             yield
     finally:
         _is_compiled.reset(token)
@@ -43,8 +43,3 @@ def _run(
         pplm_pass.mid_hidden = hidden_states.detach()
     forward = _compiled(type(layer).forward) if _is_compiled.get() else type(layer).forward
     return forward(layer, hidden_states, *arguments, pplm_pass=pplm_pass, **keywords)
-
-
-@cache
-def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(forward, dynamic=False)

@@ -9,7 +9,7 @@ from pydantic import JsonValue, TypeAdapter
 
 from pplm.decode.outputs import SequenceOutput
 from pplm.steering.base import ProcessorFactory
-from pplm.writers.base import ByLabel, Draft, Keywords, Plan, Request
+from pplm.writers.base import MOST_DEMONSTRATIONS, ByLabel, Draft, Keywords, Plan, Request
 from pplm.writers.local.biases import BiasWeights, TokenBiases
 from pplm.writers.local.chats import EXAMPLE_TOKENS, excerpt, keywords_context, text_context
 from pplm.writers.local.keywords import LIST_TOKENS, Lexicon, list_lexicons
@@ -68,8 +68,9 @@ class PromptedWriter(LocalWriter):
         return partial(LabelSteering, targets, self.biases.of(labels, self.weights), self.weights.keyword, self._limits)
 
     def _own_tokens(self, prompt: int) -> int:
-        """What all rows share is stored once. A row holds its prompt and text, after one of its label's examples."""
-        return super()._own_tokens(prompt) + (prompt + EXAMPLE_TOKENS) * bool(self._measured)
+        """A row holds its prompt and text, after one of its label's examples. A CPU stores what all share once."""
+        shown = MOST_DEMONSTRATIONS if self.backbone.device.type == "cuda" else bool(self._measured)
+        return super()._own_tokens(prompt) + shown * (prompt + EXAMPLE_TOKENS * bool(self._measured))
 
     def _draft(self, request: Request, output: SequenceOutput) -> Draft:
         is_off_label = self._vectors.is_off_label(output.completion.strip(), self._labels[request.label])
