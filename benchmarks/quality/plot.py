@@ -48,7 +48,7 @@ def draw(results: Results, path: Path) -> None:
                 axes.annotate(
                     f"{run.strength:g}",
                     (x.value, y.value),
-                    (19, -12),
+                    (-14, 9) if key[0] == "adaptive" else (19, -12),
                     ha="center",
                     textcoords="offset points",
                     color=colour,

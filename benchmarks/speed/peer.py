@@ -36,8 +36,8 @@ def measure(bench: Bench) -> list[Target]:
     chats = _compare("Chats after a shared prompt", bench, _chats(bench, peer, tokenizer))
     return [
         Target("Short prompts, unsteered", short[PLAIN].rate / short[PEER].rate, least=1),
-        Target("Short prompts, steered", short[STEERED].rate / short[PEER].rate, least=0.8),
-        Target("Chats, steered", chats[STEERED].rate / chats[PEER].rate, least=1.5),
+        Target("Short prompts, steered", short[STEERED].rate / short[PEER].rate, least=1),
+        Target("Chats, steered", chats[STEERED].rate / chats[PEER].rate, least=3),
     ]
 
 
