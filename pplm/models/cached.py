@@ -88,6 +88,7 @@ class CachedBackbone(ABC):
         self.cache_dtype = self._dtype if has_graphs else torch.float32
         self.cache_bytes_per_token = 0
         self._is_checked = False  # its checks are not worth a graph
+        self._step = attention.Step
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
@@ -125,6 +126,8 @@ class CachedBackbone(ABC):
         self._lower_layers = self.layers // 2
         if not self._resumes_at_middle():
             self._lower_layers = 0
+        if self.graphs:  # only now, since it rounds otherwise than a probe
+            self._step = attention.FusedStep
         if self.provenance.dtype == "int8":
             self._first_tokens = self._read_unrounded(self._opening_tokens())
             self._fused = fused_llama(self._model.base_model)
@@ -291,7 +294,7 @@ class CachedBackbone(ABC):
 
     def eager_step(self, cache: KVCache, tokens: Tensor) -> Tensor:
         """A step that leaves the cache's lengths as they were."""
-        step = (attention.FusedStep if self.graphs else attention.Step)(cache)
+        step = self._step(cache)
         if self._fused and cache.follower:
             (upper, rows), cache.follower, self.passes = cache.follower, None, self.passes + 1
             inputs = self._embed(tokens[:, None]), self._next_places(cache, 1)

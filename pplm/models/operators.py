@@ -85,6 +85,6 @@ def many_compilations() -> AbstractContextManager[Any]:
 
 def has_widening_product(weight: Tensor) -> bool:
     """Whether `torch.mm` can give a float32 result of this 16-bit weight."""
-    if not (weight.is_cuda and weight.itemsize == 2 and hasattr(torch.ops.aten.mm, "dtype")):
+    if not (weight.is_cuda and torch.version.cuda and weight.itemsize == 2 and hasattr(torch.ops.aten.mm, "dtype")):
         return False
     return weight.dtype == torch.float16 or torch.cuda.get_device_capability(weight.device) >= (8, 0)

@@ -200,6 +200,7 @@ def test_gradient_steps_in_bfloat16_raise_a_topic_as_far_as_in_float32(monkeypat
         ascent = normalize(backbone.output_vectors(words).mean(0) - backbone.vocabulary.centre, dim=0)[None]
         cache, _ = backbone.start([text[:5]], 8)
         upper = backbone.upper_half(cache, torch.tensor([0]))
+        assert 2 * len(upper.tables) == len(cache.tables)
         for token in torch.tensor(text[4:12])[:, None]:
             plain = backbone.step(cache, token)
             probe = backbone.probe(upper, token, cache.mid_hidden)

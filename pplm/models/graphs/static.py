@@ -74,6 +74,7 @@ class StaticCaches:
             if at == len(static.tables):
                 static.tables.append(cache.tables[at].new_empty(shape))
             slots.fill(static.tables[at][:count], cache.tables[at])
+            static.tables[at][count:] = 0  # since even rows that only fill a pass out are routed to experts
             cache.tables[at] = static.tables[at][:count]
         cache.lease = lease = Lease(static)
         static.lease = ref(lease)
