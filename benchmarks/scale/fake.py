@@ -25,7 +25,7 @@ TOKENS = 40
 
 class FakeBackbone:
     device, context_length, vocabulary_size = torch.device("cpu"), 1024, 50_257
-    weight_bytes = cache_bytes_per_token = passes = 0
+    weight_bytes = hidden_size = cache_bytes_per_token = passes = 0
     can_join, is_asynchronous, cache_dtype, eos_ids = False, False, torch.float32, (0,)
 
     def __init__(self, name: str, *_: Any) -> None:

@@ -100,7 +100,7 @@ class Method(LogitsProcessor):
     """A processor that steers by its sequences' `terms`, under their `steering` settings."""
 
     runs_separate_passes = True
-    cache_copies: ClassVar[float]  # of each sequence's, which bounds a batch's size
+    cache_copies: ClassVar[float] = 0  # of each sequence's, which bounds a batch's size
 
     @staticmethod
     def variant(sequence: Sequence) -> Hashable:

@@ -87,7 +87,8 @@ def test_run_ends_when_its_worker_cannot_start(invoke, job_file, monkeypatch, ca
 
 def test_a_body_far_too_large_is_refused_before_it_is_sent(api):
     with socket.create_connection(("127.0.0.1", api.base_url.port), 30) as connection:
-        connection.sendall(f"POST /v1/jobs HTTP/1.1\r\nContent-Length: {100 * limits.BODY_BYTES}\r\n\r\n".encode())
+        headers = f"Host: localhost\r\nContent-Length: {100 * limits.BODY_BYTES}"
+        connection.sendall(f"POST /v1/jobs HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         head, body = connection.makefile("rb").read().split(b"\r\n\r\n")
     assert b"application/problem+json" in head
     assert json.loads(body)["code"] == "body_too_large"

@@ -14,7 +14,9 @@ from huggingface_hub import constants
 from werkzeug.serving import make_server
 
 from pplm.cli.jobs.push import push as command
+from pplm.datasets.export.published import published
 from pplm.errors import PplmError
+from pplm.spec.datasets.dataset import Dataset
 from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.made_up import client_of, made_up_job
 
@@ -111,7 +113,7 @@ def test_a_push_is_private_replaces_the_data_and_never_publishes_by_accident(mak
         "data/test.parquet",
     }
 
-    client.export_dataset(stack.build([job])["result"]["dataset"], folder := tmp_path / "whole")
+    client.export_dataset(stack.build([job], extends=False)["result"]["dataset"], folder := tmp_path / "whole")
     (folder / "notes.txt").write_text("not for the Hub")
     push(client, str(folder), "set", is_public=False)
     assert set(files) == {"README.md", "dataset.json", "data/train.parquet"}
@@ -160,6 +162,7 @@ def test_a_folder_that_was_written_before_a_review_goes_up_with_that_review(make
     with pytest.raises(PplmError, match="Push version 2"):
         pushed()
     about = json.loads((folder / "dataset.json").read_text()) | {"id": "0", "export": None}
+    about["sources"] = published(Dataset.model_validate(about)).sources  # with no recipes, like a release that old
     (folder / "dataset.json").write_text(json.dumps(about))
     assert len(pushed()) == 3
     (folder / "dataset.json").write_text(json.dumps(about | {"warnings": ['own.csv: line 1 is "Dear Ada"']}))

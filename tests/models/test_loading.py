@@ -62,8 +62,8 @@ def tuned(tmp_path_factory, tiny_model):
 @pytest.mark.slow
 def test_an_adapter_writes_what_peft_does_and_leaves_the_model_as_it_was(tiny_model, tuned):
     spec = {**PLAIN, "model": tiny_model, "decoding": GREEDY}
-    assert pplm.generate({**spec, "adapter": tuned[0]})[0].token_ids == tuned[1]
-    assert pplm.generate(spec)[0].token_ids == greedy(stock_model()) != tuned[1]
+    assert pplm.generate({**spec, "adapter": tuned[0]}, dtype="float32")[0].token_ids == tuned[1]
+    assert pplm.generate(spec, dtype="float32")[0].token_ids == greedy(stock_model()) != tuned[1]
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def is_within(old, new):
 def open_stack(database_url, tmp_path, monkeypatch):
     monkeypatch.chdir(RELEASES)
     opened, settings = [], {"home": tmp_path, "database_url": database_url, "models": (*KNOWN_MODELS, MODEL, CHAT)}
-    yield lambda: opened.append(Stack(MODEL, **settings)) or opened[0]
+    yield lambda **more: opened.append(Stack(MODEL, **settings, **more)) or opened[0]
     for stack in opened:
         stack.database.engine.dispose()
 
@@ -164,7 +164,7 @@ def test_a_release_s_classifier_predicts_and_its_labelling_carries_on(file, tmp_
 @pytest.mark.parametrize("version", VERSIONS[VERSIONS.index("0.8.0") :])
 def test_a_release_s_style_steers_as_it_did_and_its_fitted_synthesis_carries_on(version, tmp_path, open_stack):
     shutil.copy(RELEASES / version / "pplm.db", tmp_path)
-    client = client_of(stack := open_stack())
+    client = client_of(stack := open_stack(dtype="float32"))
     cancelled, styled, _ = (job for job in client.jobs() if job.name == OWN_TEXTS)
     before = {each["completion"] for each in stack.samples(cancelled.id)}
     again = stack.http.post("/v1/jobs", json={"spec": stack.http.get(f"/v1/jobs/{styled.id}/spec").json}).json["id"]

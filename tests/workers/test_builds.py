@@ -59,7 +59,7 @@ def test_trimmed_rows_are_scored_and_filtered_as_they_stand_and_only_once(shorte
     bound = (expected[best]["perplexity"] + expected[second]["perplexity"]) / 2
     with monkeypatch.context() as patch:
         patch.setattr(build_dataset, "build", lambda *_: bytearray(2**60))
-        failed = stack.build([job], trim_to_sentence=True, filters={"max_perplexity": bound})
+        failed = stack.build([job], trim_to_sentence=True, filters={"max_perplexity": bound}, extends=False)
     assert failed["error"]["code"] == "out_of_memory" and "more memory and resume" in failed["error"]["detail"]
     with monkeypatch.context() as patch:
         patch.setattr(rescoring, "rescored", None)  # the checkpoints have them
@@ -68,13 +68,13 @@ def test_trimmed_rows_are_scored_and_filtered_as_they_stand_and_only_once(shorte
     assert [row["index"] for row in stack.rows(stack.job(failed["id"]))] == [best]
 
     other = worker.Worker(stack.settings.model_copy(update={"models": ("gpt2",)}), stack.database, stack.broker)
-    passed = stack.submit_build([job], trim_to_sentence=True, dedupe="none").json["id"]
+    passed = stack.submit_build([job], trim_to_sentence=True, dedupe="none", extends=False).json["id"]
     other.work(), other.work()
     assert stack.job(passed)["status"] == "running"
     stack.work()
     assert stack.rows(stack.job(passed)) == rows
     workers.retire(stack.database, stack.worker.profile.name)
-    alone = stack.submit_build([job], trim_to_sentence=True).json["id"]
+    alone = stack.submit_build([job], trim_to_sentence=True, extends=False).json["id"]
     other.work(), other.work()
     assert "keep the scores of their whole samples. No live worker serves" in stack.job(alone)["warnings"][0]
 

@@ -31,7 +31,8 @@ dataset = load_dataset(os.getcwd())
 print(dataset["{split}"][0]["text"])
 
 # To get the labels as numbers, which `stratify_by_column` needs:
-numbered = dataset.cast_column("label", ClassLabel(names={labels!r}))
+names = sorted(set().union(*dataset.unique("label").values()))
+numbered = dataset.cast_column("label", ClassLabel(names=names))
 ```"""
 _WRITTEN = """\
 {rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
@@ -78,9 +79,7 @@ def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> I
 def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: str) -> Iterator[str]:
     report, spec, rows = dataset.report, dataset.spec, sum(own.total() for own in counts.values())
     origin = (_REAL if dataset.has_real_texts else _WRITTEN).format(rows=rows, version=__version__, checked=checked)
-    yield _OPENING.format(
-        name=_plain(dataset.name), origin=origin, split=next(iter(counts), "train"), labels=list(dataset.labels)
-    )
+    yield _OPENING.format(name=_plain(dataset.name), origin=origin, split=next(iter(counts), "train"))
     if "about" in spec:
         yield "## What was asked for"
         yield f"One text is: {_plain(spec['about'])}"

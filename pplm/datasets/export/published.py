@@ -20,7 +20,7 @@ _SPEC = (
 )
 _RESOLVED = (
     *("seed", "task", "model", "model_version", "model_revision", "adapter", "adapter_revision", "general_backbone"),
-    *("device", "device_name", "dtype", "threads", "versions", "batch_size", "tokens_per_second"),
+    *("device", "device_name", "dtype", "threads", "versions", "cuda_graphs", "batch_size", "tokens_per_second"),
     *("language", "fitted_cache"),
 )
 _ATTRIBUTE = ("version", "sha256", "model")

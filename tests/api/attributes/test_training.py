@@ -52,7 +52,7 @@ def test_training_goes_on_from_its_checkpoints_to_the_head_of_an_unbroken_run(st
     stack.work()
     assert len(read) == 180
     spec = ClassifierSpec(name="kind", model=stack.model, examples=word_examples(), seed=0)
-    unbroken = train(stack.worker.backbones.get(stack.model), spec).head
+    unbroken = train(stack.worker.backbones.for_spec(spec), spec).head
     assert StoredAttributes(stack.database).definition("kind", 1).weight.tolist() == unbroken.weight.tolist()
     assert list(read_checkpoints(stack.database, 1)) == []
 

@@ -26,7 +26,7 @@ def trained(stack, **spec):
 
 def steering(stack, **conditions):
     named = [{"name": name, "attributes": own} for name, own in conditions.items()]
-    asked = {"prompts": ["The", ""], "samples_per_prompt": 12, "seed": 0, "decoding": {"max_new_tokens": 8}}
+    asked = {"prompts": ["The", ""], "samples_per_prompt": 48, "seed": 0, "decoding": {"max_new_tokens": 8}}
     return asked | {"model": stack.model, "conditions": named}
 
 

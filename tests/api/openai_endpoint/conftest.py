@@ -26,7 +26,7 @@ def served(tmp_path_factory, chat_model):
     folder = tmp_path_factory.mktemp("served")
     with Deployment(folder, PPLM_MODELS=f"{chat_model},gpt2", PPLM_LEASE_SECONDS="30") as deployment:
         deployment.start_api()
-        deployment.environment = deployment.environment | {"PPLM_MODELS": chat_model}
+        deployment.environment = deployment.environment | {"PPLM_MODELS": chat_model, "PPLM_DTYPE": "float32"}
         deployment.start("worker")
         yield deployment
 

@@ -225,7 +225,9 @@ def test_waiting_requests_hold_up_no_other_route_and_are_cancelled_when_their_cl
     with ExitStack() as sockets:
         for _ in range(2 * TURNS):
             opened = sockets.enter_context(socket.create_connection(("127.0.0.1", served.port)))
-            opened.sendall(f"POST /openai/v1/completions HTTP/1.1\r\n{headers}\r\n\r\n".encode() + body)
+            opened.sendall(
+                f"POST /openai/v1/completions HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n".encode() + body
+            )
         wait_for(lambda: len(jobs(served, "queued")) == 2 * TURNS, 30)
         assert client.completions.create(model=chat_model, prompt="A", max_tokens=1).choices
     wait_for(lambda: not jobs(served, "queued"), 30)

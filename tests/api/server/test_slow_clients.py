@@ -15,8 +15,8 @@ from tests.support.stack import fake_sample
 pytestmark = pytest.mark.slow
 
 # Answers of some 60 MB in all, which need no token.
-LARGE_ANSWERS = b"GET /docs/static/js/swagger-ui-bundle.js HTTP/1.1\r\n\r\n" * 40
-UNFINISHED = [b"", b"GET /v1/jo", b"POST /v1/jobs HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"]
+LARGE_ANSWERS = b"GET /docs/static/js/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 40
+UNFINISHED = [b"", b"GET /v1/jo", b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{"]
 
 
 def little_patience_in_a_crowd():
@@ -58,7 +58,8 @@ def test_a_hundred_stalled_readers_and_writers_hold_up_neither_a_poll_nor_an_exp
     export = f"/v1/jobs/{job_id}/export?partial=true"
     deployment.start_api()
 
-    readers = deployment.send_and_wait(f"GET {export} HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode(), 100)
+    request = f"GET {export} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    readers = deployment.send_and_wait(request.encode(), 100)
     deployment.send_and_wait(LARGE_ANSWERS, 20)
     deployment.send_and_wait(UNFINISHED[-1], 100)
     assert {reader.recv(12) for reader in readers} == {b"HTTP/1.1 200"}
@@ -85,6 +86,6 @@ def test_clients_that_never_read_are_cut_off_until_they_are_no_crowd(deployment)
 
 def test_a_client_that_closes_its_sending_side_still_gets_its_answer(deployment):
     deployment.start_api()
-    (client,) = deployment.send_and_wait(b"GET /docs HTTP/1.1\r\n\r\n", 1)
+    (client,) = deployment.send_and_wait(b"GET /docs HTTP/1.1\r\nHost: localhost\r\n\r\n", 1)
     client.shutdown(socket.SHUT_WR)
     assert client.recv(12) == b"HTTP/1.1 200"

@@ -51,13 +51,13 @@ def test_a_few_examples_are_enough_to_find_the_words_of_a_label_and_steer_by_it(
     rows = [
         make_sequence(backbone, "Hello,", [term], stream=str(row), max_new_tokens=24)
         for term in terms
-        for row in range(6)
+        for row in range(24)
     ]
     texts = decode(backbone, rows, {label: term.model for label, term in zip(head.labels, terms, strict=True)})
     for at, word in enumerate([" invoice", " shipment", " password"]):
         scores = backbone.vocabulary.raised_by(terms[at].model.cue)
         assert word in backbone.decode(backbone.vocabulary.tokens[scores.topk(20).indices].tolist())
-        assert sum(text.scores.attributes[head.labels[at]] for text in texts[6 * at : 6 * at + 6]) / 6 > 0.55
+        assert sum(text.scores.attributes[head.labels[at]] for text in texts[24 * at : 24 * at + 24]) / 24 > 0.65
 
 
 @pytest.mark.filterwarnings("error")
