@@ -14,9 +14,7 @@ from huggingface_hub import constants
 from werkzeug.serving import make_server
 
 from pplm.cli.jobs.push import push as command
-from pplm.datasets.export.published import published
 from pplm.errors import PplmError
-from pplm.spec.datasets.dataset import Dataset
 from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.made_up import client_of, made_up_job
 
@@ -162,7 +160,7 @@ def test_a_folder_that_was_written_before_a_review_goes_up_with_that_review(make
     with pytest.raises(PplmError, match="Push version 2"):
         pushed()
     about = json.loads((folder / "dataset.json").read_text()) | {"id": "0", "export": None}
-    about["sources"] = published(Dataset.model_validate(about)).sources  # with no recipes, like a release that old
+    del about["report"]["giveaways"]  # which no release that old wrote
     (folder / "dataset.json").write_text(json.dumps(about))
     assert len(pushed()) == 3
     (folder / "dataset.json").write_text(json.dumps(about | {"warnings": ['own.csv: line 1 is "Dear Ada"']}))
