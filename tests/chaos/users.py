@@ -23,7 +23,8 @@ def run_each_kind(model, run):
     conditions = [CONDITIONS[0] | {"constraints": {"exclude": ["the"]}}, CONDITIONS[1]]
     decoding = {"max_new_tokens": 8, "min_new_tokens": 8}
     source = run("generate", job_body(model, conditions=conditions, decoding=decoding)["spec"])
-    build = run("build_dataset", {"name": "set", "jobs": [source["id"]], "per_label": 4, "top_up": True, "seed": 0})
+    afresh = {"name": "set", "extends": False, "seed": 0}  # or each build would be the last one's next version
+    build = run("build_dataset", {**afresh, "jobs": [source["id"]], "per_label": 4, "top_up": True})
     run("revise_dataset", {"dataset": build["result"]["dataset"], "decisions": [{"row": 1, "status": "rejected"}]})
     run("synthesize", CHAT_TASK | {"per_label": 6, "seed": 0})
     run("label", TASK | {"texts": [row["text"] for row in pile((12, 10, 8))]})
