@@ -69,6 +69,10 @@ class Bench:
     def backbone(self) -> Backbone[Any]:
         return LoadedBackbones(self.device, self.dtype).get(self.model)
 
+    def settings(self) -> dict[str, str]:
+        """Of a service that runs the same model in the same way."""
+        return {"PPLM_MODELS": self.model, "PPLM_DEVICE": self.device, "PPLM_DTYPE": self.dtype, "PPLM_API_TOKEN": ""}
+
     def spec(self, tokens: int, attribute: Mapping[str, str] = TOPIC, **changes: Any) -> dict[str, Any]:
         return {
             "model": self.model,

@@ -137,7 +137,7 @@ def _synthesis(bench: Bench) -> Contender:
 
 
 def _served(bench: Bench) -> None:
-    settings = {"PPLM_MODELS": bench.model, "PPLM_DEVICE": bench.device, "PPLM_DTYPE": bench.dtype}
+    settings = bench.settings()
     with TemporaryDirectory() as home, Processes(Path(home), show_logs=False, PPLM_HOME=home, **settings) as processes:
         _, http = processes.start_server("serve")
 

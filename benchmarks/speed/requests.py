@@ -20,8 +20,7 @@ _CONDITIONS: dict[str, dict[str, Any]] = {"unsteered": {}, "steered": {"attribut
 
 def measure(bench: Bench) -> list[Target]:
     """Both go through one API and worker on SQLite, and are timed at the client until the last text has arrived."""
-    settings = {"PPLM_MODELS": bench.model, "PPLM_DEVICE": bench.device, "PPLM_DTYPE": bench.dtype}
-    settings |= {"PPLM_API_TOKEN": ""}
+    settings = bench.settings()
     with TemporaryDirectory() as folder, Processes(Path(folder), False, PPLM_HOME=folder, **settings) as processes:
         processes.run("migrate")
         processes.start("worker")

@@ -20,8 +20,7 @@ BARE, SERVED = "The bare engine", "Through HTTP, Redis and PostgreSQL"
 def measure(bench: Bench, samples: int) -> list[Target]:
     prompts = list(islice(cycle(bench.prompts), samples))
     decoding_shares: list[float] = []
-    settings = {"PPLM_MODELS": bench.model, "PPLM_DEVICE": bench.device, "PPLM_DTYPE": bench.dtype}
-    settings |= {"PPLM_API_TOKEN": ""}
+    settings = bench.settings()
     with TemporaryDirectory() as folder, Redis(installed) as redis, Postgres(installed, fsync=True) as postgres:
         settings |= {"PPLM_HOME": folder, "PPLM_BROKER_URL": redis.url, "PPLM_DATABASE_URL": postgres.new_database()}
         processes = Processes(Path(folder), show_logs=False, **settings)

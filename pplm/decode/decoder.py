@@ -58,11 +58,11 @@ class Decoder:
         if not (batch := self.batch):
             return
         room = list(map(sub, batch.most_steps, batch.steps))
-        needs_states = any(each.needs_states for each in batch.records)
         self._draw(batch)
         # Read before the next pass begins, so that a GPU makes that while the host takes in the tokens.
         drawn = batch.tokens.tolist(), batch.log_prob.tolist(), batch.stepped.tolist()
-        if max(room) > 1 or needs_states:  # Only a score needs the very last token's hidden state.
+        # Only a score needs the very last token's hidden state.
+        if max(room) > 1 or any(each.needs_states for each in batch.records):
             batch.feed()
         batch.steps = [step + 1 for step in batch.steps]
         _note_states(batch, batch.records)

@@ -185,9 +185,10 @@ class CachedBackbone(ABC):
             )
         paths = [nodes.paths[number] for number in numbers]
         if self.graphs:  # whose shapes leave no room for sharing
-            shared, prefix = None, 0
-        saved, ends = (0, []) if self.graphs else shared_ends(paths, prefix)
-        ends = ends if ends and own is None and saved >= SLOTS_WORTH_SHARING else [prefix] * len(paths)
+            shared, prefix, ends = None, 0, [0] * len(paths)
+        else:
+            saved, ends = shared_ends(paths, prefix)
+            ends = ends if own is None and saved >= SLOTS_WORTH_SHARING else [prefix] * len(ends)
         spans = [Span(prefix, opening[:end]) for opening, end in zip(openings, ends, strict=True)]
         tables, levels = laid_out(nodes.tables, paths, spans, shared, 1 + new_tokens + self._spare_slots)
         lengths = [len(opening) - end for opening, end in zip(openings, ends, strict=True)]
