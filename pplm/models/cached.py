@@ -243,7 +243,7 @@ class CachedBackbone(ABC):
         return conditioning
 
     def upper_half(self, cache: KVCache, rows: Tensor) -> KVCache:
-        if cache.shared and cache.shared_slots >= SLOTS_WORTH_FACTORS:
+        if rows.is_cpu and cache.shared and cache.shared_slots >= SLOTS_WORTH_FACTORS:
             return cache.select_sharing(rows, self._lower_layers, self._group)
         return cache.select(rows, self._lower_layers)
 

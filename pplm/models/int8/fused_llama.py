@@ -177,6 +177,7 @@ class FusedLlama:
         epsilon, wanted = self._epsilon, at_hidden.any(1).numpy()
         rows = np.flatnonzero(wanted if wanted.any() else ~wanted)
         taped, negated_sin = first + places[rows], -tape.sin
+        trace.shared = trace.shared and trace.cache.shared_by(torch.from_numpy(rows))
         at_normed = at_hidden.numpy()[rows], np.ones(len(rows), np.float32)
         at_residual = np.zeros_like(at_normed[0])
         kernels.norm_backward(*at_normed, self._gain, epsilon, taped, tape.leaving, at_residual)
@@ -211,12 +212,12 @@ def _attend(attend: Pass, rows: int, query: Array, key: Array, value: Array) -> 
     cache, table, shared = attend.cache, 2 * attend.layer, attend.shared_slots
     query, attend.layer = query.reshape(count, heads, -1, size), attend.layer + 1
     weights = np.zeros((*query.shape[:3], shared + cache.reach), np.float32)
-    if shared:
+    if attend.shared:
         of_shared = torch.from_numpy(weights[..., :shared])
-        torch.add(attend.shared_dots(torch.from_numpy(query), table), attend.bias[..., :shared], out=of_shared)
+        torch.add(attend.shared.dots(torch.from_numpy(query), table), attend.bias[..., :shared], out=of_shared)
     outputs = kernels.attend(query, key, value, *_own_slots(cache, table), shared, weights)
-    if shared:
-        outputs += attend.shared_blend(of_shared, table + 1).numpy()
+    if attend.shared:
+        outputs += attend.shared.blend(of_shared, table + 1).numpy()
     return outputs.reshape(count, -1), weights
 
 
@@ -227,18 +228,12 @@ def _attend_backward(
     cache, table, shared = trace.cache, 2 * layer, trace.shared_slots
     weights, at_scores = np.zeros((2, *query.shape[:3], shared + cache.reach), np.float32)
     weights[..., : probed.shape[3]] = probed[..., : weights.shape[3]]
-
-    def of_all(own: Array) -> Tensor:
-        whole = np.zeros((len(cache.length), *own.shape[1:]), np.float32)
-        whole[rows] = own
-        return torch.from_numpy(whole)
-
-    if shared:
-        at_scores[..., :shared] = trace.shared_dots(of_all(at_output), table + 1).numpy()[rows]
+    if trace.shared:
+        at_scores[..., :shared] = trace.shared.dots(torch.from_numpy(at_output), table + 1).numpy()
     keys, values, length = _own_slots(cache, table)
     at_query = kernels.attend_backward(at_output, weights, rows, keys, values, length, shared, at_scores)
-    if shared:
-        at_query += trace.shared_blend(of_all(at_scores[..., :shared]), table).numpy()[rows]
+    if trace.shared:
+        at_query += trace.shared.blend(torch.from_numpy(at_scores[..., :shared]), table).numpy()
     trace.factors[table] = OuterProduct(torch.from_numpy(at_scores), torch.from_numpy(query))
     trace.factors[table + 1] = OuterProduct(torch.from_numpy(weights), torch.from_numpy(at_output))
     new = np.arange(len(rows)), slice(None), slice(None), shared + length[rows]

@@ -343,6 +343,22 @@ def attend_backward(
     return at_query
 
 
+@_parallel_kernel
+def add_low_rank(vectors: Array, first: Array, second: Array, rank: Array, rows: Array, sums: Array) -> None:
+    """sums += vectors · firstᵀ · second, over each row's `rank` factors. vectors: [rows, kv heads, n, size]."""
+    heads = vectors.shape[1]
+    for pair in prange(len(rows) * heads):
+        at, head = np.int64(pair) // heads, np.int64(pair) % heads
+        for factor in range(rank[rows[at]]):
+            one, other = first[rows[at], head, factor], second[rows[at], head, factor]
+            for vector in range(vectors.shape[2]):
+                weight = float32(0)
+                for each in range(len(one)):
+                    weight += vectors[at, head, vector, each] * one[each]
+                for each in range(len(other)):
+                    sums[at, head, vector, each] += weight * other[each]
+
+
 @_kernel
 def squared_norms(over_slots: Array, over_features: Array) -> Array:
     """Each row's ‖over_slotsᵀ · over_features‖², over all of its heads."""

@@ -14,7 +14,6 @@ from transformers import AttentionInterface
 
 from pplm.models.int8.first_tokens import Replacements
 from pplm.models.kv.cache import KVCache
-from pplm.models.kv.shared_prompts import product
 from pplm.models.kv.variants import PLAIN, Variant
 
 IMPLEMENTATION = "pplm"
@@ -88,8 +87,7 @@ class CachedPass(Pass):
         self.layer = 0  # of the cache
         self.bias = torch.where(cache.in_use(new_slots), 0, -torch.inf)[:, None, None, :]
         self.shared_slots = cache.shared_slots
-        heads = {table.shape[1] for table in cache.tables}
-        self._levels = [(level, {each: level.seating(each) for each in heads}) for level in cache.shared]
+        self.shared = cache.shared_by() if cache.shared else None
         self._indexes: dict[tuple[int, int], Tensor] = {}
 
     def scores(self, queries: Tensor) -> Tensor:
@@ -107,29 +105,12 @@ class CachedPass(Pass):
         """Each vector's dot product with each of its row's slots."""
         own = self.cache.tables[table][:, :, : self.cache.reach].float()
         dots = vectors @ own.mT if vectors.shape[2] > 1 else (own @ vectors.mT).mT
-        return torch.cat([self.shared_dots(vectors, table), dots], -1) if self._levels else dots
+        return torch.cat([self.shared.dots(vectors, table), dots], -1) if self.shared else dots
 
     def blend(self, weights: Tensor, table: int) -> Tensor:
         """Weighted sums of each row's slots."""
         sums = self._blend_own(weights[..., self.shared_slots :], self.cache.tables[table])
-        return sums + self.shared_blend(weights[..., : self.shared_slots], table) if self._levels else sums
-
-    def shared_dots(self, vectors: Tensor, table: int) -> Tensor:
-        heads = vectors.shape[1]
-        of_levels = [product(vectors, level.tables[table].mT, seating[heads]) for level, seating in self._levels]
-        dots = torch.cat(of_levels, -1) if len(of_levels) > 1 else of_levels[0]
-        if self.cache.perturbation:
-            over_slots, over_features = self.cache.perturbation.factors(table)
-            dots = dots + vectors @ over_features.mT @ over_slots
-        return dots
-
-    def shared_blend(self, weights: Tensor, table: int) -> Tensor:
-        parts = zip(weights.split([level.slots for level, _ in self._levels], -1), self._levels, strict=True)
-        sums = [product(own, level.tables[table], seating[own.shape[1]]) for own, (level, seating) in parts]
-        if self.cache.perturbation:
-            over_slots, over_features = self.cache.perturbation.factors(table)
-            sums.append(weights @ over_slots.mT @ over_features)
-        return sum(sums[1:], sums[0])
+        return sums + self.shared.blend(weights[..., : self.shared_slots], table) if self.shared else sums
 
     def _blend_own(self, weights: Tensor, stored: Tensor) -> Tensor:
         """For one query, a CPU's embedding_bag is twice as fast as a product."""

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from pplm.models.base import Probe
 from pplm.models.kv import slots
 from pplm.models.kv.low_rank import LowRank
-from pplm.models.kv.shared_prompts import Shared
+from pplm.models.kv.shared_prompts import Shared, SharedSlots
 
 _PER_ROW = ("mid_hidden", "length")
 Levels = tuple[Shared | None, Shared | None]  # a prefix, and what a group of rows has in common after it
@@ -73,6 +73,11 @@ class KVCache:
     @property
     def shared_slots(self) -> int:
         return sum(self._level_slots())
+
+    def shared_by(self, rows: Tensor | None = None) -> SharedSlots:
+        """What these rows share, or else all of them."""
+        levels = self.shared if rows is None else [level.of_rows(rows.tolist()) for level in self.shared]
+        return SharedSlots(levels, self.perturbation, self._arange(len(self.length)) if rows is None else rows)
 
     def expect(self, tokens: int) -> None:
         if self.perturbation:

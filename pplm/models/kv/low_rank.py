@@ -1,7 +1,7 @@
 """Each row's perturbation of the keys and values that it shares, kept as the factors of its gradient steps.
 
 A step adds one outer product for each query head of a group. A text takes few steps, so the factors are far smaller
-than a copy of a long prompt would be, and the prompt is still attended to in one product.
+than a copy of a long prompt would be, and the prompt is still attended to in one product. It is for a CPU.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pplm.models.int8 import kernels
 from pplm.models.kv import slots
 
-_STEPS_AT_A_TIME = 4  # for which attention's reach grows, so that shapes seldom change
+_STEPS_AT_A_TIME = 4  # for which its tensors grow
 
 
 @dataclass
@@ -25,7 +26,7 @@ class LowRank:
     over_features: list[Tensor]  # [rows, kv heads, capacity, size]
     rank: Tensor  # [rows], outer products so far
     group: int  # the most that a step adds
-    reach: int  # outer products that attention reads
+    reach: int  # outer products that any row may have after its next step
 
     @classmethod
     def zero(cls, like: Sequence[Tensor], rows: int, shared_slots: int, group: int) -> Self:
@@ -51,6 +52,13 @@ class LowRank:
 
     def factors(self, table: int) -> tuple[Tensor, Tensor]:
         return self.over_slots[table][:, :, : self.reach], self.over_features[table][:, :, : self.reach]
+
+    def add_product(self, sums: Tensor, vectors: Tensor, table: int, rows: Tensor, *, over_slots: bool) -> Tensor:
+        """Add these rows' vectors times their ΔH. over_slots: whether the vectors are, or else the sums."""
+        first, second = (self.over_slots[table], self.over_features[table])[:: 1 if over_slots else -1]
+        kernels.follow_torchs_threads()
+        kernels.add_low_rank(*(each.numpy() for each in (vectors.contiguous(), first, second, self.rank, rows, sums)))
+        return sums
 
     def add(self, steps: dict[int, tuple[Tensor, Tensor]], rows: Tensor, is_stepping: Tensor) -> None:
         """Add each table's outer products to these rows. Those of a row that is not stepping must be 0."""

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from pplm.models.kv.low_rank import LowRank
 from pplm.models.kv.slots import concatenated
 
 
@@ -91,7 +92,31 @@ class Shared:
         return held.index_copy_(0, seats, torch.arange(len(seats), device=seats.device)), seats
 
 
-def product(of_rows: Tensor, of_groups: Tensor, seating: tuple[Tensor, Tensor]) -> Tensor:
+class SharedSlots:
+    """Products with the slots that some of a cache's rows share, as those rows have perturbed them."""
+
+    def __init__(self, levels: Sequence[Shared], perturbation: LowRank | None, rows: Tensor) -> None:
+        """levels: of these rows."""
+        self._perturbation, self._rows = perturbation, rows
+        heads = {table.shape[1] for level in levels for table in level.tables}
+        self._levels = [(level, {each: level.seating(each) for each in heads}) for level in levels]
+
+    def dots(self, vectors: Tensor, table: int) -> Tensor:
+        """Each vector's dot product with each of its row's slots."""
+        heads, change = vectors.shape[1], self._perturbation
+        of_levels = [_product(vectors, level.tables[table].mT, seating[heads]) for level, seating in self._levels]
+        dots = torch.cat(of_levels, -1) if len(of_levels) > 1 else of_levels[0]
+        return change.add_product(dots, vectors, table, self._rows, over_slots=False) if change else dots
+
+    def blend(self, weights: Tensor, table: int) -> Tensor:
+        """Weighted sums of each row's slots."""
+        parts = zip(weights.split([level.slots for level, _ in self._levels], -1), self._levels, strict=True)
+        first, *more = (_product(own, level.tables[table], seating[own.shape[1]]) for own, (level, seating) in parts)
+        sums, change = sum(more, first), self._perturbation
+        return change.add_product(sums, weights, table, self._rows, over_slots=True) if change else sums
+
+
+def _product(of_rows: Tensor, of_groups: Tensor, seating: tuple[Tensor, Tensor]) -> Tensor:
     """Each row's matrix times its group's. of_rows: [rows, kv heads, n, i]; of_groups: [groups, kv heads, i, j]."""
     (held, seats), shape = seating, of_rows.shape
     grouped = of_rows.reshape(shape[0] * shape[1], -1).index_select(0, held).view(*of_groups.shape[:2], -1, shape[3])
