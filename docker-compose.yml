@@ -13,6 +13,9 @@ x-pplm: &pplm
     PPLM_EXTRA_MODELS: ${PPLM_EXTRA_MODELS:-}
     PPLM_DTYPE: ${PPLM_DTYPE:-}
     PPLM_THREADS: ${PPLM_THREADS:-}
+    PPLM_REMOTE_URL: ${PPLM_REMOTE_URL:-}
+    PPLM_REMOTE_KEY: ${PPLM_REMOTE_KEY:-}
+    PPLM_REMOTE_CONCURRENCY: ${PPLM_REMOTE_CONCURRENCY:-}
     PPLM_LEASE_SECONDS: ${PPLM_LEASE_SECONDS:-}
     PPLM_STALL_SECONDS: ${PPLM_STALL_SECONDS:-}
     PPLM_WEBHOOK_HOSTS: ${PPLM_WEBHOOK_HOSTS:-}
@@ -83,8 +86,10 @@ services:
   worker:
     <<: *worker
 
+  # A worker for each card. It fails if it finds none.
   gpu-worker:
     <<: *worker
+    command: [worker, --devices, "cuda${PPLM_GPU:+:}${PPLM_GPU:-}", --heartbeat-file, /tmp/heartbeat]
     profiles: [gpu]
     shm_size: 1gb  # NVIDIA advises more than Docker's default of 64 MB for torch.
     build:
@@ -96,7 +101,7 @@ services:
         reservations:
           devices:
             - driver: nvidia
-              device_ids: ["${PPLM_GPU:-0}"]
+              count: all
               capabilities: [gpu]
 
 volumes:

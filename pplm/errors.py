@@ -61,6 +61,15 @@ class Unavailable(PplmError):
     status = 503
 
 
+class WorkerFault(PplmError):
+    """Of the process that runs a step and not of its job, so another worker may well succeed."""
+
+    def __init__(self, detail: str, code: str, passes_in: float | None = None) -> None:
+        """passes_in: the seconds after which to try again, if it should mend by itself and so must fail no job."""
+        super().__init__(detail, code)
+        self.passes_in = passes_in
+
+
 class DiskFull(Unavailable):
     code = "disk_full"
 

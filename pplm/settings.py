@@ -56,6 +56,9 @@ class Settings(BaseModel):
     device: str = "auto"
     dtype: str = "auto"
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    remote_url: str | None = Field(default=None, repr=False)
+    remote_key: str | None = Field(default=None, repr=False)
+    remote_concurrency: int = Field(default=16, ge=1, le=512)
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     stall_seconds: float = Field(default=300, ge=2, le=86_400)
     webhook_hosts: tuple[str, ...] = ()
@@ -103,14 +106,16 @@ class Settings(BaseModel):
             "PPLM_DATABASE_URL": (self.database_url, ("postgresql://", "postgres://", "sqlite:///")),
             "PPLM_BROKER_URL": (self.broker_url, ("redis://", "rediss://")),
             "PPLM_URL": (self.url, ("http://", "https://")),
+            "PPLM_REMOTE_URL": (self.remote_url, ("http://", "https://")),
         }
         for name, (url, allowed) in schemes.items():
             if url and not url.replace("+psycopg:", ":", 1).startswith(allowed):
-                raise refuse(name, f"must start with {' or '.join(allowed)}, or be unset for the embedded default.")
+                raise refuse(name, f"must start with {' or '.join(allowed)}, or be unset.")
             if url and _is_misread(url):
                 raise refuse(name, _ESCAPE)
-        if self.api_token and not (self.api_token.isascii() and self.api_token.isprintable()):
-            raise refuse("PPLM_API_TOKEN", "must be printable ASCII, since it travels in a header.")
+        for name, secret in {"PPLM_API_TOKEN": self.api_token, "PPLM_REMOTE_KEY": self.remote_key}.items():
+            if secret and not (secret.isascii() and secret.isprintable()):
+                raise refuse(name, "must be printable ASCII, since it travels in a header.")
         return self
 
     def in_home(self, name: str) -> Path:

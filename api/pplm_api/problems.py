@@ -39,7 +39,8 @@ class Problem(Failure):
 
 def http_problem(status: int, detail: str) -> Problem:
     if status == 413:
-        detail = f"The body is larger than {limits.BODY_BYTES // 2**20} MiB. Split it."
+        most = f"{limits.BODY_BYTES // 2**20} MiB, or {limits.BATCH_FILE_BYTES // 2**20} for a file of an OpenAI batch"
+        detail = f"The body is larger than {most}. Split it."
     return Problem(title=HTTPStatus(status).phrase, status=status, code=_CODES.get(status, "http_error"), detail=detail)
 
 

@@ -43,7 +43,7 @@ class Server:
                 asyncore_use_poll=True,
                 # Flask refuses a body that is a little too large, once it has arrived. Waitress hangs up on a far
                 # larger one at once, and a client that is still sending may then never read why.
-                max_request_body_size=4 * limits.BODY_BYTES,
+                max_request_body_size=limits.BATCH_FILE_BYTES + limits.BODY_BYTES,
             )
         except (OSError, ValueError) as error:
             raise PplmError(f"Cannot listen on {host} port {port}: {error}. Change --host or --port.") from error

@@ -14,6 +14,7 @@ from benchmarks.speed.bench import TOPIC, Bench, Contender, Target, Timing, Work
 from benchmarks.speed.methods import GENERATE, batched_generate, stock_model, with_a_head
 from benchmarks.speed.random_models import save_random_model
 from benchmarks.speed.service import run_job
+from pplm.jobs.synthesize.rounds import Round, Share
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.labelling.languages import task_language
@@ -125,12 +126,14 @@ def _synthesis(bench: Bench) -> Contender:
 
     vars(writer)["write"] = counted
     synthesizer = Synthesizer(writer, spec, task_language(spec), bench.backbone.device)
-    for _ in ("reading", "keywords"):
-        synthesizer.replay(synthesizer.draw(SYNTHESIS_ROWS, lambda: None).record)
+    read, _ = synthesizer.read(lambda: None)
+    synthesizer.study(read, synthesizer.prepare(read, SYNTHESIS_ROWS, lambda: None))
+    chunk = dict.fromkeys(spec.labels, Share(0, list(range(SYNTHESIS_ROWS // len(spec.labels)))))
+    first = Round(chunks=[chunk], earlier={label: [] for label in spec.labels})
 
     def draw(_: int) -> Work:
         made.clear()
-        synthesizer.draw(SYNTHESIS_ROWS, lambda: None)
+        synthesizer.write(first, 0, SYNTHESIS_ROWS, lambda: None)
         return Work(sum(made))
 
     return draw

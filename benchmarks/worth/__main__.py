@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     def made(run: Run) -> dict[str, Any]:
-        return make(run, backbones.get(run.model), tasks[run.task], train[run.task])
+        return make(run, backbones, tasks[run.task], train[run.task])
 
     def scored(name: str, rows: Sequence[Row], seen: Sequence[Row]) -> tuple[float, float]:
         texts = {row["text"] for row in seen}

@@ -32,8 +32,8 @@ class PlainPrompting(PromptedWriter):
     def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
         return {label: {} for label in super().study(notes, examples, counted)}
 
-    def sequences(self, requests: Sequence[Request]) -> list[sequence.Sequence]:
-        rows = super().sequences(requests)
+    def sequences(self, requests: Sequence[Request], thoughts: Sequence[str] | None = None) -> list[sequence.Sequence]:
+        rows = super().sequences(requests, thoughts)
         decoding = rows[0].decoding.model_copy(update={"max_new_tokens": _PLAIN_TOKENS})
         return [replace(each, decoding=decoding, processors=[_MinP]) for each in rows]
 

@@ -1,24 +1,26 @@
 """One run: a dataset for one task, made by the product's own synthesizer."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.students import Row
-from pplm.jobs.synthesize.pipeline import fits_cache
-from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
-from pplm.labelling.languages import task_language
+from pplm.jobs.deployment import Deployment
+from pplm.jobs.pipeline import Step
+from pplm.jobs.products import NewDataset
+from pplm.jobs.synthesize.pipeline import SynthesizePipeline
+from pplm.library.driver import admit_here, run_here
 from pplm.models.base import Backbone
+from pplm.models.loading import LoadedBackbones
+from pplm.spec.known_models import is_remote
+from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
-from pplm.writers.local.fitted import FittedWriter
-from pplm.writers.local.prompted import PromptedWriter
+from pplm.writers.base import Task, Writer
 
 
 @dataclass(frozen=True)
@@ -50,33 +52,30 @@ def real_rows(train: Sequence[Row], each: int, seed: int) -> list[Row]:
     return [{"text": row["text"], "label": row["label"]} for rows in chosen for row in rows]
 
 
-def make(run: Run, backbone: Backbone[Any], task: dict[str, Any], train: Sequence[Row]) -> dict[str, Any]:
+def make(run: Run, backbones: LoadedBackbones, task: dict[str, Any], train: Sequence[Row]) -> dict[str, Any]:
     """The rows, the examples that it was given, what was dropped, and the times."""
     examples = real_rows(train, run.examples, run.seed)
     asked = {"per_label": run.rows // len(task["labels"]), "examples": examples, "seed": run.seed, "model": run.model}
     texts = Random(run.seed).sample([row["text"] for row in train], min(run.texts, len(train)))
-    asked |= {"mask": run.mask, "texts": texts}
-    spec = SynthesizeSpec.model_validate(task | asked)
-    start, processor_start, first = time.perf_counter(), time.process_time(), None
-    kind = VARIANTS[run.variant] or (FittedWriter if fits_cache(spec, backbone) else PromptedWriter)
-    language = task_language(spec)
-    writer = kind(backbone, writer_task(spec, language.code), [each.text for each in spec.real_texts()])
-    synthesizer = Synthesizer(writer, spec, language, backbone.device)
-    batch_size, rows = synthesizer.plan(lambda: None).batch_size, list[Row]()
-    while not synthesizer.is_done:
-        chunk = synthesizer.draw(batch_size, lambda: None)
-        synthesizer.replay(chunk.record)
-        rows += map(_row, chunk.samples)
-        first = first or (time.perf_counter() - start if rows else None)
+    job = admit_here("synthesize", task | asked | {"mask": run.mask, "texts": texts}, Deployment())
+
+    class Varied(SynthesizePipeline):
+        def writer(self, backbone: Backbone[Any] | None, task: Task, resolved: Resolved, step: Step) -> Writer:
+            if backbone and (kind := VARIANTS[run.variant]):
+                return kind(backbone, task, [each.text for each in self.spec.real_texts()])
+            return super().writer(backbone, task, resolved, step)
+
+    if not is_remote(run.model):
+        backbones.for_spec(job.new.spec)
+    start, processor_start = time.perf_counter(), time.process_time()
+    done = run_here(Varied, job, backbones)
     return {
         "seconds": time.perf_counter() - start,
-        "first_rows_seconds": first,
         "processor_seconds": time.process_time() - processor_start,
         "threads": torch.get_num_threads(),
-        "drawn": sum(synthesizer.tally().drawn.values()),
-        "removed": sum(map(Counter, synthesizer.tally().removed.values()), Counter[str]()),
+        "removed": cast(NewDataset, done.product).built.report["removed"],
         "examples": examples,
-        "rows": rows,
+        "rows": list(map(_row, done.samples)),
     }
 
 

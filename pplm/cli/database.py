@@ -9,14 +9,18 @@ import click
 from pplm.cli.options import FILE, start
 from pplm.store import backups, schema
 from pplm.store.database import Database
+from pplm.store.queue.workers import of_other_releases
 
 
 @click.command()
 def migrate() -> None:
     """Bring the database to this version's schema."""
     with closing(Database(start())) as database:
+        others = of_other_releases(database)
         schema.migrate(database)
     click.echo("The database is up to date.")
+    if others:
+        click.echo(others, err=True)
 
 
 @click.command()

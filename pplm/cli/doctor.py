@@ -19,9 +19,9 @@ from pplm.cli.options import start
 from pplm.errors import PplmError, quoted
 from pplm.jobs.deployment import Deployment
 from pplm.settings import Settings
-from pplm.spec.known_models import can_generate, full_name
+from pplm.spec.known_models import REMOTE, can_generate, full_name, is_remote
 from pplm.store.database import EMBEDDED_FILE, Database
-from pplm.store.queue.workers import list_workers
+from pplm.store.queue.workers import list_workers, of_other_releases
 from pplm.store.room import check_room
 from pplm.store.schema import check_schema
 
@@ -53,8 +53,11 @@ def doctor(models: Sequence[str]) -> None:
     services = {"server": _server} if settings.url else {"database": _database, "broker": _broker}
     passed += [_report(part, check(settings)) for part, check in services.items()]
     passed.append(_report("models", _folders(settings)))
+    if remote := [each for each in map(full_name, models or settings.models) if is_remote(each)]:
+        passed.append(_report("remote", _remote(settings, remote)))
     if has_device:
-        passed += [_report("job", _job(settings, full_name(model))) for model in models or _usual_models(settings)[:1]]
+        local = [each for each in map(full_name, models or _usual_models(settings)[:1]) if not is_remote(each)]
+        passed += [_report("job", _job(settings, model)) for model in local]
     failed = passed.count(False)
     click.echo(f"\n{failed} of {len(passed)} checks failed." if failed else "\nAll checks passed.")
     raise SystemExit(1 if failed else 0)
@@ -126,8 +129,14 @@ def _database(settings: Settings) -> Findings:
             yield f"SQLite in {database.sqlite_file}, to be migrated on first use"
             return
         check_room(database)
-        workers = len(list_workers(database))
-    yield f"{f'SQLite in {database.sqlite_file}' if database.sqlite_file else 'PostgreSQL'}, live workers: {workers}"
+        workers, others = list_workers(database), of_other_releases(database)
+    place = f"SQLite in {database.sqlite_file}" if database.sqlite_file else "PostgreSQL"
+    yield f"{place}, live workers: {len(workers)}"
+    yield from (
+        Note(f"Worker {each.name} has declined a job. {own.detail}") for each in workers for own in each.declined
+    )
+    if others:
+        raise PplmError(others)
     if settings.database_url and not workers:
         yield Note("Submitted jobs wait for a worker. Start one with `pplm worker`.")
 
@@ -151,6 +160,17 @@ def _folders(settings: Settings) -> Findings:
         if model.startswith(("/", ".", "~")) and not Path(model).is_dir():
             raise PplmError(f"{quoted(model)} is no folder here. Correct it in PPLM_MODELS or PPLM_EXTRA_MODELS.")
     yield f"{len(settings.models)} allowed. To try any of them, pass --model."
+
+
+def _remote(settings: Settings, models: Sequence[str]) -> Findings:
+    from pplm.writers.remote.server import RemoteServer
+
+    for model in models:
+        body = {"model": model.removeprefix(REMOTE), "messages": [{"role": "user", "content": "Say hello."}]}
+        for come in RemoteServer.of(settings).replies({model: body}, lambda: None):
+            if refusal := come[model].refusal:
+                raise PplmError(f"The server of PPLM_REMOTE_URL refuses {model}: {refusal}")
+            yield f"{model} answers: {quoted(come[model].text)}"
 
 
 def _usual_models(settings: Settings) -> list[str]:

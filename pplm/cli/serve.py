@@ -9,7 +9,7 @@ from signal import SIGTERM
 import click
 
 from pplm.cli.options import start
-from pplm.cli.supervisor import Supervisor
+from pplm.cli.supervisor import Supervisor, chosen_devices, devices_option
 from pplm.store.database import Database, when_available
 from pplm.store.schema import migrate
 from pplm_api.server import Server
@@ -30,20 +30,16 @@ def api(host: str, port: int) -> None:
 @click.command()
 @_host
 @_port
-@click.option("--devices", metavar="cuda:0,cuda:1", help="One worker for each.  [default: every GPU, else the CPU]")
+@devices_option
 def serve(host: str, port: int, devices: str | None) -> None:
     """Migrate, then run the API and its workers."""
     settings = start()
     with closing(Database(settings)) as database:
         when_available(partial(migrate, database))
     server = when_available(partial(Server, settings, host, port))
-    chosen = [device.strip() for device in (devices or settings.device).split(",")]
-    if chosen in (["auto"], ["cuda"]):
-        from pplm.models.devices import available_devices, choose_device
-
-        choose_device(chosen[0])
-        chosen = available_devices()
-    with Supervisor(chosen, logging.INFO, on_failure=lambda: interrupt_main(SIGTERM)) as workers:
+    with Supervisor(
+        chosen_devices(devices or settings.device), logging.INFO, on_failure=lambda: interrupt_main(SIGTERM)
+    ) as workers:
         _listen(server)
         workers.check()
 

@@ -24,13 +24,32 @@ _FAILED_STARTS = 5
 log = logging.getLogger(__name__)
 
 
+devices_option = click.option(
+    "--devices",
+    metavar="cuda:0,cuda:1",
+    help="One worker for each. `cuda` is every GPU, and `auto` that or else the CPU.",
+)
+
+
+def chosen_devices(listed: str) -> list[str]:
+    if (chosen := [device.strip() for device in listed.split(",")]) not in (["auto"], ["cuda"]):
+        return chosen
+    from pplm.models.devices import available_devices, choose_device
+
+    choose_device(chosen[0])
+    return available_devices()
+
+
 @click.command()
+@devices_option
 @click.option("--heartbeat-file", type=click.Path(path_type=Path), help="Touched every second while it is healthy.")
 @click.option("--supervised", type=int, hidden=True, help="Log at this level, and stop when standard input closes.")
-def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
-    """Run one worker."""
+def worker(devices: str | None, heartbeat_file: Path | None, supervised: int | None) -> None:
+    """Run one worker, or one on each of several devices."""
     from pplm_workers.runtime.machine import WorkerSlot
 
+    if devices:
+        return _supervise(devices, heartbeat_file)
     if supervised:
         Thread(target=_stop_with_parent, name="parent", daemon=True).start()
     settings = start(supervised or logging.INFO)
@@ -42,6 +61,18 @@ def worker(heartbeat_file: Path | None, supervised: int | None) -> None:
     gc.freeze()
     gc.enable()
     raise SystemExit(run_worker(settings, slot, heartbeat_file))
+
+
+def _supervise(devices: str, heartbeat_file: Path | None) -> None:
+    start()
+    stopping = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    with Supervisor(chosen_devices(devices), logging.INFO, on_failure=stopping.set) as workers:
+        while not stopping.wait(1):
+            if heartbeat_file and workers.are_healthy():
+                heartbeat_file.touch()
+        workers.check()
 
 
 def _stop_with_parent() -> None:
@@ -60,7 +91,8 @@ class Supervisor:
         self._on_failure = on_failure
         self._failure: PplmError | None = None
         self._stopping = Event()
-        self._keepers = [Thread(target=self._keep, args=(device,), daemon=True) for device in devices]
+        self._keepers = [Thread(target=self._keep, args=each, daemon=True) for each in enumerate(devices)]
+        self._heartbeats: dict[int, Path] = {}
 
     def __enter__(self) -> Self:
         for keeper in self._keepers:
@@ -76,12 +108,20 @@ class Supervisor:
         if self._failure:
             raise self._failure
 
-    def _keep(self, device: str) -> None:
+    def are_healthy(self) -> bool:
+        try:
+            oldest = min(self._heartbeats[at].stat().st_mtime for at in range(len(self._keepers)))
+        except (KeyError, FileNotFoundError):
+            return False
+        return time.time() - oldest < _GRACE_SECONDS
+
+    def _keep(self, at: int, device: str) -> None:
         failed_starts = 0
         while True:
             # A worker that came up may have been killed by a job, which fails in time and must not end the others.
             with TemporaryDirectory(prefix="pplm-") as folder:
-                status = self._run_once(device, heartbeat := Path(folder, "heartbeat"))
+                self._heartbeats[at] = heartbeat = Path(folder, "heartbeat")
+                status = self._run_once(device, heartbeat)
                 failed_starts = 0 if heartbeat.exists() else failed_starts + 1
             if self._stopping.is_set():
                 return

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from pplm.decode.records import Record
 from pplm.decode.sampling import Sampler, prompt_history
 from pplm.models.base import Backbone
+from pplm.spec.limits import RESERVED_TOKENS
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.methods import Stage, stages
 from pplm.steering.sequence import Sequence
@@ -29,8 +30,9 @@ class Batch(PerSequence):
         self.backbone, self.records, count, device = backbone, records, len(records), backbone.device
         sequences = [each.sequence for each in records]
         new_tokens = max(each.decoding.max_new_tokens for each in sequences)
+        reserved = max(each.decoding.reserved_tokens for each in sequences)
         contexts = [each.context for each in sequences]
-        self.cache, self.past_sum = backbone.start(contexts, new_tokens, stacked_conditioning(sequences), prefix)
+        self.cache, self.past_sum = backbone.start(contexts, reserved, stacked_conditioning(sequences), prefix)
         self.cache.most_rows = most_rows
         if deltas := [each.perturbation for each in sequences if each.perturbation is not None]:
             every = [0 * deltas[0] if each.perturbation is None else each.perturbation for each in sequences]
@@ -39,10 +41,10 @@ class Batch(PerSequence):
         self.log_prob = torch.zeros(count, device=device)  # the plain model's, of the latest token
         self.stepped = torch.zeros_like(self.step, dtype=torch.bool)  # whether that token took a gradient step
         self.steps = [0] * count  # the same on the host, which must not wait to read it
-        self.most_steps = [new_tokens] * count  # that its caches have room for
+        self.most_steps = [new_tokens] * count
         self.temperature = column((each.decoding.temperature for each in sequences), device)[:, None]
         self.tokens = column((context[-1] for context in contexts), device)
-        self.history = prompt_history(sequences, new_tokens, device)
+        self.history = prompt_history(sequences, min(new_tokens, RESERVED_TOKENS), device)
         self.past_count = (self.history >= 0).sum(1)
         self.sampler = Sampler(sequences, backbone.vocabulary_size, backbone.eos_ids, device)
 
@@ -54,7 +56,7 @@ class Batch(PerSequence):
         self._stages: dict[LogitsProcessor, Stage] = {}
         for stage in sorted(groups, key=lambda stage: stage.order):
             members, own = Subset(groups[stage], count, device), [sequences[row] for row in groups[stage]]
-            processor = stage.factory(Group(backbone, own, self.cache, members.index, new_tokens))
+            processor = stage.factory(Group(backbone, own, self.cache, members.index, reserved))
             self.processors[processor], self._stages[processor] = members, stage
 
         self.cache.expect(1)
@@ -68,7 +70,7 @@ class Batch(PerSequence):
     def take(self, tokens: Tensor, log_q: Tensor, probs: Tensor) -> None:
         """Note the tokens just drawn. log_q: the plain model's distribution. probs: those that they were drawn by."""
         self.tokens.copy_(tokens)
-        self.history.copy_(torch.cat([self.history[:, 1:], tokens[:, None]], 1))
+        self.history = torch.cat([self.history[:, int(max(self.steps) < RESERVED_TOKENS) :], tokens[:, None]], 1)
         # Adding 0 × probs carries a NaN from the steered distribution to where a record finds it.
         self.log_prob.copy_(log_q.gather(1, tokens[:, None])[:, 0] + 0 * probs[:, 0])
         self.stepped.zero_()

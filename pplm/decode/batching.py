@@ -36,9 +36,12 @@ def rows_that_fit(backbone: Backbone[Any], tokens: int, copies: float = 0, extra
     # A method that copies whole caches also needs the output layer and the embeddings for its gradient.
     held = resident_bytes(backbone, copies > 0) + (copies > 1) * 6 * backbone.vocabulary_size * backbone.hidden_size
     room = (total_memory(backbone.device) - held) * _MEMORY_SHARE[backbone.device.type]
+    return max(1, int(room // row_bytes(backbone, tokens, copies, extra_tokens)))
+
+
+def row_bytes(backbone: Backbone[Any], tokens: int, copies: float = 0, extra_tokens: int = 0) -> float:
     cached = static_slots(tokens) * (1 + copies * 4 / backbone.cache_dtype.itemsize) + 2 * extra_tokens
-    row = cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
-    return max(1, int(room // row))
+    return cached * backbone.cache_bytes_per_token + _VOCABULARY_TENSORS * 4 * backbone.vocabulary_size
 
 
 def rows_that_can_join(backbone: Backbone[Any], tokens: int) -> float:

@@ -1,6 +1,7 @@
 """Draws each sequence's next token under its own settings, from its own random numbers."""
 
 from collections import abc
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -19,7 +20,16 @@ def prompt_history(sequences: list[Sequence], steps: int, device: torch.device) 
 
 
 class Sampler(PerSequence):
-    per_sequence = ("_uniforms", "_top_k", "_top_p", "_min_new_tokens", "_penalty", "_ngram_size", "_eos_ids")
+    per_sequence: ClassVar[tuple[str, ...]] = (
+        "_uniforms",
+        "_top_k",
+        "_top_p",
+        "_min_new_tokens",
+        "_penalty",
+        "_ngram_size",
+        "_eos_ids",
+    )
+    per_sequence += ("_presence", "_frequency")
 
     def __init__(
         self, batch: list[Sequence], vocabulary_size: int, eos_ids: abc.Sequence[int], device: torch.device
@@ -33,6 +43,9 @@ class Sampler(PerSequence):
         self._top_p = column((s.top_p if s.top_p < 1 else torch.inf for s in settings), device)
         self._min_new_tokens = column((s.min_new_tokens for s in settings), device)
         self._penalty = column((s.repetition_penalty for s in settings), device)
+        self._presence = column((float(s.presence_penalty) for s in settings), device)
+        self._frequency = column((float(s.frequency_penalty) for s in settings), device)
+        self._counts_tokens = any(s.presence_penalty or s.frequency_penalty for s in settings)
         self._kinds = next((row.token_kinds for row in batch if row.token_kinds is not None), None)
         sizes = [row.decoding.no_repeat_ngram_size * (1 if row.token_kinds is None else -1) for row in batch]
         self._ngram_size, self._ngram_sizes = column(sizes, device), set(sizes) - {0}  # negative in words
@@ -48,6 +61,10 @@ class Sampler(PerSequence):
         seen, is_seen = history.clamp(min=0), (history >= 0) | (history == 0).any(1, keepdim=True)
         # On log-probabilities, since logits have an arbitrary offset: GPT-2's lie near −100, where × 1.3 is a ban.
         log_probs.scatter_(1, seen, log_probs.gather(1, seen) * torch.where(is_seen, self._penalty[:, None], 1))
+        if self._counts_tokens:
+            is_new = torch.arange(history.shape[1], 0, -1, device=step.device) <= step[:, None]
+            counts = torch.zeros_like(log_probs).scatter_add_(1, seen, is_new.float())
+            log_probs -= self._presence[:, None] * (counts > 0) + self._frequency[:, None] * counts
         for size in self._ngram_sizes:
             if size < 0 and self._kinds is not None:
                 repeats = repeating_words(history, -size, self._kinds)

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
-from pplm.decode.batching import rows_that_can_join
+from pplm.decode.batching import rows_that_can_join, rows_that_fit
 from pplm.decode.beams import BeamSearch
 from pplm.decode.decoder import Decoder
 from pplm.decode.outputs import SequenceOutput, overflowed
 from pplm.decode.records import Record, Scored, scored_outputs
-from pplm.errors import PplmError
+from pplm.errors import PplmError, WorkerFault
 from pplm.models.base import Backbone
 from pplm.models.kv.layout import common_length
 from pplm.models.memory import is_out_of_memory
+from pplm.spec.limits import RESERVED_TOKENS
 from pplm.steering.sequence import Sequence
 
 Check = abc.Callable[[], None]
@@ -134,7 +135,7 @@ class Scheduler:
             if not is_due:
                 return 0
             sequences = (each.sequence for each in islice(self._waiting, count))
-            tokens = max(len(each.context) + each.decoding.max_new_tokens for each in sequences)
+            tokens = max(len(each.context) + each.decoding.reserved_tokens for each in sequences)
             count = int(min(count, rows_that_can_join(self.backbone, tokens)))
         self._steps_lost = self._steps_waited = 0
         return count
@@ -148,9 +149,21 @@ class Scheduler:
             for ticket, record in zip(joining, records, strict=True):
                 ticket.record = record
             self._decoder.join(records, self._prefix_length(joining), self._size)
+        self._make_room()
         self._decoder.step()
         self._steps += 1
         return self._score(raise_if_cancelled, not self._decoder.batch or self._steps % _STEPS_BETWEEN_SCORES == 0)
+
+    def _make_room(self) -> None:
+        """Let fewer rows in as open-ended texts outgrow what was set aside. A CPU would kill the process otherwise."""
+        batch = self._decoder.batch
+        if batch and (steps := max(batch.steps)) and steps % RESERVED_TOKENS == 0:
+            sequences = [each.sequence for each in batch.records]
+            if any(each.decoding.is_open_ended for each in sequences):
+                tokens = max(len(each.context) for each in sequences) + steps + RESERVED_TOKENS
+                self._size = min(self._size, fitting := rows_that_fit(self.backbone, tokens))
+                if len(sequences) > 2 * fitting:
+                    raise MemoryError
 
     def _prefix_length(self, joining: list[Ticket]) -> int:
         """The tokens that these begin with, as the sequences before and after them do, so that all share one copy."""
@@ -176,7 +189,7 @@ class Scheduler:
     def _halve(self) -> list[Ticket]:
         """Start the unfinished sequences again in a batch of half the size. Returns one that did not fit alone."""
         if len(self._started) == 1:
-            self._started[0].error = PplmError(
+            self._started[0].error = WorkerFault(
                 "The device ran out of memory with a batch of one text. Free some of it, or use shorter "
                 "prompts, a lower max_new_tokens, a smaller model or a 16-bit PPLM_DTYPE.",
                 "out_of_memory",

@@ -15,7 +15,7 @@ from pplm.jobs.kind import Needs
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.generation.feasibility import tokens_for
 from pplm.spec.generation.generate import GenerateSpec
-from pplm.spec.known_models import KNOWN_MODELS
+from pplm.spec.known_models import KNOWN_MODELS, is_remote
 
 _LENGTH_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len")
 # In tokens, and more than each is likely to take.
@@ -25,7 +25,7 @@ _Size = tuple[str, int, int]  # a field, and the fewest and the most tokens that
 
 def length_warnings(spec: Any, needs: Needs, deployment: Deployment) -> list[str]:
     """A warning unless every prompt is sure to fit. Refuses one that is sure not to."""
-    if not isinstance(spec, GenerateSpec | EmbedSpec | SynthesizeSpec):
+    if not isinstance(spec, GenerateSpec | EmbedSpec | SynthesizeSpec) or is_remote(spec.model):
         return []
     unchecked, fix = "Prompt lengths were not checked", "A worker checks them when the job starts."
     if not (room := _context_length(spec.model, spec.revision, deployment)):

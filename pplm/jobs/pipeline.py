@@ -23,6 +23,7 @@ from pplm.models.loading import LoadedBackbones
 from pplm.spec.resolved import Resolved
 from pplm.spec.sample import Sample
 from pplm.version import __version__
+from pplm.writers.remote.server import RemoteServer
 
 SpecT = TypeVar("SpecT")
 
@@ -44,7 +45,8 @@ class Output:
     checkpoint: bytes | None = None  # a small record for later steps to read
     state: bytes | None = None  # in place of the job's
     units: int = 0  # of progress, other than samples
-    has_next: bool = False  # whether one more chunk is to follow from this one
+    chunks: Sequence[Ranges] = ()  # more of them, which get the next numbers
+    calls_finish: bool = False  # even if other chunks are not done, unless it is due already
 
 
 @dataclass(frozen=True)
@@ -84,18 +86,22 @@ class Step(ABC):
     def checkpoints(self, after: int = -1) -> Iterator[bytes]:
         """Those with a higher number, in order."""
 
+    @abstractmethod
+    def checkpoint(self, number: int) -> bytes | None: ...
+
+    @abstractmethod
+    def save_checkpoint(self, number: int, content: bytes) -> None:
+        """Keep a part of this step's work at once. `checkpoints` leaves out those with a negative number."""
+
+    @abstractmethod
+    def state(self) -> bytes | None: ...
+
+    @abstractmethod
+    def remote_server(self) -> RemoteServer: ...
+
     @property
     def deployment(self) -> Deployment:
         return Deployment()
-
-    # Only the kinds of job that need a server call the next two.
-
-    def state(self) -> bytes:
-        raise NotImplementedError
-
-    def save_checkpoint(self, number: int, content: bytes) -> None:
-        """Keep a part of this step's work for its next attempt."""
-        raise NotImplementedError
 
     # Only a worker has anything to do for the rest.
 
@@ -105,6 +111,10 @@ class Step(ABC):
 
     def is_awaited(self) -> bool:
         """Whether a more urgent job waits for this step to end."""
+        return False
+
+    def others_could_run(self, model: str | None) -> bool:
+        """Whether another worker is left to take this step with that model, should this one decline it."""
         return False
 
     def show_samples(self, samples: Sequence[Sample]) -> None:
@@ -136,7 +146,8 @@ class Pipeline(ABC, Generic[SpecT]):
         raise NotImplementedError
 
     @abstractmethod
-    def finish(self, step: Step) -> Result: ...
+    def finish(self, step: Step) -> Result | Output:
+        """Runs once no chunk is left. If it gives an output, it runs again after that output's chunks."""
 
     def memory_bytes(self) -> float:
         """Roughly what it holds between steps."""
@@ -156,13 +167,3 @@ def environment(device: torch.device) -> Resolved:
         "threads": torch.get_num_threads(),
         "versions": {**versions, "python": platform.python_version()},
     }
-
-
-def drift_warnings(step: Step) -> list[str]:
-    """A sentence for each way in which this step's environment is not the one that the plan pinned."""
-    own = environment(step.backbones.device)
-    return [
-        f"Some samples were made with {name} {value}, not {step.resolved.get(name)}, so a repeat may differ."
-        for name, value in own.items()
-        if value != step.resolved.get(name, value)
-    ]

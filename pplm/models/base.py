@@ -1,6 +1,6 @@
 """All that the engine asks of a model. Hidden states and logits are float32, whatever the weights are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Protocol, Self, TypeVar, cast
 
@@ -97,6 +97,7 @@ class Backbone(Protocol[CacheT]):
     cache_bytes_per_token: int
     weight_bytes: int
     eos_ids: Sequence[int]
+    sampling_defaults: Mapping[str, float]  # those of `decoding` that its generation_config.json gives
     passes: int  # through the network so far
     can_join: bool  # whether its caches can be joined, so that a running batch can be refilled
     is_asynchronous: bool  # whether the host runs ahead of the device, so that reading a result costs time

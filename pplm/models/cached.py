@@ -1,10 +1,11 @@
 """What all backbones share: running a Transformer one token at a time over a cache that can be steered."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -59,6 +60,7 @@ class CachedBackbone(ABC):
 
     context_length: int
     eos_ids: Sequence[int]
+    sampling_defaults: Mapping[str, float] = MappingProxyType({})
     can_join = True
     _start_id: int
     _spare_slots = 0  # that a step uses beyond its token's

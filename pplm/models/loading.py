@@ -6,15 +6,17 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self
+from weakref import WeakKeyDictionary
 
 import torch
 
+from pplm.errors import WorkerFault
 from pplm.models.base import Backbone
 from pplm.models.devices import choose_device, choose_dtype
 from pplm.models.graphs.static import release_static_caches
 from pplm.models.int8.products import has_int8_kernel
 from pplm.models.int8.quantization import forget_originals, quantize
-from pplm.models.memory import check_fit, is_out_of_memory, release_memory, too_large, total_memory
+from pplm.models.memory import check_fit, is_out_of_memory, release_memory, resident_bytes, too_large, total_memory
 from pplm.models.pretrained.adapters import Adapter, merged
 from pplm.models.pretrained.causal import CausalBackbone
 from pplm.models.pretrained.compatibility import MISMATCHES, Unsteerable
@@ -25,9 +27,8 @@ from pplm.models.trained.loading import trained_backbone
 from pplm.spec.resolved import Resolved
 
 _MODELS_KEPT = 2
-_MAX_IDLE_MODEL_SHARE = (
-    1 / 8
-)  # of the memory. A larger model is unloaded for another job's, whose batches count on the room.
+# Of the memory. Only a GPU says when it has run out, so elsewhere a larger model is unloaded before another loads.
+_MAX_IDLE_MODEL_SHARE = 1 / 8
 FindTrained = Callable[[str, str], bytes | None]  # by name and revision
 
 
@@ -118,6 +119,8 @@ class LoadedBackbones:
         self.dtype, self._is_auto = choose_dtype(dtype, self.device), dtype == "auto"
         self.before_unloading: list[Callable[[], None]] = []  # for whatever holds a backbone to let go of it
         self._loaded: list[_Loaded] = []
+        # Those that were unloaded live on for as long as a paused step holds them.
+        self._unloaded: WeakKeyDictionary[Backbone[Any], tuple[_Wanted, dict[str, Stamp], bool]] = WeakKeyDictionary()
 
     def in_dtype(self, dtype: str) -> Self:
         """The same backbones, with another dtype by default."""
@@ -148,7 +151,18 @@ class LoadedBackbones:
         """The backbone that a job began on."""
         adapter = Adapter(resolved["adapter"], resolved["adapter_revision"]) if "adapter" in resolved else None
         dtype, general = self._dtype(resolved["dtype"]), resolved.get("general_backbone", False)
-        return self._get(_Wanted(resolved["model"], resolved["model_revision"], dtype, adapter, general))
+        try:
+            backbone = self._get(_Wanted(resolved["model"], resolved["model_revision"], dtype, adapter, general))
+        except WorkerFault as error:
+            if error.code != "out_of_memory" or dtype.itemsize <= self.dtype.itemsize:
+                raise
+            cause = f"The job began in {resolved['dtype']}, in which {resolved['model']} does not fit this worker"
+            raise WorkerFault(f"{cause}. Submit it again to begin in this worker's PPLM_DTYPE.", error.code) from error
+        if self.device.type == "cuda" and self._loaded[1:]:
+            total, held = total_memory(self.device), sum(resident_bytes(each.backbone, False) for each in self._loaded)
+            if held + resolved.get("batch_bytes", total / 2) > total:
+                self._unload(self._loaded[1:])
+        return backbone
 
     def _dtype(self, name: str | None) -> torch.dtype:
         return choose_dtype(name, self.device) if name else self.dtype
@@ -156,6 +170,9 @@ class LoadedBackbones:
     def _get(self, wanted: _Wanted, is_alone: bool = True) -> Backbone[Any]:
         """is_alone: whether no other backbone is in use."""
         stamps = wanted.stamps()
+        for backbone in [each for each, rest in self._unloaded.items() if _Loaded(each, *rest).answers_to(wanted)]:
+            if (rest := self._unloaded.pop(backbone))[1] == stamps:
+                self._loaded.append(_Loaded(backbone, *rest))
         # Weights are mapped from their files, so a model whose folder has changed is not even the old one for sure.
         self._unload([each for each in self._loaded if any(each.stamps.get(n, s) != s for n, s in stamps.items())])
         matches = [each.answers_to(wanted) for each in self._loaded]
@@ -163,7 +180,7 @@ class LoadedBackbones:
             self._loaded.insert(0, self._loaded.pop(matches.index(True)))
             return self._loaded[0].backbone
         self._unload(self._loaded[_MODELS_KEPT - 1 :])
-        if is_alone:
+        if is_alone and self.device.type != "cuda":
             most = _MAX_IDLE_MODEL_SHARE * total_memory(self.device)
             self._unload([each for each in self._loaded if each.backbone.weight_bytes > most])
         release_static_caches()
@@ -192,6 +209,7 @@ class LoadedBackbones:
         if unwanted:
             for let_go in self.before_unloading:
                 let_go()
+            self._unloaded.update({each.backbone: (each.asked, each.stamps, each.has_one_dtype) for each in unwanted})
             while unwanted:
                 self._loaded.remove(unwanted.pop())
             release_memory(self.device)

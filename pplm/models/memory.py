@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.utils.logging import disable_progress_bar
 
-from pplm.errors import PplmError
+from pplm.errors import PplmError, WorkerFault
 from pplm.models.base import Backbone
 from pplm.models.devices import container_limit
 
@@ -24,12 +24,18 @@ _SHORTAGES = (
 )
 _GPU_RESERVE = 2**30
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_sharers: dict[torch.device, int] = {}
+
+
+def share_gpu(device: torch.device, processes: int) -> None:
+    """From now on, count on an equal share of the card."""
+    _sharers[device] = processes
 
 
 def total_memory(device: torch.device) -> int:
-    """The device's memory in bytes. Not what is free now, so that a batch's size never depends on the load."""
+    """This process's bytes of the device. Not what is free now, so that a batch's size never depends on the load."""
     if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
+        return int(torch.cuda.get_device_properties(device).total_memory / _sharers.get(device, 1))
     if device.type == "mps":
         return int(torch.mps.recommended_max_memory())
     return int(min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), container_limit("memory.max")))
@@ -56,7 +62,7 @@ def check_fit(name: str, device: torch.device, dtype: torch.dtype, parameters: i
 
 def too_large(name: str, device: torch.device, dtype: torch.dtype, cause: str = "memory ran out") -> PplmError:
     narrower = {4: "PPLM_DTYPE=bfloat16 or int8, ", 2: "PPLM_DTYPE=int8, "}.get(dtype.itemsize, "")
-    return PplmError(
+    return WorkerFault(
         f"Could not load {name} in {str(dtype).removeprefix('torch.')}: {cause}, and {device} has "
         f"{total_memory(device) / 2**30:.1f} GiB in all. Use {narrower}a smaller model, or a device with more free.",
         "out_of_memory",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +24,12 @@ class PromptRequest:
     order: str = "forward"
     new_tokens: range = range(1, 2)  # the numbers of them that are allowed
     variables: Mapping[str, Any] = field(default_factory=dict)  # for the chat template
+    reasoning: str = ""  # what the model has thought, if the chat asks it to think
+
+
+class Thought(NamedTuple):
+    start: int  # the context's tokens before it
+    end: str  # what the model writes to end it
 
 
 @dataclass(frozen=True)
@@ -33,3 +39,4 @@ class Context:
     positions: list[int] | None = None  # of these tokens and then of exactly the new ones, if not simply in order
     render: Callable[[Sequence[int]], str] | None = None  # new tokens as the completion, if not what they add to these
     notes: tuple[str, ...] = ()  # what was not done as asked. Each goes on from "… prompts ".
+    thought: Thought | None = None  # if the model is to think first. The tokens hold the request's `reasoning`.

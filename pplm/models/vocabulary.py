@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-# Tokenizers number their tokens roughly by frequency, so these are common words.
+from pplm.text.frequency import rank
+from pplm.text.language import ENGLISH
+
 _COMMON_WORDS = 12_000
 _PROBED_WORDS = 2_000
 _RIDGE = 5.0
@@ -27,7 +29,9 @@ class Vocabulary:
         ]
         self.suffixes = torch.tensor(suffixes, dtype=torch.long, device=embeddings.device)
         lower_case = [at for at, token in enumerate(words) if not spellings[token][1].isupper()]
+        lower_case.sort(key=lambda at: rank(spellings[words[at]]))
         self._common = torch.tensor(lower_case[:_COMMON_WORDS], dtype=torch.long, device=embeddings.device)
+        self._ranks: dict[str, Tensor] = {}
         self._read_alone = read_alone
         # On the CPU, because MPS has no eigh.
         centred = embeddings[self.tokens].float().cpu()
@@ -41,6 +45,12 @@ class Vocabulary:
         self._is_long = torch.tensor(
             [len(spellings[token]) > 4 for token in words], dtype=torch.bool, device=embeddings.device
         )
+
+    def ranks(self, language: str = ENGLISH) -> Tensor:
+        """Each token's place among the language's commonest words. On the CPU."""
+        if language not in self._ranks:
+            self._ranks[language] = torch.tensor([rank(text, language) for text in self.spellings])
+        return self._ranks[language]
 
     def likeness(self, tokens: Tensor) -> Tensor:
         """How like these tokens each word is. [words]."""

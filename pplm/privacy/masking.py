@@ -9,8 +9,11 @@ from pplm.privacy.details import Detail, by_pattern, merged, redacted
 from pplm.privacy.leaks import KnownDetails, KnownRuns
 from pplm.privacy.scripts import by_script
 from pplm.privacy.surrogates import Surrogates
+from pplm.text.frequency import rank
+from pplm.text.language import ENGLISH
 
 CHARACTERS = 3200  # that are read of a text
+_COMMON_WORDS = 20_000
 
 
 class MaskedText(NamedTuple):
@@ -25,9 +28,9 @@ def find_details(texts: Sequence[str], mask: bool, raise_if_cancelled: Callable[
     return [merged(text, [*own, *by_pattern(text), *by_script(text)]) for text, own in found]
 
 
-def is_one_token(backbone: Backbone[Any], word: str) -> bool:
-    """As a word is that is too common to give anyone away."""
-    return len(backbone.encode([f" {word}"])[0]) == 1
+def is_common_word(backbone: Backbone[Any], word: str, language: str = ENGLISH) -> bool:
+    """Whether it is too common to give anyone away. A large vocabulary has a token for rare names too."""
+    return rank(word, language) < _COMMON_WORDS and len(backbone.encode([f" {word}"])[0]) == 1
 
 
 class Masking:

@@ -18,6 +18,13 @@ class ResolvedFile(TypedDict):
     delimiter: NotRequired[str | None]
 
 
+class RemoteStyle(TypedDict):
+    """What a first request showed of a remote model."""
+
+    is_strict: bool  # its server refuses the fields that those of open models add
+    thinks: bool  # unasked, so that a reply needs more tokens
+
+
 @with_config(ConfigDict(extra="allow"))
 class Resolved(TypedDict, total=False):
     """What is needed to repeat a job. It has the keys that apply to its kind and to how far it has come."""
@@ -54,7 +61,11 @@ class Resolved(TypedDict, total=False):
     threads: int
     versions: dict[str, str]  # of the libraries
     batch_size: int
+    batch_bytes: int  # roughly
+    thinks: bool  # only if its samples may have `reasoning`
+    remote_style: RemoteStyle
 
     # Worked out when the job is read.
     tokens_per_second: float
     projected_seconds: float  # of the whole job, for a preview
+    projected_workers: int  # that would share it

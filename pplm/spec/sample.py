@@ -38,6 +38,7 @@ class Sample(BaseModel):
     condition: str
     sample_index: int
     completion: str = Field(description="Without the prompt.")
+    reasoning: str | None = Field(default=None, exclude_if=is_none, description="If the model was asked to think.")
     token_ids: list[int] = Field(description="Without the prompt.")
     finish_reason: FinishReason
     accepted: bool = Field(description="Whether it meets the thresholds of its `selection`.")

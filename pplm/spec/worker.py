@@ -12,6 +12,10 @@ class WorkerProfile(BaseModel):
     device_name: str
     threads: int
     version: str
+    dtype: str | None = Field(description="Its PPLM_DTYPE.")
+    memory_bytes: int | None = Field(description="Of its device, or its share of that.")
+    folders: dict[str, str] | None = Field(description="A fingerprint of each model that is a folder on its machine.")
+    started_at: datetime | None = Field(description="Null if it is of an earlier release, and so takes no jobs.")
 
 
 class WorkerStep(BaseModel):
@@ -21,6 +25,15 @@ class WorkerStep(BaseModel):
     claimed_at: datetime | None
 
 
+class Declined(BaseModel):
+    job: str
+    model: str | None
+    code: str
+    detail: str
+    retry_at: datetime = Field(description="Until then it leaves the job, and perhaps the model, to other workers.")
+
+
 class LiveWorker(WorkerProfile):
     seen_at: datetime
     step: WorkerStep | None = Field(description="Null while it is idle.")
+    declined: list[Declined] = Field(description="The latest job that it has handed back, for each model.")

@@ -24,7 +24,7 @@ class Group:
     sequences: list[Sequence]
     cache: Cache  # the batch's, which has yet to take the contexts' last tokens
     rows: Tensor  # these sequences' in it
-    new_tokens: int  # the most steps that any of them will take
+    new_tokens: int  # the steps to set memory aside for. Only an open-ended text takes more.
 
 
 @dataclass(frozen=True)

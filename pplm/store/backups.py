@@ -37,6 +37,7 @@ from pplm.store.schema import lock_schema, revision_of, upgrade
 from pplm.store.tables import Utc
 
 _COUNTED = "jobs", "datasets", "attributes", "models", "files"
+_OF_LIVE_WORKERS = "workers", "declines"
 _ROWS_A_PAGE = 1_000
 
 
@@ -81,6 +82,8 @@ def restore(settings: Settings, file: Path) -> str:
             _drop_empty_tables(connection)
             upgrade(connection, revision)
             for each in _tables(backup):
+                if each.name in _OF_LIVE_WORKERS:
+                    continue
                 _copy_rows(each, backup, connection)
                 if connection.dialect.name == "postgresql" and "number" in each.c:
                     sequence = func.pg_get_serial_sequence(each.name, "number")  # null for most, which sets nothing
@@ -139,7 +142,7 @@ def _drop_empty_tables(connection: Connection) -> None:
         upgrade(scratch, revision)
         own = _tables(scratch)
     for each in own:
-        if each.name != "workers" and connection.execute(select(1).select_from(each).limit(1)).first():
+        if each.name not in _OF_LIVE_WORKERS and connection.execute(select(1).select_from(each).limit(1)).first():
             fix = "Set PPLM_HOME to a new folder, or PPLM_DATABASE_URL to a new database."
             raise Conflict(f"The database is not empty: it has {each.name}. {fix}", "database_not_empty")
     for each in [*reversed(own), Table("alembic_version", MetaData())]:

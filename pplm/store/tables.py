@@ -75,8 +75,8 @@ jobs = Table(
     Column("resolved", JSON, nullable=False),
     Column("result", JSON(none_as_null=True)),
     Column("webhook", Text),
-    Column("setbacks", Integer, key="retries", nullable=False, server_default="0"),  # since it last completed a step
-    Column("setback_at", Utc, key="retried_at"),
+    Column("retries", Integer, nullable=False, server_default="0"),  # since it last completed a step
+    Column("retried_at", Utc),
     Column("curve", JSON(none_as_null=True)),  # of a generator's training
     Column("shares_batch", Boolean, nullable=False, server_default=false()),  # with other such jobs for its model
     Column("streams", Boolean, nullable=False, server_default=false()),  # so that its chunks store their `texts`
@@ -139,6 +139,7 @@ samples = Table(
     Column("neighbours", JSON(none_as_null=True)),
     Column("prompt_tokens", Integer),
     Column("logprobs", JSON(none_as_null=True)),
+    Column("reasoning", Text),
     UniqueConstraint("job_number", "sequence"),
 )
 
@@ -191,6 +192,21 @@ workers = Table(
     Column("version", Text, nullable=False),
     Column("seen_at", Utc, nullable=False),
     Column("expires_at", Utc, nullable=False),
+    Column("dtype", Text),  # this and the rest are null for a worker of a release from before them
+    Column("memory_bytes", BigInteger),
+    Column("folders", JSON),
+    Column("started_at", Utc),
+)
+
+# A worker's latest fault on a job. It goes when that worker completes a step of the job.
+declines = Table(
+    "declines",
+    metadata,
+    _job_number(),
+    Column("worker", Text, primary_key=True),
+    Column("error", JSON, nullable=False),
+    Column("failures", Integer, nullable=False),  # 0 for a fault that passes by itself
+    Column("retry_at", Utc, nullable=False),
 )
 
 files = Table(

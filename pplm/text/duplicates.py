@@ -1,6 +1,7 @@
 """Finding the texts that repeat an earlier one, exactly or nearly, in linear time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from hashlib import shake_128
 from zlib import crc32
 
 import numpy as np
@@ -9,9 +10,15 @@ from numpy.typing import NDArray
 from pplm.text.words import dedup_key
 
 SIMILARITY = 0.75  # Jaccard's, of the sets of five characters in a row
+_ESTIMATED_SIMILARITY = 0.7  # which a MinHash gives nine in ten pairs at the threshold
 _SHINGLE = 5
 # Two texts at the threshold share a band 98 times in 100, and two at 0.3 about once.
 _BANDS, _BAND_SIZE = 21, 6
+_HASHES = _BANDS * _BAND_SIZE
+# Jobs store sketches, so these depend on no library's random numbers.
+_FACTORS, _OFFSETS = np.frombuffer(shake_128(b"minhash").digest(16 * _HASHES), "<u8").reshape(2, -1) | np.uint64(1)
+_SIEVE_BITS = np.uint64(26)
+Sketches = NDArray[np.uint8]  # [texts, hashes]
 
 
 def exact_repeats(texts: Sequence[str]) -> set[int]:
@@ -22,52 +29,44 @@ def exact_repeats(texts: Sequence[str]) -> set[int]:
 
 def near_repeats(texts: Sequence[str], raise_if_cancelled: Callable[[], None]) -> set[int]:
     """The positions of the texts that nearly repeat an earlier one. MinHash proposes, and Jaccard's index decides."""
-    earlier = _earlier_in_band(texts, raise_if_cancelled)
+    earlier = _earlier_in_band(sketch(texts, raise_if_cancelled))
     kept_as = list(range(len(texts)))
     for at in np.flatnonzero((earlier >= 0).any(axis=1)).tolist():
         raise_if_cancelled()
         own = _shingles(texts[at])
         for other in sorted({kept_as[each] for each in earlier[at].tolist() if each >= 0}):
-            if _are_near(own, _shingles(texts[other])):
+            if len(own & (theirs := _shingles(texts[other]))) >= SIMILARITY * len(own | theirs):
                 kept_as[at] = other
                 break
     return {at for at, kept in enumerate(kept_as) if kept != at}
 
 
-class SeenTexts:
-    """The same search, for texts that come a few at a time."""
-
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._plain: set[str] = set()
-        self._last_in_band: dict[int, str] = {}
-        self.add(texts)
-
-    def add(self, texts: Iterable[str]) -> None:
-        plain = list(map(dedup_key, texts))
-        self._plain.update(plain)
-        for text, keys in zip(plain, _band_keys(plain), strict=True):
-            self._last_in_band.update(dict.fromkeys(keys.tolist(), text))
-
-    def repeat(self, text: str) -> str | None:
-        """`duplicate` or `near_duplicate` if it repeats a text that was added, whatever the case and punctuation."""
-        if dedup_key(text) in self._plain:
-            return "duplicate"
-        own, keys = _shingles(text), next(_band_keys([text])).tolist()
-        others = {self._last_in_band[key] for key in keys if key in self._last_in_band}
-        return "near_duplicate" if any(_are_near(own, _shingles(other)) for other in others) else None
+def sketch(texts: Sequence[str], raise_if_cancelled: Callable[[], None] = lambda: None) -> Sketches:
+    """Each text's MinHash, with a byte for each hash (Li and König, 2010). Case and punctuation do not count."""
+    sketches = np.empty((len(texts), _HASHES), np.uint8)
+    for at, text in enumerate(texts):
+        raise_if_cancelled()
+        shingles = np.fromiter(map(crc32, _shingles(text)), np.uint64)
+        sketches[at] = (shingles[:, None] * _FACTORS + _OFFSETS).min(0) >> np.uint64(32)
+    return sketches
 
 
-def _are_near(own: set[bytes], theirs: set[bytes]) -> bool:
-    return len(own & theirs) >= SIMILARITY * len(own | theirs)
+def as_sketches(stored: bytes) -> Sketches:
+    return np.frombuffer(stored, np.uint8).reshape(-1, _HASHES)
 
 
-def _band_keys(texts: Iterable[str]) -> Iterator[NDArray[np.uint64]]:
-    """A number for each band of each text's MinHash."""
-    from datasketch import MinHash  # which loads SciPy
-
-    mixer = np.random.default_rng(0).integers(2**64, size=_BAND_SIZE, dtype=np.uint64) | np.uint64(1)
-    for sketch in MinHash.generator(map(_shingles, texts), num_perm=_BANDS * _BAND_SIZE, hashfunc=crc32):
-        yield sketch.hashvalues.astype(np.uint64).reshape(_BANDS, _BAND_SIZE) @ mixer
+def repeats(new: Sketches, earlier: Iterable[Sketches]) -> list[str | None]:
+    """`duplicate` or `near_duplicate` for each new text that repeats one before it, by their sketches alone."""
+    sieve = np.zeros(1 << int(_SIEVE_BITS), bool)
+    sieve[_band_keys(new) >> (np.uint64(64) - _SIEVE_BITS)] = True
+    near = [page[sieve[_band_keys(page) >> (np.uint64(64) - _SIEVE_BITS)].any(1)] for page in earlier]
+    every = np.concatenate([*near, new])
+    likeness = np.zeros(len(new))
+    for others in _earlier_in_band(every)[len(every) - len(new) :].T:
+        np.maximum(likeness, (every[others] == new).mean(1) * (others >= 0), out=likeness)
+    return [
+        "duplicate" if each == 1 else "near_duplicate" if each >= _ESTIMATED_SIMILARITY else None for each in likeness
+    ]
 
 
 def _shingles(text: str) -> set[bytes]:
@@ -75,12 +74,17 @@ def _shingles(text: str) -> set[bytes]:
     return {plain[at : at + _SHINGLE].encode() for at in range(max(len(plain) - _SHINGLE, 0) + 1)}
 
 
-def _earlier_in_band(texts: Sequence[str], raise_if_cancelled: Callable[[], None]) -> NDArray[np.int32]:
-    """[texts, bands]: the last text before it with the same band, or -1. All of them could be most of the texts."""
-    keys = np.zeros((len(texts), _BANDS), np.uint64)
-    for at, own in enumerate(_band_keys(texts)):
-        raise_if_cancelled()
-        keys[at] = own
+def _band_keys(sketches: Sketches) -> NDArray[np.uint64]:
+    """A number for each band, and one for them all, so that no exact repeat is missed. [texts, bands + 1]."""
+    padded = np.zeros((len(sketches), _BANDS, 8), np.uint8)
+    padded[..., :_BAND_SIZE] = sketches.reshape(-1, _BANDS, _BAND_SIZE)
+    keys = padded.view("<u8")[..., 0] * _FACTORS[:_BANDS]
+    return np.column_stack([keys, keys.sum(1)])
+
+
+def _earlier_in_band(sketches: Sketches) -> NDArray[np.int32]:
+    """For each text and band, the last text before it with the same, or -1. All of them could be most of the texts."""
+    keys = _band_keys(sketches)
     earlier = np.full(keys.shape, -1, np.int32)
     for band, key in enumerate(keys.T):
         order = np.argsort(key, kind="stable")

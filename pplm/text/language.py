@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 
+import regex
 from babel import Locale
+from babel.core import get_global
 
 ENGLISH = "en"
 _TEXTS, _CHARACTERS = 600, 300  # that are read
 _TEXTS_A_PASSAGE = 3  # since one short text says too little
 _SURE_NATS = 20  # by which another language must be likelier than the expected one. A few words favour any by 10.
+_ENGLISH_NATS = 3
 _ENGLISH_OPENING = re.compile(r"(?i)(an?|the|one) ")
 # Not "in French restaurants".
 _NAMED = re.compile(r"\b[Ii]n ([A-Z]\w+)(?=$|[^\w\s'’-]| (?:to|from|about|by|for|on|that|with)\b)|\b(\w+)-language\b")
@@ -22,13 +25,34 @@ def language_names() -> dict[str, str]:
     return {code: name for code, name in Locale(ENGLISH).languages.items() if len(code) == 2}
 
 
-def language_of(text: str, expected: str = ENGLISH) -> str:
-    """The expected one, unless the text is surely in another. A language that cannot be identified is never doubted."""
+def language_of(text: str) -> str:
+    """English, unless the text is surely in another."""
+    best = max(scores := _scores(text), key=scores.__getitem__)
+    return best if scores[best] - scores[ENGLISH] > _SURE_NATS else ENGLISH
+
+
+def is_in(text: str, language: str) -> bool:
+    """Of what a model wrote when it was asked in English, and so a small lead for English counts against it.
+
+    A language that cannot be identified must only not be English.
+    """
+    lead = (best := max((scores := _scores(text)).values())) - scores.get(language, best)
+    if language == ENGLISH:
+        return lead <= 2 * _SURE_NATS  # since codes, lists and names count as English
+    others = max(score for code, score in scores.items() if code != ENGLISH)
+    return lead <= _SURE_NATS and scores[ENGLISH] - scores.get(language, others) <= _ENGLISH_NATS
+
+
+def is_in_script(word: str, language: str) -> bool:
+    """Whether it is in Latin letters if the language is, and in others if that is not."""
+    is_latin = "_Latn" in get_global("likely_subtags").get(language, "_Latn")
+    return is_latin == bool(regex.match(r"\p{Latin}", word))
+
+
+def _scores(text: str) -> dict[str, float]:
     import py3langid  # which the API and the client never need
 
-    scores = {code: score for code, score in py3langid.rank(text[: 3 * _CHARACTERS]) if code in language_names()}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] - scores.get(expected, scores[best]) > _SURE_NATS else expected
+    return {code: score for code, score in py3langid.rank(text[: 3 * _CHARACTERS]) if code in language_names()}
 
 
 def language_shares(texts: Sequence[str]) -> dict[str, float]:

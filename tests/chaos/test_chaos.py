@@ -24,7 +24,7 @@ from tests.support.servers import Postgres, Redis
 from tests.support.synthesis import CHAT
 
 # A worker would import these at its first build.
-preload("sklearn.linear_model", "sklearn.feature_extraction.text", "datasketch")
+preload("sklearn.linear_model", "sklearn.feature_extraction.text")
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from pplm.cli.jobs.files import read_job
-from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
+from tests.support.fake_writer import TASK, TEST, use_fake_writer
 from tests.support.made_up import client_of
 
 
 @pytest.fixture(autouse=True)
-def _fake_synthesizer(monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+def _fake_writer(monkeypatch):
+    use_fake_writer(monkeypatch)
 
 
 def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm, tmp_path, tiny_model):

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.browsing import TOKEN, Site, User
-from tests.support.fake_synthesizer import use_fake_synthesizer
+from tests.support.fake_writer import use_fake_writer
 
 # The pages poll each second.
 POLL_SOONER = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, ms === 1000 ? 250 : ms) }"
@@ -16,7 +16,7 @@ def browser(program):
 
 @pytest.fixture
 def site(make_stack, tiny_model, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     site = Site(make_stack(api_token=TOKEN, models=(tiny_model, "openai-community/gpt2")))
     yield site
     site.close()

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.browsing import MARKUP, TOKEN
-from tests.support.fake_synthesizer import TEST
+from tests.support.fake_writer import TEST
 from tests.support.saving import as_csv, as_jsonl, as_xlsx
 
 DROP = """(zone, bytes) => {

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import pplm
 from tests.support.browsing import MARKUP
 from tests.support.encoder import TASK, pile, word_encoder
-from tests.support.fake_synthesizer import TEST
+from tests.support.fake_writer import TEST
 from tests.support.saving import as_jsonl
 
 

@@ -8,7 +8,7 @@ from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
-from tests.support.fake_synthesizer import TASK, TEST
+from tests.support.fake_writer import TASK, TEST
 from tests.support.servers import wait_for
 
 TOKEN = "s3cret-t0ken"

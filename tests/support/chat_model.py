@@ -21,10 +21,10 @@ class _Wordy(CausalBackbone):
 
 @cache
 def chat_backbone(template=TEMPLATE, context_length=2048):
-    """It writes WORDS, and ends at a quotation mark. Left alone, random weights write bytes that no row may hold."""
+    """It writes WORDS, and ends at a line break. Left alone, random weights write bytes that no row may hold."""
     model, tokenizer = copy.deepcopy(stock_model("llama")), copy.deepcopy(tiny_tokenizer())
     model.config.max_position_embeddings, tokenizer.chat_template = context_length, template
     backbone = _Wordy(model, tokenizer, "tiny-chat")
     backbone._prior, backbone._is_wordy = torch.full((backbone.vocabulary_size,), -30.0), True
-    backbone._prior[[tokens[0] for tokens in backbone.encode([*(f" {word}" for word in WORDS), '"'])]] = 0
+    backbone._prior[[tokens[0] for tokens in backbone.encode([*(f" {word}" for word in WORDS), "\n"])]] = 0
     return backbone

@@ -1,14 +1,18 @@
 """The real synthesizer, with a writer that has no model or with the tiny chat model."""
 
+from collections import deque
 from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
 
-import torch
-
+from pplm.jobs.pipeline import Result
+from pplm.jobs.synthesize.merging import Ledger
+from pplm.jobs.synthesize.pipeline import SynthesizePipeline
+from pplm.jobs.synthesize.records import Setup
 from pplm.jobs.synthesize.spec import SynthesizeSpec
-from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
+from pplm.jobs.synthesize.synthesizer import writer_task
 from pplm.labelling.languages import task_language
+from pplm.library.driver import _LocalStep
 from pplm.models import loading
 from pplm.privacy import recognizer
 from pplm.writers.base import Draft, Writer
@@ -61,22 +65,64 @@ class PlainWriter(Writer):
         return next(self.scripted, made_up) if request.label == next(iter(self.task.meanings)) else made_up
 
 
+class Job:
+    """A job that is driven step by step, in memory. The pipeline takes it to have a remote model, so none is loaded."""
+
+    def __init__(self, spec, writer):
+        self.spec, self.writer, self.warnings, self.result = spec, writer, [], None
+        self.step = _LocalStep("job", {"model": spec.model}, loading.LoadedBackbones("cpu"))
+        self.pending, self._last = deque(), None
+        self.restart()
+
+    def restart(self, writer=None):
+        """As if another worker took the next step."""
+        self.pipeline, self.writer = SynthesizePipeline(self.spec, {}), writer or self.writer
+        self.pipeline.writer = lambda *_: self.writer
+
+    def advance(self, at=0):
+        """Run the plan, or one of the chunks that are due. If there is none at that place, run `finish`."""
+        step = self.step
+        if self._last is None:
+            made, self._last = self.pipeline.plan(step), 0
+            step.resolved |= made.resolved
+        elif at < len(self.pending):
+            step.number, chunk = self.pending[at]
+            del self.pending[at]
+            made = self._keep(self.pipeline.run(chunk, step))
+        else:
+            step.number = self._last = self._last + 1
+            if isinstance(made := self.pipeline.finish(step), Result):
+                self.result = made
+                return
+            self._keep(made)
+        self.warnings += made.warnings
+        self.pending += enumerate(made.chunks, self._last + 1)
+        self._last += len(made.chunks)
+
+    @property
+    def is_written(self):
+        return bool((ledger := Ledger.of(self.step)) and ledger.is_done)
+
+    def tally(self):
+        return self.pipeline._tally(Ledger.of(self.step), Setup.of(self.step))
+
+    def _keep(self, made):
+        self.step.made += made.samples
+        self.step.stored = made.state or self.step.stored
+        if made.checkpoint is not None:
+            self.step.records = dict(sorted((self.step.records | {self.step.number: made.checkpoint}).items()))
+        return made
+
+
 def begun(make_writer, **fields):
-    """A synthesizer and its writer."""
-    spec = SynthesizeSpec.model_validate(CHAT_TASK | {"vary": {}} | fields)
-    language = task_language(spec)
-    writer = make_writer(writer_task(spec, language.code))
-    return Synthesizer(writer, spec, language, torch.device("cpu")), writer
+    """A job and its writer."""
+    spec = SynthesizeSpec.model_validate(CHAT_TASK | {"vary": {}, "model": "remote:none"} | fields)
+    writer = make_writer(writer_task(spec, task_language(spec).code))
+    return Job(spec, writer), writer
 
 
-def finished(synthesizer):
-    """Its chunks."""
-    size, chunks = synthesizer.plan(lambda: None).batch_size, []
-    while not synthesizer.is_done:
-        chunks.append(synthesizer.draw(size, lambda: None))
-        synthesizer.replay(chunks[-1].record)
-    return chunks
-
-
-def samples_of(synthesizer):
-    return [sample for chunk in finished(synthesizer) for sample in chunk.samples]
+def samples_of(job):
+    """Once all are written."""
+    while not job.is_written:
+        job.advance()
+    return list(job.step.samples())

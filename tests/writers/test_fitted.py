@@ -47,8 +47,7 @@ def test_a_labels_rows_lean_to_the_words_of_its_real_texts():
 def test_a_word_is_helped_while_the_rows_lack_it_and_held_back_once_they_overuse_it():
     writer = studied({"sky": [" moon", " star"] * 10, "sea": [" tide"] * 20})
     before = writer._words.biases()[0]
-    for _ in range(8):
-        writer.observe("sky", " moon")
+    writer.observe({"sky": [" moon"] * 8, "sea": []})
     change = writer._words.biases()[0] - before
     assert change[[token(" star"), token(" moon")]].tolist() == pytest.approx([math.log(5), math.log(5 / 9)])
 

@@ -1,15 +1,17 @@
 """The prompted writer on a tiny model, which knows nothing of the labels but goes through every step."""
 
+import math
 import re
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
 import pytest
+import torch
 
 from pplm.errors import InvalidInput
 from pplm.writers.base import Prompt, Request
-from pplm.writers.local import biases, processor
+from pplm.writers.local import vectors
 from pplm.writers.local.biases import BiasWeights
 from pplm.writers.local.keywords import list_lexicons
 from pplm.writers.local.prompted import PromptedWriter
@@ -22,10 +24,8 @@ PLAIN = BiasWeights(keyword=0, contrast=0, novelty=0, word_balance=0, subject_ba
 
 
 @pytest.fixture(autouse=True)
-def _known_keywords(monkeypatch):
+def _known_keywords():
     """Random weights know no keywords. tests/end_to_end lists them on a real model."""
-    for module in (biases, processor):
-        monkeypatch.setattr(module, "FUNCTION_TOKENS", 0)  # or it would take in the whole tiny vocabulary
     with tiny_chat_model():
         yield
 
@@ -80,12 +80,12 @@ def test_every_row_follows_a_pattern_or_a_schema(rules, pattern):
     assert len(texts) == 4 and all(re.fullmatch(pattern, text) for text in texts)
 
 
-def test_a_chat_shows_the_start_of_each_example_as_one_quotation_and_opens_the_next():
+def test_a_chat_shows_the_start_of_each_example_on_one_line_and_ends_where_no_token_is_split():
     writer, asked = studied()[0], Prompt("a note", "moon star")
     shown = [(asked, 'A "comet" by\nthe moon'), (asked, " ".join(["tank"] * 200))]
     (sequence,) = writer.sequences([Request("sky", asked, shown)])
     chat = chat_backbone().decode(sequence.context)
-    assert "\"A 'comet' by the moon\"" in chat and 150 < chat.count("tank") <= 160 and chat.endswith('assistant:"')
+    assert ":A 'comet' by the moon<" in chat and 150 < chat.count("tank") <= 160 and chat.endswith("<|end|>")
 
 
 def test_contrast_raises_a_labels_words_and_texts_of_its_rivals_words_are_off_label():
@@ -107,14 +107,13 @@ def test_a_text_may_repeat_function_words_more_freely_than_others(monkeypatch):
         return sum(first == second for each in drafts() for first, second in pairwise(each.text.split()[:12]))
 
     of_others = repeats()
-    monkeypatch.setattr(processor, "FUNCTION_TOKENS", chat_backbone().vocabulary_size)
+    monkeypatch.setattr(vectors, "FUNCTION_WORDS", math.inf)
     assert repeats() > 1.5 * of_others
 
 
 def biases_after(weights, of_sky, of_sea):
     writer, _ = studied()
-    for label, text in [("sky", of_sky), ("sea", of_sea)] * 5:
-        writer.observe(label, text)
+    writer.observe({"sky": [of_sky] * 5, "sea": [of_sea] * 5})
     return writer.biases.of([0, 1], weights)
 
 
@@ -126,7 +125,9 @@ def test_a_label_is_steered_away_from_what_its_rows_dwell_on(setting):
 
 def test_function_words_are_not_held_back_while_all_labels_use_them_alike(monkeypatch):
     common, rare = sorted(map(token, ["tank", "war"]))
-    monkeypatch.setattr(biases, "FUNCTION_TOKENS", rare)
+    vocabulary = chat_backbone().vocabulary
+    ranks = vocabulary.ranks("en").clone().index_fill_(0, torch.tensor(common), 0)
+    monkeypatch.setattr(vocabulary, "ranks", lambda _: ranks)
     made = biases_after(BiasWeights(), " moon tank war", " tide tank war")
     assert not made[:, common].any() and (made[:, rare] < -0.5).all()
 
@@ -142,7 +143,7 @@ def test_a_template_that_takes_no_system_message_still_serves():
 )
 def test_a_model_that_cannot_serve_is_refused_before_any_text(backbone, field, words):
     with pytest.raises(InvalidInput) as refusal:
-        with_local_writer(chat_backbone(*backbone))[0].plan(lambda: None)
+        with_local_writer(chat_backbone(*backbone))[0].advance()
     assert refusal.value.errors[0].field == field and words in refusal.value.errors[0].message
 
 

@@ -13,6 +13,7 @@ from pplm.jobs.pipelines import PIPELINES
 from pplm.jobs.registry import kind_of
 from pplm.models.loading import LoadedBackbones
 from pplm.models.memory import total_memory
+from pplm.settings import Settings
 from pplm.store.database import Database
 from pplm.store.queue import jobs, phases
 from pplm.store.queue.leases import Claimant, Lease
@@ -25,8 +26,8 @@ _KEPT_MEMORY_SHARE = 1 / 8  # for the pipelines that wait for their jobs' next s
 
 
 class Handler:
-    def __init__(self, database: Database, claimant: Claimant, backbones: LoadedBackbones) -> None:
-        self.step = partial(LeasedStep, database, claimant, backbones)
+    def __init__(self, database: Database, claimant: Claimant, backbones: LoadedBackbones, settings: Settings) -> None:
+        self.step = partial(LeasedStep, database, claimant, backbones, settings)
         self._database = database
         self._kept: dict[str, Pipeline[Any] | None] = {}  # by job, and None during its step
         backbones.before_unloading.append(self._kept.clear)
@@ -78,7 +79,14 @@ class Handler:
         if isinstance(made, Plan):
             store = partial(phases.complete_prepare, database, lease, made.resolved, made.chunks, made.warnings, blob)
         else:
-            rest = made.warnings, made.checkpoint, blob, made.units, made.has_next
+            rest = (
+                [*step.drift_warnings(), *made.warnings],
+                made.checkpoint,
+                blob,
+                made.units,
+                made.chunks,
+                made.calls_finish,
+            )
             store = partial(phases.complete_chunk, database, lease, made.samples, seconds, *rest)
 
         def commit() -> None:

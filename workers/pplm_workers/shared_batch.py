@@ -36,8 +36,6 @@ _CLAIM_SECONDS = 0.1
 _LOOK_SECONDS = 1.0  # for other jobs that wait
 _TEXT_SECONDS = 0.05
 _FIRST_CLAIMS = 64
-# From this attempt on a chunk runs alone, so that one which breaks every batch fails no other job.
-_ALONE_AFTER_ATTEMPTS = 2
 log = logging.getLogger(__name__)
 
 
@@ -139,7 +137,7 @@ class SharedBatch:
         other = self._members[0].lease
         keys = ("model_revision", "dtype", "general_backbone")
         is_alike = all(lease.resolved.get(key) == other.resolved.get(key) for key in keys)
-        is_trusted = max(lease.attempts, other.attempts) < _ALONE_AFTER_ATTEMPTS
+        is_trusted = max(lease.attempts, other.attempts) < leases.ALONE_AFTER_ATTEMPTS
         return is_alike and is_trusted and lease.samples <= self._room(lease)
 
     def _room(self, *joining: Lease) -> int:

@@ -8,15 +8,17 @@ from typing import Any
 
 from pplm.errors import Unavailable
 from pplm.jobs.deployment import Deployment
-from pplm.jobs.pipeline import Step
+from pplm.jobs.pipeline import Step, environment
 from pplm.models.base import Backbone
 from pplm.models.loading import LoadedBackbones
+from pplm.settings import Settings
 from pplm.spec.sample import Sample
 from pplm.store.database import Database
 from pplm.store.deployment import StoredDeployment
-from pplm.store.queue import checkpoints, phases
+from pplm.store.queue import checkpoints, phases, workers
 from pplm.store.queue.leases import Claimant, Lease, others_wait
 from pplm.store.results import batches, blobs, samples
+from pplm.writers.remote.server import RemoteServer
 
 _SECONDS_BETWEEN_STORES = 0.5
 
@@ -27,11 +29,12 @@ class LeasedStep(Step):
         database: Database,
         claimant: Claimant,
         backbones: LoadedBackbones,
+        settings: Settings,
         lease: Lease,
         raise_if_cancelled: Callable[[], None],
     ) -> None:
         super().__init__(lease.job_id, lease.resolved, backbones, lease.chunk, lease.in_batch)
-        self.lease, self._database, self._claimant = lease, database, claimant
+        self.lease, self._database, self._claimant, self._settings = lease, database, claimant, settings
         self._raise_if_cancelled, self._has_used_model = raise_if_cancelled, False
         self._unstored: list[Sample] = []
         self._timed_from = self._tried_at = time.perf_counter()
@@ -57,12 +60,15 @@ class LeasedStep(Step):
             self.raise_if_model_changed()
             # They are kept for the next try. Only the chunk's last transaction waits for the database.
             with suppress(Unavailable):
-                phases.add_samples(self._database, self.lease, self._unstored, self.seconds())
+                phases.add_samples(self._database, self.lease, self._unstored, self.seconds(), self.drift_warnings())
                 self._unstored, self._timed_from = [], time.perf_counter()
             self._tried_at = time.perf_counter()
 
     def is_awaited(self) -> bool:
         return others_wait(self._database, self._claimant, self.lease, counts_equals=False)
+
+    def others_could_run(self, model: str | None) -> bool:
+        return workers.others_could_run(self._database, self._claimant.name, self.lease.job_number, model)
 
     @cached_property
     def deployment(self) -> Deployment:
@@ -85,8 +91,24 @@ class LeasedStep(Step):
     def save_checkpoint(self, number: int, content: bytes) -> None:
         checkpoints.write_checkpoint(self._database, self.lease, number, content)
 
-    def state(self) -> bytes:
-        return blobs.read_blob(self._database, blobs.blob_of_job(self._database, self.lease), self.raise_if_cancelled)
+    def checkpoint(self, number: int) -> bytes | None:
+        return checkpoints.read_checkpoint(self._database, self.lease.job_number, number)
+
+    def state(self) -> bytes | None:
+        blob = blobs.blob_of_job(self._database, self.lease)
+        return blob and blobs.read_blob(self._database, blob, self.raise_if_cancelled)
+
+    def remote_server(self) -> RemoteServer:
+        return RemoteServer.of(self._settings)
+
+    def drift_warnings(self) -> list[str]:
+        """A sentence for each way in which a chunk's environment is not the one that the plan pinned."""
+        own = environment(self.backbones.device) if self.lease.phase == "work" else {}
+        return [
+            f"Some of the work was done with {name} {value}, not {self.resolved.get(name)}, so a repeat may differ."
+            for name, value in own.items()
+            if value != self.resolved.get(name, value)
+        ]
 
     def write_blob(self, content: bytes) -> blobs.Blob:
         return blobs.write_blob(self._database, self.lease, content, self.raise_if_cancelled)

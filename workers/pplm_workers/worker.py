@@ -9,7 +9,9 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from threading import Event
 
 import torch
@@ -17,15 +19,17 @@ from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wai
 
 from pplm import logs
 from pplm.broker import Broker
-from pplm.errors import DiskFull, NotFound, PplmError, Unavailable
+from pplm.errors import DiskFull, NotFound, PplmError, Unavailable, WorkerFault
 from pplm.jobs.pipelines import PIPELINES
 from pplm.jobs.registry import kind_of
 from pplm.models.devices import device_name, is_usable
 from pplm.models.loading import LoadedBackbones
+from pplm.models.memory import is_out_of_memory, total_memory
+from pplm.models.pretrained.folders import folder_fingerprint
 from pplm.settings import Settings
 from pplm.spec.worker import WorkerProfile
 from pplm.store.database import Database
-from pplm.store.queue import leases, retries
+from pplm.store.queue import declines, leases, retries, workers
 from pplm.store.queue.leases import Claimant, Lease, LeaseLost
 from pplm.store.results.blobs import clear_discarded
 from pplm.store.results.models import read_model
@@ -43,34 +47,50 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, settings: Settings, database: Database, broker: Broker) -> None:
+    def __init__(self, settings: Settings, database: Database, broker: Broker, name: str | None = None) -> None:
         self.database, self.broker = database, broker
         self.backbones = LoadedBackbones(
             settings.device, settings.dtype, partial(read_model, database, settings.models)
         )
-        name = f"{os.getpid()}@{socket.gethostname()}"
+        name = name or f"{os.getpid()}@{socket.gethostname()}"
         self.claimant = Claimant(name, settings.models, self.backbones.device.type, settings.lease_seconds)
-        self.profile = WorkerProfile(
-            name=name,
-            models=list(settings.models),
-            device=str(self.backbones.device),
-            device_name=device_name(self.backbones.device),
-            threads=torch.get_num_threads(),
-            version=__version__,
-        )
+        self._dtype, self._threads, self._started_at = settings.dtype, torch.get_num_threads(), datetime.now(UTC)
         self.stopping = Event()
         self.busy = False
-        self.is_broken = False  # its device is, so it takes no more work
+        self.unfit = ""  # why it can take no more work, and must exit
         self.heartbeat: Heartbeat | None = None  # of the step in hand
-        self.handler = Handler(database, self.claimant, self.backbones)
+        self.handler = Handler(database, self.claimant, self.backbones, settings)
         self._paused = 0  # long steps, each within the one before
         self._gave_way: Lease | None = None  # the first of a shared batch that has ended for other jobs' sake
+
+    @property
+    def profile(self) -> WorkerProfile:
+        device, folders = self.backbones.device, dict[str, str]()
+        for model in self.claimant.models:
+            with suppress(OSError):  # which loading the model will report
+                folders |= {model: folder_fingerprint(model)} if Path(model).is_dir() else {}
+        return WorkerProfile(
+            name=self.claimant.name,
+            models=list(self.claimant.models),
+            device=str(device),
+            device_name=device_name(device),
+            threads=self._threads,
+            version=__version__,
+            dtype=self._dtype,
+            memory_bytes=total_memory(device),
+            folders=folders,
+            started_at=self._started_at,
+        )
+
+    def look_around(self) -> None:
+        """Find what to leave to the other workers."""
+        self.claimant.standing = workers.standing(self.database, self.claimant.name)
 
     def work(self) -> None:
         """The one Celery task."""
         self.busy = True
         try:
-            if self.stopping.is_set() or self.is_broken:
+            if self.stopping.is_set() or self.unfit:
                 return
             if lease := leases.claim(self.database, self.claimant, self.backbones.names(), self._gave_way):
                 self._take_up(lease)
@@ -140,7 +160,7 @@ class Worker:
         gpus = [self.backbones.device] if self.backbones.device.type == "cuda" else []
         self._paused += 1
         try:
-            while not self.is_broken:
+            while not self.unfit:
                 paused.raise_if_cancelled()
                 counts_equals = takes_turns and time.monotonic() < end and self._paused <= _MOST_PAUSED
                 names = self.backbones.names()
@@ -182,6 +202,9 @@ class Worker:
             except (Stopping, Unavailable):
                 log.info("%s is handed back", name)
                 self._commit(lambda: leases.hand_back(self.database, lease), lease, heartbeat)
+            except WorkerFault as error:
+                log.warning("%s is handed back: %s", name, error)
+                self._decline(lease, error)
             except PplmError as error:
                 log.info("%s failed: %s", name, error)
                 leases.fail(self.database, lease, error)
@@ -190,12 +213,21 @@ class Worker:
                 self._count_error(lease, error)
         return False
 
+    def _decline(self, lease: Lease, error: PplmError) -> None:
+        if error.code == "out_of_memory" and self._paused:  # and may fit once the paused step has ended
+            error = WorkerFault(str(error), error.code, passes_in=CHUNK_SECONDS)
+        declines.decline(self.database, lease, error)
+        self.look_around()
+
     def _count_error(self, lease: Lease, error: Exception) -> None:
         cause = f"A worker met {type(error).__name__}: {error}. Its log has more. Mend that, then resume the job."
+        failure = PplmError(cause, "out_of_memory" if is_out_of_memory(error) else "worker_error")
+        if is_usable(self.backbones.device):
+            return self._decline(lease, failure)
         try:
-            retries.retry_or_fail(self.database, lease, PplmError(cause, "worker_error"))
+            retries.retry_or_fail(self.database, lease, failure)
         finally:
-            self.is_broken = not is_usable(self.backbones.device)
+            self.unfit = "Its device no longer works."
 
     def _commit(self, commit: Commit, lease: Lease, heartbeat: Heartbeat) -> None:
         """Run a transaction, waiting out a database that is away so that finished work is not done again.

@@ -9,6 +9,7 @@ from flask import Response, request
 from pydantic import Field
 
 from pplm.errors import Conflict, NotFound, invalid, quoted
+from pplm.spec import limits
 from pplm.spec.fields import Metadata, Name
 from pplm.spec.files import FileSummary
 from pplm.spec.parsing import parse
@@ -92,6 +93,7 @@ def openai_cancel_batch(database: Database, batch_id: str) -> Json:
 
 @routes.post("/files")
 def openai_upload_file(database: Database) -> Json:
+    request.max_content_length = limits.BATCH_FILE_BYTES + 2**16  # and the form around it
     if (sent := request.files.get("file")) is None:
         raise invalid("file", "is required. Send it as a part of a multipart form.")
     upload = parse(Upload, request.form.to_dict() | {"filename": re.split(r"[/\\]", sent.filename or "upload")[-1]})

@@ -27,7 +27,7 @@ class Reply:
     def whole(self, samples: Sequence[Sample], job_id: str, warnings: Sequence[str]) -> Json:
         choices = []
         for index, sample in enumerate(samples):
-            message = {"role": "assistant", "content": sample.completion, "refusal": None}
+            message = {"role": "assistant", "content": sample.completion, "refusal": None} | _reasoning(sample)
             text = {"message": message} if self.is_chat else {"text": sample.prompt * self.echo + sample.completion}
             choices.append({"index": index, **text, **self._ending(sample)})
         about = {"usage": usage(samples), "pplm": {"job": job_id, "warnings": list(warnings)}}
@@ -43,7 +43,7 @@ class Reply:
         return self.chunk([{"index": index, **added, "logprobs": of and self._logprobs(of), "finish_reason": None}])
 
     def closing(self, sample: Sample, job_id: str, warnings: Sequence[str]) -> Json:
-        nothing: Json = {"delta": {}} if self.is_chat else {"text": ""}
+        nothing: Json = {"delta": _reasoning(sample)} if self.is_chat else {"text": ""}
         choice = {"index": sample.index, **nothing, **self._ending(sample), "logprobs": None}
         return self.chunk([choice]) | {"pplm": {"job": job_id, "warnings": list(warnings)}}
 
@@ -87,6 +87,11 @@ def usage(samples: Sequence[Sample]) -> dict[str, int]:
     prompt = sum({sample.prompt_index: sample.prompt_tokens or 0 for sample in samples}.values())
     completion = sum(len(sample.token_ids) for sample in samples)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _reasoning(sample: Sample) -> Json:
+    """As vLLM names it."""
+    return {} if sample.reasoning is None else {"reasoning": sample.reasoning}
 
 
 def _token(token: Logprob) -> Json:

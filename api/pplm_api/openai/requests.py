@@ -11,16 +11,12 @@ from pplm.store.erasure import Retention
 
 CHOICES = 2_048
 UNSUPPORTED = "is not supported by this server"
-# OpenAI lets a chat's reply fill the context, but a job sets memory aside for all the tokens that it may draw.
-CHAT_TOKENS = 512
 # OpenAI has none of these. Its text has no penalty on repeats, and a small model needs transformers' cut of the tail.
 _DECODING = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 _TOP_K = 50
 _LOWEST_TEMPERATURE = 0.01
-_REPEATS = 'To discourage repeats, send "pplm": {"decoding": {"repetition_penalty": 1.3}}.'
+_REASONING_TOKENS = {"low": 512, "medium": 1_024, "high": 4_096, "xhigh": 16_384}
 _INSTEAD = {
-    "frequency_penalty": _REPEATS,
-    "presence_penalty": _REPEATS,
     "logit_bias": "To favour or ban words, send attributes or constraints in the field pplm.",
     "best_of": 'To keep the best of several, send "pplm": {"selection": {"best_of": 4}}.',
 }
@@ -80,12 +76,14 @@ class ResponseFormat(Parameters):
 
 class Message(Parameters):
     unsupported: ClassVar[_Unsupported] = {
-        **dict.fromkeys(("name", "refusal", "audio", "function_call", "tool_call_id"), ()),
+        **dict.fromkeys(("refusal", "audio", "function_call", "tool_call_id"), ()),
         **dict.fromkeys(("tool_calls", "annotations"), ([],)),
     }
 
     role: Literal["developer", "system", "user", "assistant"]
     content: str
+    name: str | None = None  # which no chat template of an open model reads
+    reasoning: str | None = None  # of an earlier reply, likewise
     parsed: Any = None  # which the SDK adds to a reply, and sends back with it
 
     @field_validator("content", mode="before")
@@ -101,7 +99,7 @@ class Message(Parameters):
 class GenerationRequest(Parameters):
     """What completions and chats share."""
 
-    unsupported: ClassVar[_Unsupported] = {"frequency_penalty": (0,), "presence_penalty": (0,), "logit_bias": ({},)}
+    unsupported: ClassVar[_Unsupported] = {"logit_bias": ({},)}
     prompts_parameter: ClassVar[str]
 
     model: Name
@@ -111,6 +109,9 @@ class GenerationRequest(Parameters):
     stop: Annotated[list[str], BeforeValidator(_listed)] = Field(default=[], max_length=64)
     temperature: float = Field(default=1, ge=0, le=2)
     top_p: float = Field(default=1, ge=0, le=1)
+    top_k: int = Field(default=_TOP_K, ge=-1, le=10**6)  # as other servers of open models have it
+    presence_penalty: float = Field(default=0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0, ge=-2, le=2)
     response_format: ResponseFormat = ResponseFormat(type="text")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -132,7 +133,8 @@ class GenerationRequest(Parameters):
     def prompts(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
-    def most_tokens(self) -> int:
+    def most_tokens(self) -> int | None:
+        """None for as many as the context holds."""
         raise NotImplementedError
 
     def alternatives(self) -> int | None:
@@ -152,13 +154,19 @@ class GenerationRequest(Parameters):
         """The job's spec, but for its prompts and its seed."""
         condition = {"name": "request", **self.pplm}
         own = condition.pop("decoding", None) or {}
-        decoding = {**_DECODING, "max_new_tokens": self.most_tokens(), "stop": self.stop}
+        decoding = {
+            **_DECODING,
+            "stop": self.stop,
+            **self.model_dump(include={"presence_penalty", "frequency_penalty"}),
+        }
+        decoding |= {"max_new_tokens": most} if (most := self.most_tokens()) else {}
         if self.temperature < _LOWEST_TEMPERATURE or not self.top_p:
             decoding["greedy"] = True
         else:
             decoding |= {"temperature": self.temperature, "top_p": self.top_p}
         if own.get("num_beams") in (None, 1):
-            decoding["top_k"] = _TOP_K
+            unsent = {"temperature", "top_p", "top_k", "repetition_penalty", *([] if most else ["max_new_tokens"])}
+            decoding |= {"top_k": max(self.top_k, 0), "from_model": sorted(unsent - self.model_fields_set - own.keys())}
         if constraints := self.response_format.constraints():
             condition["constraints"] = (condition.get("constraints") or {}) | constraints
         spec = {"model": self.model, "conditions": [condition], "decoding": decoding | own}
@@ -231,7 +239,6 @@ class ChatRequest(GenerationRequest):
         **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
         "parallel_tool_calls": (True, False),
         "modalities": (["text"],),
-        "reasoning_effort": ("none",),
         "service_tier": ("auto", "default"),
     }
     prompts_parameter = "messages"
@@ -241,6 +248,7 @@ class ChatRequest(GenerationRequest):
     logprobs: bool = False
     top_logprobs: int = Field(default=0, ge=0, le=limits.TOP_LOGPROBS)
     metadata: Metadata = Field(default={})
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] = "none"
     chat_template_kwargs: dict[str, Any] | None = None  # as other servers of open models have it
     # These two change no reply.
     safety_identifier: str | None = None
@@ -258,14 +266,16 @@ class ChatRequest(GenerationRequest):
         roles = {"developer": "system"}
         return [{"messages": [{"role": roles.get(m.role, m.role), "content": m.content} for m in self.messages]}]
 
-    def most_tokens(self) -> int:
-        return self.max_completion_tokens or self.max_tokens or CHAT_TOKENS
+    def most_tokens(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
 
     def alternatives(self) -> int | None:
         return self.top_logprobs if self.logprobs else None
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"chat_template_kwargs": self.chat_template_kwargs}
+        most = _REASONING_TOKENS.get(self.reasoning_effort)
+        variables = ({"reasoning_effort": self.reasoning_effort} if most else {}) | (self.chat_template_kwargs or {})
+        return super().settings() | {"chat_template_kwargs": variables or None, "max_reasoning_tokens": most}
 
     def job_metadata(self) -> dict[str, Any]:
         return super().job_metadata() | self.metadata

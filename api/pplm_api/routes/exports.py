@@ -8,7 +8,15 @@ from flask import Response
 from pydantic import Field
 
 from pplm.datasets.export.downloads import Read, dataset_file, outgoing_rows, reviewed_samples
-from pplm.datasets.export.formats import EMBEDDING_SCHEMA, FORMATS, SAMPLE_COLUMNS, Pages, jsonl_of, with_scores
+from pplm.datasets.export.formats import (
+    EMBEDDING_SCHEMA,
+    FORMATS,
+    REASONING_COLUMN,
+    SAMPLE_COLUMNS,
+    Pages,
+    jsonl_of,
+    with_scores,
+)
 from pplm.datasets.export.origins import Origins
 from pplm.datasets.export.training_formats import check_pair, preference_pairs, sft_of_samples
 from pplm.datasets.sources import Source
@@ -83,7 +91,8 @@ def export_samples(database: Database, id: str, query: ExportQuery) -> Response:
 
 def _whole_samples(job: Job, pages: Pages, form: str) -> Iterator[bytes]:
     embeds = kind_of(job.kind).output == "embeddings"
-    schema = EMBEDDING_SCHEMA if embeds else with_scores(SAMPLE_COLUMNS, job.resolved.get("attributes", ()))
+    columns = SAMPLE_COLUMNS | (REASONING_COLUMN if job.resolved.get("thinks") else {})
+    schema = EMBEDDING_SCHEMA if embeds else with_scores(columns, job.resolved.get("attributes", ()))
     return FORMATS[form].write(pages, schema)
 
 

@@ -42,4 +42,5 @@ def preview(job_file: Path, samples: int, as_json: bool) -> None:
     if seconds is None:
         raise PplmError("The preview made no sample. Run the job itself with a few rows, and its report says why.")
     whole = f"{total:,} {job.progress.unit}"
-    click.echo(f"\nProjected time for the whole job, {whole}: {timedelta(seconds=round(seconds))} on one worker.")
+    workers = f"{count} workers" if (count := job.resolved["projected_workers"]) > 1 else "one worker"
+    click.echo(f"\nProjected time for the whole job, {whole}: {timedelta(seconds=round(seconds))} on {workers}.")

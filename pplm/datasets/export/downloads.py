@@ -84,7 +84,7 @@ def reviewed_samples(pages: Iterable[Sequence[Sample]], rows: Iterable[Sequence[
         changes[row.index] = {"condition": row.label}
         if is_edited(row):
             same = {name: getattr(row, name) for name in ("prompt", "prompt_id", "metadata", "scores")}
-            changes[row.index] |= {**same, "completion": row.text, "token_ids": []}
+            changes[row.index] |= {**same, "completion": row.text, "token_ids": [], "reasoning": None}
     for page in pages:
         yield [each.model_copy(update=changes[each.index]) for each in page if each.index in changes]
 

@@ -29,6 +29,7 @@ SAMPLE_COLUMNS = {
     "accepted": pa.bool_(),
     "metadata": pa.string(),
 }
+REASONING_COLUMN = {"reasoning": pa.string()}  # of a job whose model is asked to think
 _NEIGHBOUR = pa.struct({"prompt_index": pa.int64(), "prompt_id": pa.string(), "similarity": pa.float64()})
 EMBEDDING_SCHEMA = pa.schema(
     {name: SAMPLE_COLUMNS[name] for name in ("index", "prompt_index", "prompt_id", "prompt", "metadata")}

@@ -132,7 +132,7 @@ def _sft(prompt: str | Messages, completion: str) -> dict[str, Any]:
     if isinstance(prompt, str):
         return {"prompt": prompt, "completion": completion}
     earlier, begun = _split_begun(prompt)
-    return {"messages": [*earlier, _said("assistant", begun + completion)]}
+    return {"prompt": earlier, "completion": [_said("assistant", begun + completion)]}
 
 
 def _pair(prompt: str | Messages, chosen: str, rejected: str) -> dict[str, Any]:

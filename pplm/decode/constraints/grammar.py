@@ -175,7 +175,7 @@ class GrammarState:
         urgency = max(2 * self._string_tokens / share - 1, fullness := self._fullness())
         if urgency > 0 and self._string_tokens:
             closers = choice.allowed & self._table.holding('"') & ~self._table.holding("\\")
-            for token in first_tokens(closers, CLOSERS_OFFERED):
+            for token in self._table.shortest(closers, CLOSERS_OFFERED):
                 choice.favour(token, _level(urgency), in_haste and urgency > fullness)
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pplm.decode.constraints.draft import Choice, Draft
 from pplm.decode.constraints.tokens import TokenTable, token_set
 from pplm.spec.constraints.rules import as_compared
+from pplm.text.frequency import rank
 from pplm.text.words import count_words, holds, joins
 
 SPELLINGS = 4
@@ -35,18 +36,22 @@ class _Phrase:
     typed: str
     folded: str
     spelling: tuple[int, ...]  # within a sentence
+    usual: float  # of that spelling's first token
     best_fit: float = -math.inf  # of the places that it was not put in
 
-    def handicap(self, spelling: tuple[int, ...]) -> float:
+    def handicap(self, spelling: tuple[int, ...], usual: float) -> float:
         """How much more fit is asked of a first token that says little of the whole, or that is rare by its case."""
-        rarer = max(0, _usual(self.spelling[0]) - _usual(spelling[0])) if self.spelling else 0
+        rarer = max(0, self.usual - usual) if self.spelling else 0
         return rarer + _FRAGMENT * (len(spelling) > len(self.spelling)) + _FRAGMENT / 2 * (" " in self.typed)
 
 
 class Inclusion:
     def __init__(self, table: TokenTable, phrases: Sequence[str], is_reply: bool, is_prompted: bool) -> None:
         self._table, self._is_unaided = table, is_prompted
-        self._phrases = [_Phrase(each, as_compared(each), table.encode(f" {each}".encode())) for each in phrases]
+        spelled = ((each, table.encode(f" {each}".encode())) for each in phrases)
+        self._phrases = [
+            _Phrase(each, as_compared(each), own, self._usual(own[0]) if own else 0) for each, own in spelled
+        ]
         self.lacking = self._phrases
         self._due = _REPLY_TOKENS * (len(phrases) + 1) if is_reply and not is_prompted else math.inf
         self._offered: list[tuple[_Phrase, tuple[int, ...], int]] = []  # with a spelling, and its tokens so far
@@ -67,9 +72,8 @@ class Inclusion:
         """fits: the logit of each token that was offered, less the best one's."""
         for phrase, spelling, done in self._offered:
             if not done and spelling[0] in fits:
-                phrase.best_fit = max(
-                    phrase.best_fit, fits[spelling[0]] - _usual(spelling[0]) - phrase.handicap(spelling)
-                )
+                usual = self._usual(spelling[0])
+                phrase.best_fit = max(phrase.best_fit, fits[spelling[0]] - usual - phrase.handicap(spelling, usual))
         self._begun = [(p, own, done + 1) for p, own, done in self._offered if own[done] == token and own[done + 1 :]]
         self._is_bound = bool(self._begun) and (self._is_bound or was_favoured)
         self._last_placed = draft.step if was_favoured else self._last_placed
@@ -105,9 +109,9 @@ class Inclusion:
             if progress > 0.4 and phrase.best_fit > -math.inf:
                 fit = min(fit, phrase.best_fit + _FALL * (0.6 - progress))
             if not done:
-                level = _usual(spelling[0]) + fit + pause + phrase.handicap(spelling)
+                level = (usual := self._usual(spelling[0])) + fit + pause + phrase.handicap(spelling, usual)
             elif in_word:
-                level = _usual(spelling[done]) + fit - _BEGUN * done
+                level = self._usual(spelling[done]) + fit - _BEGUN * done
             else:
                 level = _NEXT_WORD - _FALL * progress**2
             choice.favour(spelling[done], level)
@@ -122,10 +126,9 @@ class Inclusion:
             spaces = [""]  # within a script that has none
         return {self._table.encode(f"{space}{each}".encode()) for each in cases for space in spaces} - {()}
 
-
-def _usual(token: int) -> float:
-    """A token's usual logit less the best one's, by Zipf's law: tokenizers number their tokens roughly by frequency."""
-    return math.log(0.4 / max(token, 300))
+    def _usual(self, token: int) -> float:
+        """A token's usual logit less the best one's, by Zipf's law."""
+        return math.log(0.2 / (rank(self._table.texts[token]) + 150))
 
 
 def _continues_a_word(text: str) -> bool:

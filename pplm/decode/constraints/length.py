@@ -4,14 +4,14 @@ import math
 import re
 
 from pplm.decode.constraints.draft import Choice, Draft
-from pplm.decode.constraints.tokens import TokenTable, first_tokens
+from pplm.decode.constraints.tokens import TokenTable
+from pplm.text.frequency import FUNCTION_WORDS, rank
 from pplm.text.words import count_words, joins
 
 STOPS_OFFERED = 12
 _TOKENS_A_WORD = 1.35
 _SENTENCE = 14  # in words: with less room than this, no other one begins
 _FIRST_LEVEL, _LAST_LEVEL, _AT_THE_LIMIT = -1.5, -7.0, -10.0
-_FUNCTION_WORDS = 220  # the commonest ones, with which few sentences end
 _STOP = re.compile(r"[.!?。！？।؟][\"”’')]*\s*")
 # After an initial, a title or a list's number, the sentence goes on.
 _ENDED = re.compile(rf"(?<!\b[A-Z])(?<!\b[DJMS][rst])(?<!\bMrs)(?<!\bvs)(?<!\n\d)(?<!^\d){_STOP.pattern}$|[.!?]\s*\n$")
@@ -62,7 +62,7 @@ class Length:
             choice.ends_if_blocked = True
             return
         if 0.5 <= room < 1.5:
-            choice.narrow(~self._function_words() & (table.where(count_words) | stops | table.ends))
+            choice.narrow(~table.where(_is_a_function_word) & (table.where(count_words) | stops | table.ends))
         if not is_complete:
             choice.narrow(~stops if room < 7 else -1)  # too few words would be left for another sentence
             return
@@ -70,12 +70,8 @@ class Length:
         if room < 0.5:
             choice.narrow(fitting | table.where(_is_a_bare_stop) | table.ends | joining * joins(text[-1:]))
             choice.ends_if_blocked, level = True, _AT_THE_LIMIT
-        for token in first_tokens(fitting or stops, STOPS_OFFERED):
+        for token in table.shortest(fitting or stops, STOPS_OFFERED):
             choice.favour(token, level)
-
-    def _function_words(self) -> int:
-        words = self._table.where(_is_a_word)
-        return words & (2 << max(first_tokens(words, _FUNCTION_WORDS), default=0)) - 1
 
 
 def _is_a_bare_stop(text: str) -> bool:
@@ -86,8 +82,8 @@ def _is_a_stop(text: str) -> bool:
     return _STOP.fullmatch(text) is not None
 
 
-def _is_a_word(text: str) -> bool:
-    return text[0] == " " and text[1:].isalpha()
+def _is_a_function_word(text: str) -> bool:
+    return text[0] == " " and text[1:].isalpha() and rank(text) < FUNCTION_WORDS
 
 
 def _continues(text: str) -> bool:

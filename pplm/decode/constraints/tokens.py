@@ -31,7 +31,7 @@ def token_set(tokens: Iterable[int]) -> TokenSet:
 
 
 def first_tokens(tokens: TokenSet, count: int) -> list[int]:
-    """The lowest ids, which are the commonest tokens."""
+    """Those with the lowest ids."""
     packed = np.frombuffer(tokens.to_bytes(tokens.bit_length() // 8 + 1, "little"), np.uint8)
     return list(np.flatnonzero(np.unpackbits(packed, bitorder="little").view(bool))[:count].tolist())
 
@@ -73,9 +73,14 @@ class TokenTable:
         self.where = lru_cache(_KEPT)(self._where)
         self.spelling = self.where(bool)
         self.encode = lru_cache(_KEPT)(self._encode)
+        self.shortest = lru_cache(_KEPT // 16)(self._shortest)
         self.starting, self.holding = lru_cache(_KEPT)(self._starting), lru_cache(_KEPT)(self._holding)
         self.folded_after = lru_cache(_KEPT)(self._folded_after)
         self.adding_at_most = lru_cache(_KEPT)(self._adding_at_most)
+
+    def _shortest(self, tokens: TokenSet, count: int) -> list[int]:
+        """Which are the commonest of a set of marks."""
+        return sorted(first_tokens(tokens, self.size), key=lambda token: len(self.bytes[token]))[:count]
 
     def _where(self, test: Callable[[str], object]) -> TokenSet:
         return token_set(token for token, text in enumerate(self.texts) if text and test(text))

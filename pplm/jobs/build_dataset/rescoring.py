@@ -7,7 +7,7 @@ from typing import Self
 
 from pplm.catalog.resolve import Pinned
 from pplm.datasets.sources import Source
-from pplm.errors import PplmError, Unavailable
+from pplm.errors import PplmError, Unavailable, WorkerFault
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.generate.rescoring import rescored
 from pplm.jobs.pipeline import Postponed, Step
@@ -41,7 +41,7 @@ class Rescorer:
     def scores(
         self, source: Source, resolved: Resolved, pins: Mapping[str, Pinned], trimmed: Sequence[tuple[Sample, str]]
     ) -> list[Scores]:
-        """Raises Postponed if only other workers can run the model. If none can, the samples keep their scores."""
+        """Hands the step on if only other workers can run the model. If none can, the samples keep their scores."""
         number, wanted = next(self._pages), [sample.index for sample, _ in trimmed]
         record = json.loads(next(self._stored, "{}"))
         if (record.get("job"), record.get("indexes")) == (source.id, wanted) and "scores" in record:
@@ -53,6 +53,9 @@ class Rescorer:
                 record["scores"] = [each.model_dump() for each in scores]
             except PplmError as error:
                 if isinstance(error, Unavailable) or error.code == "out_of_memory":
+                    raise
+                model = None if source.is_trained else resolved["model"]
+                if isinstance(error, WorkerFault) and self._step.others_could_run(model):
                     raise
                 self._unscored[source.id] = str(error)
         self._step.save_checkpoint(number, json.dumps(record).encode())

@@ -28,7 +28,7 @@ class EmbedPipeline(Pipeline[EmbedSpec]):
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         if self._embeddings is None:
-            self._embeddings = safetensors.torch.load(step.state())["embeddings"]
+            self._embeddings = safetensors.torch.load(step.state() or b"")["embeddings"]
         return Output(with_neighbours(self.spec, self._embeddings, chunk))
 
     def finish(self, step: Step) -> Result:

@@ -17,9 +17,12 @@ from pplm.spec.generation.generate import GenerateSpec, PromptsSpec
 from pplm.steering.sequence import uniforms
 
 _ERRORS_SHOWN = 20
+_RESPELT = 4  # tokens that a thought may gain beside its marks
 
 
-def request_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, stream: str = "") -> PromptRequest:
+def request_of(
+    spec: GenerateSpec, at: int, condition: Condition, sample: int = 0, stream: str = "", reasoning: str = ""
+) -> PromptRequest:
     prompt, decoding = spec.prompts[at], spec.decoding_of(condition)
     texts = prompt.wordings(condition.template)
     if max(map(len, texts)) > limits.PROMPT_CHARACTERS:
@@ -36,6 +39,7 @@ def request_of(spec: GenerateSpec, at: int, condition: Condition, sample: int = 
         decoding.order,
         range(max(1, decoding.min_new_tokens), decoding.max_new_tokens + 1),
         spec.template_variables(),
+        reasoning,
     )
 
 
@@ -57,18 +61,21 @@ def checked_lengths(
     by_name = {condition.name: (condition.template, condition.system) for condition in spec.conditions}
     lengths: list[int] = []
     notes: Counter[str] = Counter()
+    lowered = {"max_new_tokens"}
     for at, prompt in enumerate(spec.prompts):
         raise_if_cancelled()
         own = {by_name[name] for name in prompt.conditions} if prompt.conditions else framings
         contexts = [checked_context(backbone, spec, at, request_of(spec, at, framings[framing])) for framing in own]
-        lengths.append(max(len(context.tokens) for context in contexts))
+        thinks = any(context.thought for context in contexts)
+        lengths.append(max(len(context.tokens) for context in contexts) + thinks * (spec.reasoning_tokens + _RESPELT))
+        lowered |= {"max_reasoning_tokens"} if thinks else set()
         notes.update({note for context in contexts for note in context.notes})
     errors = [
         FieldError(
             f"spec.prompts[{at}]",
             f"prompt {quoted(spec.prompts[at].id)} has {length - 1:,} tokens, but the context of {spec.model} "
             f"({backbone.context_length:,}) leaves room for {max(room - 1, 0):,}{taken}. "
-            "Shorten it or lower max_new_tokens.",
+            f"Shorten it or lower {' or '.join(sorted(lowered))}.",
         )
         for at, length in enumerate(lengths)
         if length > room

@@ -13,6 +13,7 @@ from pplm.decode.batching import Ranges
 from pplm.decode.constraints.applying import JobConstraints
 from pplm.decode.logprobs import token_logprobs
 from pplm.decode.outputs import SequenceOutput
+from pplm.decode.reasoning import reasoning_of, thought_sequence
 from pplm.decode.scheduler import Scheduler, Ticket, last_warning
 from pplm.errors import quoted
 from pplm.jobs.generate import selection
@@ -22,6 +23,7 @@ from pplm.models.base import Backbone
 from pplm.models.requests import Context
 from pplm.spec.generation.generate import GenerateSpec
 from pplm.spec.generation.prompts import placeholders
+from pplm.spec.limits import RESERVED_TOKENS
 from pplm.spec.sample import Sample
 from pplm.steering.attribute import Load
 from pplm.steering.sequence import Sequence
@@ -51,6 +53,7 @@ class Plan:
     batch_size: int
     chunks: list[Ranges]
     warnings: list[str]
+    batch_bytes: int = 0
 
 
 class Generation:
@@ -66,6 +69,7 @@ class Generation:
         self.ranks, self._constraints = self.attributes.ranks, JobConstraints(backbone, spec)
         self._starts = [0, *accumulate(map(spec.samples_of, spec.prompts))]
         self._positions = {condition.name: at for at, condition in enumerate(spec.conditions)}
+        self.may_think = spec.has_chats and (spec.asks_to_think or any("/think" in each for each in _systems(spec)))
 
     def plan(self, between_prompts: Callable[[], None] = lambda: None) -> Plan:
         """The job's chunks, each of prompts of similar length. Refuses whatever the model cannot do."""
@@ -75,7 +79,8 @@ class Generation:
         lengths, notes = checked_lengths(self.backbone, spec, self.attributes.extra_positions(), between_prompts)
         warnings += notes
 
-        tokens = max(lengths) + spec.most_new_tokens()
+        is_open_ended = any(spec.decoding_of(each).is_open_ended for each in spec.conditions)
+        tokens = max(lengths) + max(spec.most_new_tokens(), RESERVED_TOKENS * is_open_ended)
         copies, extra = self.attributes.cache_copies(), self.attributes.extra_cache_tokens(tokens)
         fitting = batching.rows_that_fit(self.backbone, tokens, copies, extra)
         batch_size, lowered = batching.fitted_size(spec.batch_size, batching.usual_rows(self.backbone), fitting)
@@ -84,7 +89,8 @@ class Generation:
         ranges = [(self._starts[prompt], self._starts[prompt + 1]) for prompt in order]
         most = max(1, batch_size // spec.decoding.num_beams // min(each.selection.best_of for each in spec.conditions))
         most = batching.chunk_size(self._starts[-1], most, self._can_refill())
-        return Plan(batch_size, list(batching.cut(ranges, most)), warnings)
+        needed = min(batch_size, self._starts[-1]) * batching.row_bytes(self.backbone, tokens, copies, extra)
+        return Plan(batch_size, list(batching.cut(ranges, most)), warnings, int(needed))
 
     def run(
         self,
@@ -130,23 +136,41 @@ class Generation:
         wanted = self.spec.conditions[place.condition].selection
         return range(attempt * wanted.best_of, min(attempt + 1, wanted.max_attempts) * wanted.best_of)
 
-    def sequences(self, draws: list[tuple[Place, int]]) -> list[Sequence]:
+    def thought(self, place: Place) -> Sequence | None:
+        """What a sample thinks before its answer, if it is asked to. Its candidates share that."""
+        if not self.may_think:
+            return None
+        spec, condition, stream = self.spec, self.spec.conditions[place.condition], self._stream(place, 0)
+        request = request_of(spec, place.prompt, condition, place.sample, stream)
+        if not (context := checked_context(self.backbone, spec, place.prompt, request)).thought:
+            return None
+        decoding = spec.decoding_of(condition).for_model(self.backbone.sampling_defaults, 1)
+        return thought_sequence(self.backbone, context, decoding, spec.reasoning_tokens, stream)
+
+    def _stream(self, place: Place, candidate: int) -> str:
+        spec, own_seed = self.spec, self.spec.prompts[place.prompt].seed
+        origin = f"{spec.seed}/{place.prompt}" if own_seed is None else f"{own_seed}/0"
+        return f"{origin}/{'shared' if spec.shared_seeds else place.condition}/{place.sample}/{candidate}"
+
+    def sequences(self, draws: list[tuple[Place, int]], reasoning: Mapping[Place, str] | None = None) -> list[Sequence]:
         """A sequence for each draw, which is a sample and the number of one of its candidates."""
         spec, streams, requests, contexts = self.spec, [], [], []
         known: dict[tuple[Any, ...], Context] = {}
         for place, candidate in draws:
-            condition, shared = spec.conditions[place.condition], "shared" if spec.shared_seeds else place.condition
-            own_seed = spec.prompts[place.prompt].seed
-            origin = f"{spec.seed}/{place.prompt}" if own_seed is None else f"{own_seed}/0"
-            streams.append(f"{origin}/{shared}/{place.sample}/{candidate}")
-            requests.append(request_of(spec, place.prompt, condition, place.sample, streams[-1]))
+            condition, thought = spec.conditions[place.condition], (reasoning or {}).get(place, "")
+            streams.append(self._stream(place, candidate))
+            requests.append(request_of(spec, place.prompt, condition, place.sample, streams[-1], thought))
             is_own = spec.decoding.order != "forward" or spec.task == "interpolate"
-            key = place.prompt, condition.template, condition.system, condition.target_label, is_own and streams[-1]
+            framing = condition.template, condition.system, condition.target_label
+            key = place.prompt, framing, thought, is_own and streams[-1]
             known[key] = known.get(key) or checked_context(self.backbone, spec, place.prompt, requests[-1])
             contexts.append(known[key])
         conditioning, sequences = self.backbone.conditioning(requests, contexts), []
         for at, ((place, _), context) in enumerate(zip(draws, contexts, strict=True)):
             decoding = spec.decoding_of(spec.conditions[place.condition])
+            if decoding.from_model:
+                room = self.backbone.context_length - len(context.tokens) - self.attributes.extra_positions()
+                decoding = decoding.for_model(self.backbone.sampling_defaults, room)
             if gaps := context.positions and len(context.positions) - len(context.tokens):
                 decoding = decoding.model_copy(update={"min_new_tokens": gaps, "max_new_tokens": gaps})
             sequences.append(
@@ -176,7 +200,7 @@ class Generation:
         condition, ranks = self.spec.conditions[place.condition], self.ranks[place.condition]
         return not text.has_failed and selection.is_accepted(text.scores, condition, ranks)
 
-    def sample(self, place: Place, sequence: Sequence, text: SequenceOutput) -> Sample:
+    def sample(self, place: Place, sequence: Sequence, text: SequenceOutput, reasoning: str | None) -> Sample:
         prompt = self.spec.prompts[place.prompt]
         return Sample(
             index=place.index,
@@ -186,6 +210,7 @@ class Generation:
             condition=self.spec.conditions[place.condition].name,
             sample_index=place.sample,
             completion=text.completion,
+            reasoning=reasoning,
             token_ids=text.token_ids,
             finish_reason=text.finish_reason,
             accepted=self.is_accepted(place, text),
@@ -194,6 +219,11 @@ class Generation:
             prompt_tokens=len(sequence.context) if self.spec.count_prompt_tokens else None,
             logprobs=token_logprobs(self.backbone, sequence, text.token_ids, self.spec.logprobs),
         )
+
+
+def _systems(spec: GenerateSpec) -> Iterator[str]:
+    yield from (each.system or "" for each in spec.conditions)
+    yield from (each.messages[0].content for each in spec.prompts if each.messages)
 
 
 class Run:
@@ -214,11 +244,15 @@ class Run:
         self._warnings: list[str] = []
         self._error: Exception | None = None
         self._gradient_steps = 0
-        self._attempt(places)
+        self._reasoning: dict[Place, str] = {}
+        thoughts = {place: generation.thought(place) for place in places}
+        self._thinking = {Ticket(each, {}, self._take): place for place, each in thoughts.items() if each}
+        scheduler.submit(self._thinking)
+        self._attempt([place for place, each in thoughts.items() if not each])
 
     @property
     def is_done(self) -> bool:
-        return not self._unfinished
+        return not (self._unfinished or self._thinking)
 
     def result(self) -> ChunkResult:
         """The finished samples, in the chunk's order."""
@@ -228,8 +262,8 @@ class Run:
         return ChunkResult(samples, self._warnings, self._gradient_steps)
 
     def cancel(self) -> None:
-        self._scheduler.cancel(self._unfinished)
-        self._unfinished, self._drawn = {}, {}
+        self._scheduler.cancel(self._unfinished | self._thinking)
+        self._unfinished, self._thinking, self._drawn = {}, {}, {}
 
     def texts_so_far(self) -> dict[int, str]:
         """By index, each finished completion, and the beginning of each that no other candidate can replace."""
@@ -245,9 +279,12 @@ class Run:
         return is_in_order and len(self._drawn[place]) == 1 and not self._generation.candidates(place, 1)
 
     def _attempt(self, places: list[Place]) -> None:
+        if not places:
+            return
         generation = self._generation
         draws = [(place, each) for place in places for each in generation.candidates(place, self._attempts[place])]
-        tickets = [Ticket(each, generation.attributes.models, self._take) for each in generation.sequences(draws)]
+        sequences = generation.sequences(draws, self._reasoning)
+        tickets = [Ticket(each, generation.attributes.models, self._take) for each in sequences]
         for (place, _), ticket in zip(draws, tickets, strict=True):
             self._drawn[place].append(ticket)
             self._unfinished[ticket] = place
@@ -263,7 +300,13 @@ class Run:
             return
         self._warnings = last_warning(tickets) or self._warnings
         generation, first, short = self._generation, len(self.samples), []
-        for place in dict.fromkeys([self._unfinished.pop(each) for each in tickets]):
+        for ticket in tickets:
+            if ticket.output and ticket in self._thinking:
+                short.append(place := self._thinking.pop(ticket))
+                self._reasoning[place] = reasoning_of(
+                    generation.backbone, ticket.output, generation.spec.reasoning_tokens
+                )
+        for place in dict.fromkeys([self._unfinished.pop(each) for each in tickets if each in self._unfinished]):
             drawn = self._drawn[place]
             if any(each in self._unfinished for each in drawn):
                 continue
@@ -272,10 +315,11 @@ class Run:
             if generation.candidates(place, self._attempts[place]) and not generation.is_accepted(place, texts[best]):
                 short.append(place)
             else:
-                self.samples.append(generation.sample(place, drawn[best].sequence, texts[best]))
+                self.samples.append(
+                    generation.sample(place, drawn[best].sequence, texts[best], self._reasoning.get(place))
+                )
                 self._gradient_steps += texts[best].gradient_steps
                 del self._drawn[place]
-        if short:
-            self._attempt(short)
+        self._attempt(short)
         if self._on_samples and len(self.samples) > first:
             self._on_samples(self.samples[first:])

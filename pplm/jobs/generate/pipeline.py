@@ -7,7 +7,7 @@ from pplm.jobs.generate.batch_lines import plan_without_refused
 from pplm.jobs.generate.contexts import is_too_short
 from pplm.jobs.generate.generation import ChunkResult, Generation
 from pplm.jobs.generate.summary import Summary
-from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, drift_warnings, provenance
+from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, provenance
 from pplm.models.base import Backbone
 from pplm.spec.generation.generate import GenerateSpec
 
@@ -27,7 +27,8 @@ class GeneratePipeline(Pipeline[GenerateSpec]):
             plan = plan_without_refused(generation, self.attributes, step)
         else:
             plan = generation.plan(step.raise_if_cancelled)
-        return Plan(provenance(backbone) | {"batch_size": plan.batch_size}, plan.chunks, plan.warnings)
+        resolved = provenance(backbone) | {"batch_size": plan.batch_size, "batch_bytes": plan.batch_bytes}
+        return Plan(resolved | ({"thinks": True} if generation.may_think else {}), plan.chunks, plan.warnings)
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         generation = self.generation(step.backbone(), step)
@@ -45,7 +46,7 @@ class GeneratePipeline(Pipeline[GenerateSpec]):
         return self._generation
 
     def output(self, made: ChunkResult, step: Step) -> Output:
-        warnings = drift_warnings(step) + made.warnings
+        warnings = list(made.warnings)
         if step.resolved["model_revision"] is None:
             revision = step.backbone().provenance.model_revision
             warnings.append(f"The job began with no record of its model's files. Some samples are from {revision}.")

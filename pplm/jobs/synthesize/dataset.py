@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -15,6 +15,7 @@ from pplm.datasets.worth import Labelled, measure_realism, unseen
 from pplm.errors import PplmError, quoted
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.spec.datasets.dataset import DatasetRow
+from pplm.spec.known_models import MULTILINGUAL_MODEL, is_remote
 from pplm.spec.sample import Sample
 
 
@@ -27,6 +28,7 @@ class Tally:
     stopped: Mapping[str, str]  # why each label that is short of its quota got no more
     masked: int  # personal details of the real texts
     held_out: Sequence[Labelled] = ()  # real texts that had no part in the rows
+    tokens: Mapping[str, int] = field(default_factory=dict)  # that a remote model has read and written
 
 
 def build_synthesized(
@@ -52,7 +54,7 @@ def build_synthesized(
     ]
     fix = "Describe the labels more broadly, ease any constraints, or use a larger model."
     if any(own["wrong_language"] > own.total() / 2 for own in removed.values()):
-        fix = "The model does not write the task's language. Use one that does, such as HuggingFaceTB/SmolLM3-3B."
+        fix = f"The model does not write the task's language. Use one that does, such as {MULTILINGUAL_MODEL}."
     if not candidates:
         raise PplmError(f"No row was made. {' '.join(warnings[:5])} {fix}", "empty_dataset")
     if stopped:
@@ -67,6 +69,8 @@ def build_synthesized(
     )
     if spec.examples or spec.texts or spec.test:
         report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
+    if is_remote(spec.model):
+        report["tokens"] = {name: tally.tokens.get(name, 0) for name in ("prompt", "completion")}
     real = tally.held_out or [Labelled(each.text, each.label) for each in unseen(spec.test, spec.examples)]
     if realism := measure_realism(rows, real, raise_if_cancelled):
         report["realism"] = realism

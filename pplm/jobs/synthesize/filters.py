@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from pplm.jobs.synthesize.prompts import DEMONSTRATED_PHRASES
+from pplm.jobs.synthesize.demonstrations import DEMONSTRATED_PHRASES
 from pplm.spec.constraints.rules import Constraints
-from pplm.text.language import ENGLISH, language_of
-from pplm.text.words import dedup_key
+from pplm.text.language import ENGLISH, is_in
+from pplm.text.words import count_words, dedup_key
 from pplm.writers.base import Draft, Prompt
+from pplm.writers.forms import QUOTATION_MARKS, Form
 
 _REFUSAL = re.compile(
     r"\bas an ai\b|\blanguage model, i\b|\bi (can ?not|can't|won't|am unable to|'m unable to) "
@@ -15,24 +17,39 @@ _REFUSAL = re.compile(
 )
 _PREAMBLE = re.compile(r"^((sure|certainly|okay)\W+)?here( is|'s| are) [^.!?]*:|:$")
 _INSTRUCTION = re.compile("|".join([r"\bit must show\b", r"\buse the words?\b", *DEMONSTRATED_PHRASES]))
-_PLACEHOLDER = re.compile(r"\[[a-z][a-z' ]*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
+_PLACEHOLDER = re.compile(r"\[[^\W\d](?:[^\W\d]|[' ])*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
+_ENCLOSED = re.compile(f"[{QUOTATION_MARKS}]([^{QUOTATION_MARKS}]+)[{QUOTATION_MARKS}]")
 # In words, since a short description or meaning may well stand in a real text.
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
 
 
-def tidied(text: str) -> str:
-    """With single spaces, and at most one blank line in a row."""
-    return re.sub("\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in text.strip().split("\n")))
+def tidied(draft: Draft, prompt: Prompt, form: Form) -> Draft:
+    """With single spaces, at most one blank line in a row, no marks around it and nothing after its signature."""
+    lines = [" ".join(line.split()) for line in draft.text.strip().split("\n")]
+    if signed := [at for at, line in enumerate(lines) if at > 1 and _is_signature(line, prompt.signer)]:
+        lines, draft = lines[: signed[0] + 1], replace(draft, is_cut_off=False)
+    text = re.sub("\n{3,}", "\n\n", "\n".join(lines)) if form.has_lines else " ".join(filter(None, lines))
+    return replace(draft, text=enclosed[1].strip() if (enclosed := _ENCLOSED.fullmatch(text)) else text)
 
 
-def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints, language: str = ENGLISH) -> Iterator[str]:
+def _is_signature(line: str, signer: str) -> bool:
+    return bool(signer) and line.rstrip(".").endswith(signer) and count_words(line) <= count_words(signer) + 3
+
+
+def drop_reasons(
+    draft: Draft, prompt: Prompt, constraints: Constraints, language: str | None = ENGLISH
+) -> Iterator[str]:
     """By the names that a report counts them under."""
     text, folded = draft.text, draft.text.casefold().replace("’", "'")
     is_free = constraints.grammar() is None  # or else its end, its lines and its marks are as they were asked for
+    if draft.is_refused:
+        yield "refusal"
     if not any(map(str.isalpha if is_free else str.isalnum, text)):
         yield "empty"
     if draft.is_cut_off and is_free:
         yield "cut_off"
+    if prompt.signer and not _is_whole_letter(text, prompt.signer):
+        yield "unsigned"
     if re.search("[\0-\x1f\x7f\ufffd]", " ".join(text.split())):
         yield "garbled"
     if _REFUSAL.search(folded):
@@ -44,16 +61,22 @@ def drop_reasons(draft: Draft, prompt: Prompt, constraints: Constraints, languag
     if is_free and _PLACEHOLDER.search(folded):
         yield "placeholder"
     yield from constraints.violated(text)
-    if is_free and language != ENGLISH and language_of(text, language) != language:
+    if is_free and language and not is_in(text, language):
         yield "wrong_language"
     if draft.is_off_label:
         yield "wrong_label"
 
 
+def _is_whole_letter(text: str, signer: str) -> bool:
+    """Whether it ends with its signature, and is not addressed to the one who signs it."""
+    first, *_, last = text.split("\n") * 2
+    return _is_signature(last, signer) and signer not in first
+
+
 def _repeats_the_prompt(text: str, prompt: Prompt) -> bool:
     plain, about, meaning = map(dedup_key, (text, prompt.about, prompt.meaning))
     parts = (about, _LEAST_ECHO), (meaning, _LEAST_MEANING_ECHO)
-    return plain == meaning or any(len(part.split()) >= least and part in plain for part, least in parts)
+    return plain == meaning or any(count_words(part) >= least and part in plain for part, least in parts)
 
 
 def _lists_the_keywords(folded: str, prompt: Prompt) -> bool:

@@ -1,57 +1,39 @@
-"""What a writer is asked: each text's prompt with its keywords, and the answered prompts that come before it.
+"""What a writer is asked: each text's prompt with its keywords, and the answered prompts that come before it."""
 
-The built-in demonstrations are model-written.
-"""
-
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from heapq import heapify, heapreplace, nlargest
 from itertools import islice
 from random import Random
 
+from faker import Faker
+from faker.config import AVAILABLE_LOCALES
+
+from pplm.jobs.synthesize.demonstrations import DEMONSTRATIONS, built_in
 from pplm.jobs.synthesize.real_texts import RealTexts
 from pplm.jobs.synthesize.selection import NO_LABEL
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.privacy.details import redacted
+from pplm.text.language import ENGLISH
 from pplm.text.words import WORD_PART
-from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Prompt
+from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Task
 
 KEYWORDS = 2  # in each prompt. Three rarely fit one text of a narrow label.
 # A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
 _WEIGHT_POWER = 0.4
+_NAMES_TRIED = 20
 _STEM = 5  # letters, which two forms of a word are taken to share
 _SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own follows.
-
-DEMONSTRATIONS: tuple[Demonstration, ...] = (
-    (
-        Prompt("a search on a shopping site", "asks what a tool costs", ["price", "drill"], {"style": "terse"}),
-        "price of a cordless Makita drill",
-    ),
-    (
-        Prompt("a post on a gardening forum", "pests are eating the plants", ["chewed", "slugs"], {"style": "casual"}),
-        "slugs chewed through my lettuce again, what stops them?",
-    ),
-    (
-        Prompt("the title of a bug report", "a precise account of a failure", ["crashes", "export"], {"tone": "dry"}),
-        "Export to PDF Crashes on Windows 11 After 200 Pages",
-    ),
-    (
-        Prompt("a review of a hotel", "the guest complains", ["overpriced", "damp"], {"tone": "weary"}),
-        "Damp sheets, rude staff and an overpriced breakfast made for a miserable stay in Leeds.",
-    ),
-)
 _UNLABELLED = MOST_DEMONSTRATIONS - len(DEMONSTRATIONS)  # texts that a chat shows, if none has a label
-# A text that holds one of these has copied it from a demonstration.
-DEMONSTRATED_PHRASES = ("cordless makita", "slugs chewed", "to pdf crashes", "damp sheets", "overpriced breakfast")
 
 
-def assign_keywords(weights: Keywords, used: Counter[str], prompts: int, draw: Random) -> list[list[str]]:
-    """The keywords that are due next, for so many prompts. Each prompt gets a rare one and a typical one.
+def assign_keywords(weights: Keywords, earlier: int, prompts: int, draw: Random) -> list[list[str]]:
+    """The keywords that are due for so many prompts after the earlier ones. Each gets a rare one and a typical one.
 
     Two rare words lead a text away from its label, and two forms of one word make it clumsy.
     """
-    due = sorted(islice(_keywords_due(weights, used), prompts * KEYWORDS), key=weights.__getitem__)
+    due = sorted(islice(_keywords_due(weights, earlier * KEYWORDS), prompts * KEYWORDS), key=weights.__getitem__)
     assigned: list[dict[str, str]] = [{} for _ in range(prompts)]
     for first in range(0, len(due), prompts):
         for own, word in zip(assigned, draw.sample(due[first : first + prompts], prompts), strict=True):
@@ -59,9 +41,17 @@ def assign_keywords(weights: Keywords, used: Counter[str], prompts: int, draw: R
     return [draw.sample(list(own.values()), len(own)) for own in assigned]
 
 
-def _keywords_due(weights: Keywords, used: Counter[str]) -> Iterator[str]:
-    """Keywords without end, each next by Sainte-Laguë's rule for sharing seats, after those already used."""
-    heap = [((used[word] + 0.5) / each**_WEIGHT_POWER, word, each**-_WEIGHT_POWER) for word, each in weights.items()]
+def _keywords_due(weights: Keywords, used: int) -> Iterator[str]:
+    """Keywords without end, each next by Sainte-Laguë's rule for sharing seats, after so many."""
+    shares = {word: each**_WEIGHT_POWER for word, each in weights.items()}
+    # By this turn, no more than `used` have come.
+    turn = max(0, used - len(shares) / 2) / (sum(shares.values()) or 1)
+    counts = {word: int(turn * share + 0.5) for word, share in shares.items()}
+    heap = [((counts[word] + 0.5) / share, word, 1 / share) for word, share in shares.items()]
+    return islice(_in_turn(heap), max(0, used - sum(counts.values())), None)
+
+
+def _in_turn(heap: list[tuple[float, str, float]]) -> Iterator[str]:
     heapify(heap)
     while heap:
         turn, word, wait = heap[0]
@@ -70,29 +60,55 @@ def _keywords_due(weights: Keywords, used: Counter[str]) -> Iterator[str]:
 
 
 def demonstrations(
-    spec: SynthesizeSpec, labels: Iterable[str], real: RealTexts, keywords: Mapping[str, Keywords], stream: str
+    spec: SynthesizeSpec,
+    task: Task,
+    labels: Iterable[str],
+    real: RealTexts,
+    keywords: Mapping[str, Keywords],
+    stream: str,
 ) -> dict[str, list[Demonstration]]:
     """For each of these labels. They are the user's examples where there are any, since those show the register too."""
     draw, having = Random(stream), [label for label in spec.labels if real.read[label]]
     if not having:
         named = KEYWORDS * any(keywords.values())
+        language = {} if task.language == ENGLISH else {"language": "English"}
         shown = [
-            (replace(prompt, keywords=prompt.keywords[:named], traits=prompt.traits if spec.vary else {}), text)
-            for prompt, text in DEMONSTRATIONS
+            (
+                replace(
+                    prompt,
+                    keywords=prompt.keywords[:named],
+                    traits={**language, **(prompt.traits if spec.vary else {})},
+                ),
+                text,
+            )
+            for prompt, text in built_in(task.form)
         ]
         # Texts with no label show only the register, so the built-in answers still show how to keep to a meaning.
         for each in draw.sample(own := real.read[NO_LABEL], min(len(own), _UNLABELLED)):
             longest = nlargest(named, dict.fromkeys(WORD_PART.findall(redacted(*each))), key=len)
-            shown.append((Prompt(spec.about, "", longest), real.masking.with_surrogates(each, stream)))
+            shown.append((task.prompt("", longest, is_stated=False), real.masking.with_surrogates(each, stream)))
         return dict.fromkeys(labels, shown)
 
     def an_example(label: str) -> Demonstration:
         example = draw.choice(real.read[label])
         words = set(WORD_PART.findall(redacted(*example).casefold()))
         held = [word for word in keywords[label] if word.casefold() in words]
-        prompt = Prompt(spec.about, spec.labels[label], draw.sample(held, min(len(held), KEYWORDS)))
+        prompt = task.prompt(spec.labels[label], draw.sample(held, min(len(held), KEYWORDS)), is_stated=False)
         return prompt, real.masking.with_surrogates(example, stream)
 
     first = (draw.sample(having, len(having)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]
     shared = list({text: (prompt, text) for prompt, text in map(an_example, first)}.values())
     return {label: [*shared, an_example(label)] if label in having else shared for label in labels}
+
+
+def signer(language: str, stream: str, leak: Callable[[str], str | None]) -> str:
+    """A made-up name. Left to itself, a model signs every letter with the same one, or with a gap."""
+    (fake := _faker(language)).seed_instance(stream)
+    names = (f"{fake.first_name()} {fake.last_name()}" for _ in range(_NAMES_TRIED))
+    return next((each for each in names if not leak(each)), "")
+
+
+@cache
+def _faker(language: str) -> Faker:
+    own = [each for each in (f"{language}_{language.upper()}", *AVAILABLE_LOCALES) if each.startswith(f"{language}_")]
+    return Faker(next((each for each in own if each in AVAILABLE_LOCALES and language != ENGLISH), "en_US"))

@@ -60,9 +60,6 @@ class RealTexts:
             counted[label].append(self.masking.without_details(self._real[at].text[:CHARACTERS]))
         return counted
 
-    def held_out(self) -> list[Labelled]:
-        return [Labelled(self._real[at].text, label) for at, label in self._selection.held_out]
-
     def repeat(self, text: str, demonstrations: Sequence[Demonstration]) -> str | None:
         """The reason to drop a text that repeats something of the user's. With no demonstrations, all were learnt."""
         shown = [each for _, each in demonstrations] or [each.text for each in self.with_surrogates]

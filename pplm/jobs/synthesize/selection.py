@@ -64,8 +64,7 @@ def select_labelled(
         if name not in guesses.misfits
     ]
     in_turn = list(filter(None, chain.from_iterable(zip_longest(*by_label))))
-    usual = min(max(USUAL_TEXTS, _FITTED_A_LABEL * len(spec.labels), spec.total() // 2), _MOST_FITTED)
-    count = texts_to_fit([real[at].text for at, _ in in_turn], usual)
+    count = texts_to_fit([real[at].text for at, _ in in_turn], usual_to_fit(spec, spec.total()))
     guessed = guesses.labeller.probabilities(encoder.embed([real[at].text for at in held_out], raise_if_cancelled))
     names = [list(spec.meanings())[at] for at in guessed.argmax(1)]
     selection = Selection(
@@ -77,6 +76,10 @@ def select_labelled(
         misfits=list(guesses.misfits),
     )
     return selection, [f"{each} Its rows are written from its meaning alone." for each in guesses.misfits.values()]
+
+
+def usual_to_fit(spec: SynthesizeSpec, rows: int) -> int:
+    return min(max(USUAL_TEXTS, _FITTED_A_LABEL * len(spec.labels), rows // 2), _MOST_FITTED)
 
 
 def _drawn(spec: SynthesizeSpec) -> tuple[list[int], list[int]]:

@@ -23,7 +23,7 @@ from pplm.spec.datasets.task import TASK_FILES, TaskSpec
 from pplm.spec.fields import Label, Name, refuse
 from pplm.spec.generation.generate import Revision
 from pplm.spec.job import Job, Submitted, Table
-from pplm.spec.known_models import KNOWN_MODELS, pin_options
+from pplm.spec.known_models import KNOWN_MODELS, is_remote, pin_options
 from pplm.spec.model_options import ModelOptions
 from pplm.spec.resolved import Resolved
 
@@ -135,9 +135,20 @@ def _fit_to(parent: Dataset, spec: SynthesizeSpec, deployment: Deployment) -> No
 
 def pin_chat_model(spec: SynthesizeSpec, allowed: Collection[str] | None, trained: Sequence[TrainedModel]) -> None:
     """Write the model's full name into the spec, or refuse one that is known to follow no instruction."""
+    if is_remote(spec.model):
+        return _check_remote(spec, allowed)
     spec.model, spec.revision, own = chosen_model(spec.model, spec.revision, allowed, trained)
     pin_options(spec, spec.model, allowed, own is not None, has_chats=True)
     if own or (spec.model in KNOWN_MODELS and not KNOWN_MODELS[spec.model].chat):
         what = "is a trained generator, which has" if own else "has"
         fix = f"Use a chat model, such as {DEFAULT_CHAT_MODEL}."
         raise invalid("spec.model", f"{quoted(spec.model)} {what} no chat template to take a description. {fix}")
+    return None
+
+
+def _check_remote(spec: SynthesizeSpec, allowed: Collection[str] | None) -> None:
+    if allowed is not None and spec.model not in allowed:
+        others = f" {suggest(spec.model, names)}" if (names := list(filter(is_remote, allowed))) else ""
+        raise invalid("spec.model", f"{quoted(spec.model)} is not in PPLM_MODELS. Add it to PPLM_EXTRA_MODELS.{others}")
+    if field := next((name for name in ("revision", "adapter", "adapter_revision") if getattr(spec, name)), None):
+        raise invalid(f"spec.{field}", "is for a local model, and a remote one is its server's to choose. Remove it.")

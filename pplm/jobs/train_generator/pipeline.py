@@ -38,7 +38,7 @@ class TrainingPipeline(Pipeline[TrainingSpec]):
             spent, left = time.monotonic() - start, self.spec.steps - run.step
             step.show_progress(run.step, run.curve, left * spent / (run.step - first))
             if not left or spent >= seconds or (spent >= SLICE_SECONDS and step.is_awaited()):
-                return Output(state=run.checkpoint(), has_next=left > 0)
+                return Output(state=run.checkpoint(), chunks=[[]] * (left > 0))
 
     def finish(self, step: Step) -> Result:
         run = self._resumed(step)
@@ -52,6 +52,6 @@ class TrainingPipeline(Pipeline[TrainingSpec]):
     def _resumed(self, step: Step) -> Run:
         if self._run is None or self._number != step.number - 1:
             self._run = None  # so that both need not fit in memory
-            self._run = Run.resume(self.spec, step.backbones.device, step.state())
+            self._run = Run.resume(self.spec, step.backbones.device, step.state() or b"")
         self._number = step.number
         return self._run

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from transformers import PreTrainedModel
 
-from pplm.errors import PplmError
+from pplm.errors import PplmError, WorkerFault
 from pplm.jobs.train_generator.masked import MaskedLmObjective, new_masked_lm
 from pplm.jobs.train_generator.muon import Muon
 from pplm.jobs.train_generator.objective import Objective
@@ -42,7 +42,7 @@ def _design(spec: TrainingSpec) -> tuple[Callable[[Any], Network], Callable[[Any
 def working_dtype(device: torch.device) -> torch.dtype:
     """The matrix products' dtype: bfloat16 where the hardware has it. The weights are always float32."""
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float32
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
@@ -165,5 +165,5 @@ class Run:
         except (MemoryError, RuntimeError) as error:
             if is_out_of_memory(error):
                 fix = "Submit the job with a lower batch_size, max_source_tokens or max_text_tokens."
-                raise PplmError(f"The device ran out of memory. {fix}", "out_of_memory") from error
+                raise WorkerFault(f"The device ran out of memory. {fix}", "out_of_memory") from error
             raise

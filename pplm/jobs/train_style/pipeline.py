@@ -18,7 +18,7 @@ from pplm.models.base import Backbone
 from pplm.models.pretrained.weights import weights_digest
 from pplm.models.requests import PromptRequest, Refused
 from pplm.privacy.details import Detail
-from pplm.privacy.masking import CHARACTERS, MaskedText, Masking, find_details, is_one_token
+from pplm.privacy.masking import CHARACTERS, MaskedText, Masking, find_details, is_common_word
 from pplm.spec.attributes.style import StyleDefinition
 from pplm.steering.prompt import TokenizedPrompt
 from pplm.steering.style.model import styled_context
@@ -49,7 +49,7 @@ class StylePipeline(Pipeline[StyleSpec]):
         spec, backbone = self.spec, step.backbone()
         found = {at: own for each in step.checkpoints() for at, own in _Found.validate_json(each).items()}
         read = (MaskedText(text, found[at]) for at, text in enumerate(self._texts))
-        masking = Masking(read, [], [], partial(is_one_token, backbone))
+        masking = Masking(read, [], [], partial(is_common_word, backbone))
         texts = [masking.with_surrogates(each, f"{spec.seed}/{at}") for at, each in enumerate(masking.texts)]
         prompts = [_prompt(backbone, text, is_chat=at % 2 == 1) for at, text in enumerate(texts)]
         plain = [whole_text(backbone, each.context, text) for each, text in zip(prompts, texts, strict=True)]

@@ -12,6 +12,7 @@ from pplm.models.base import Probe
 from pplm.models.kv import slots
 from pplm.models.kv.low_rank import LowRank
 from pplm.models.kv.shared_prompts import Shared, SharedSlots
+from pplm.spec.limits import RESERVED_TOKENS
 
 _PER_ROW = ("mid_hidden", "length")
 Levels = tuple[Shared | None, Shared | None]  # a prefix, and what a group of rows has in common after it
@@ -84,7 +85,15 @@ class KVCache:
             self.perturbation.expect_a_step()
             if self.perturbation.is_dearer_than_a_copy:
                 vars(self).update(vars(self.select(self._arange(len(self.length)))), early_probe=None)
-        self.reach = min(max(self.openings, default=0) + tokens + self.spare, self.tables[0].shape[2])
+        reach = max(self.openings, default=0) + tokens + self.spare
+        if tokens > RESERVED_TOKENS and self._lacks_a_slot():
+            for at, table in enumerate(self.tables):
+                self.tables[at] = pad(table, (0, 0, 0, RESERVED_TOKENS))
+            self.lease = None
+        self.reach = min(reach, self.tables[0].shape[2])
+
+    def _lacks_a_slot(self) -> bool:
+        return bool(len(self.length)) and int(self.length.max()) + self.spare >= self.tables[0].shape[2]
 
     def lengths(self) -> Tensor:
         """Each row's slots in use, shared and own."""

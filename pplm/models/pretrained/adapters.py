@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pplm.errors import PplmError
+from pplm.errors import PplmError, WorkerFault
 from pplm.models.memory import is_out_of_memory
 from pplm.models.pretrained.folders import checked_revision, folder_of
 
@@ -42,7 +42,7 @@ def merged(model: Any, adapter: Adapter) -> tuple[Any, str]:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        raise PplmError(
+        raise WorkerFault(
             f"Could not put the adapter {adapter.name} on {model.name_or_path}. Check that it is a LoRA adapter, "
             f"and set model to the one that it was trained on. The cause: {' '.join(str(error).split())[:300]}",
             "model_unavailable",

@@ -20,7 +20,7 @@ from transformers import (
 )
 from transformers.utils import logging as transformers_logging
 
-from pplm.errors import PplmError
+from pplm.errors import PplmError, WorkerFault
 from pplm.models.memory import is_out_of_memory
 from pplm.models.pretrained.adapters import CONFIG_FILE
 from pplm.models.pretrained.folders import checked_revision
@@ -103,7 +103,7 @@ def _load(name: str, revision: str | None, dtype: torch.dtype | str, loader: Cal
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        raise PplmError(
+        raise WorkerFault(
             f"Could not load {name}. Check its name and revision, the network and the disk. The cause: {error}",
             "model_unavailable",
         ) from error
@@ -116,7 +116,8 @@ def _tokenizer(name: str, source: dict[str, Any]) -> Any:
     if Path(name).is_dir() and not any(any(Path(name).glob(pattern)) for pattern in _TOKENIZER_FILES):
         raise lacking
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, **source)
+        # Where mistral-common is installed, transformers would wrap that, which has no template and no added tokens.
+        tokenizer = AutoTokenizer.from_pretrained(name, mistral_format=False, **source)
     except (ImportError, ValueError) as error:
         fix = f"Put the model's own tokenizer.json beside it. The cause: {' '.join(str(error).split()).rstrip('.')}"
         raise _incomplete(name, "has no tokenizer that can be read", fix) from error
@@ -146,4 +147,4 @@ def _check_whole(name: str, model: Any, tokenizer: Any, missing: set[str]) -> No
 
 
 def _incomplete(name: str, cause: str, fix: str) -> PplmError:
-    return PplmError(f"Could not load {name}: it {cause}. {fix}.", "model_unavailable")
+    return WorkerFault(f"Could not load {name}: it {cause}. {fix}.", "model_unavailable")

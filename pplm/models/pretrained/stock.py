@@ -1,12 +1,12 @@
 """What both backbones of a stock causal model share: its tokenizer, its chat template and its last step to logits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pplm.models.pretrained.chat import chat_tokens, unused_variables
+from pplm.models.pretrained.chat import ChatTemplate
 from pplm.models.pretrained.files import unsupported_model
 from pplm.models.pretrained.output import OutputLayer
 from pplm.models.pretrained.token_bytes import token_bytes
@@ -15,22 +15,30 @@ from pplm.models.requests import Context, PromptRequest, Refused
 # What a tokenizer adds to the start of a text goes to this instead. No word's token begins with it.
 _OPENER = "\n"
 _EXACT_ERROR = 1e-3  # that float32's rounding explains, relative to the spread of the logits
+_SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty")
 
 
 class StockModel:
     eos_ids: Sequence[int]
     vocabulary_size: int
+    sampling_defaults: Mapping[str, float]
     _start_id: int
+    read: Any
+    logits: Any
 
     def _take_tokenizer(self, model: Any, tokenizer: Any, output: OutputLayer, name: str) -> None:
         self._tokenizer, self._output, self._embedded = tokenizer, output, len(model.get_input_embeddings().weight)
         declared = model.generation_config.eos_token_id
         ends = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
         self.eos_ids = sorted(end for end in ends if end < len(output.weight))
-        starts = (tokenizer.bos_token_id, tokenizer.eos_token_id, *self.eos_ids, tokenizer.pad_token_id)
+        # A configuration that was made from a class's defaults names an ordinary token.
+        named = {model.generation_config.bos_token_id} & tokenizer.added_tokens_decoder.keys()
+        starts = (tokenizer.bos_token_id, *named, tokenizer.eos_token_id, *self.eos_ids, tokenizer.pad_token_id)
         if (start := next((each for each in starts if each is not None), None)) is None:
             raise unsupported_model(name, "has a tokenizer with no token that starts or ends a text")
-        self._start_id = start
+        self._start_id, self._chat = start, ChatTemplate(tokenizer, self._chance_of)
+        given = model.generation_config.to_diff_dict()
+        self.sampling_defaults = {name: given[name] for name in _SAMPLING if given.get(name)}
         letter = self._encode_opening(["a"])[0]
         # SentencePiece puts a space before a text, which would make two tokens of " moon".
         self._opener = self._encode_opening([_OPENER])[0] if " " in self.decode(2 * letter) else []
@@ -42,11 +50,15 @@ class StockModel:
         if request.messages is None:
             context = Context(self.context(request.texts[0]))
         else:
-            tokens = chat_tokens(self._tokenizer, request.messages, request.variables)
-            context = Context(tokens, is_reply=True, notes=unused_variables(self._tokenizer, request.variables))
+            context = self._chat.context(request.messages, request.variables, request.reasoning)
         if (last := max(context.tokens, default=0)) >= self._embedded:
             raise Refused(f"holds {self.decode([last])}, which only its tokenizer knows. Remove that")
         return context
+
+    @torch.no_grad()
+    def _chance_of(self, tokens: list[int], following: int) -> float:
+        is_known = max(*tokens, following) < min(self._embedded, self.vocabulary_size)
+        return float(self.logits(self.read([tokens])[:, -1]).softmax(-1)[0, following]) if is_known else 0
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The tokens that spell each text within a longer one."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig
 
-from pplm.errors import PplmError
+from pplm.errors import WorkerFault
 from pplm.models.trained.pointers import Pointers
 from pplm.models.trained.tokenizer import TextTokenizer
 
@@ -61,7 +61,7 @@ class Network(nn.Module, ABC):
 def read_about(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     about: dict[str, Any] = from_tensor(tensors["about"])
     if about["format"] > FORMAT:
-        raise PplmError("A later release of pplm trained this model. Upgrade this worker.", "model_unavailable")
+        raise WorkerFault("A later release of pplm trained this model. Upgrade this worker.", "model_unavailable")
     return about
 
 

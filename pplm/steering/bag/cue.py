@@ -22,7 +22,7 @@ class Cue(SecondContext):
             if own:
                 words = _some_words(own, text.stream)
                 context = text.with_note(backbone, BEFORE_TEXT.format(words), AFTER_REQUEST.format(words))
-                contexts[row] = context[text.decoding.max_new_tokens - backbone.context_length :]
+                contexts[row] = context[text.decoding.reserved_tokens - backbone.context_length :]
         super().__init__(group, [contexts.get(row) for row in range(len(keywords))])
 
     def add_to(self, logits: Tensor, log_q: Tensor, weight: Tensor) -> None:

@@ -35,7 +35,7 @@ class CuedBag(Guide):
         super().__init__(group, bags, amount, toward)
         self.cue = Cue(group, [bag.words if own else () for bag, own in zip(bags, amount.tolist(), strict=True)])
         self.contexts, self.progress = (self.cue,), BagProgress(bags, retries=True)
-        lengths = (each.decoding.max_new_tokens for each in group.sequences)
+        lengths = (each.decoding.reserved_tokens for each in group.sequences)
         self.haste = column((max(1.0, TEXT_TOKENS / each) for each in lengths), amount.device)
         self.haste *= by_row(bags, lambda bag: (_mean_tokens(bag) / WORD_TOKENS).clamp(min=1))
 

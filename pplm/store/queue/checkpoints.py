@@ -18,6 +18,13 @@ def write_checkpoint(database: Database, lease: Lease, number: int, content: byt
         connection.execute(insert(checkpoints).values(job_number=job.number, chunk=number, content=content))
 
 
+def read_checkpoint(database: Database, job_number: int, number: int) -> bytes | None:
+    with database.read() as connection:
+        own = checkpoints.c.job_number == job_number, checkpoints.c.chunk == number
+        content: bytes | None = connection.scalar(select(checkpoints.c.content).where(*own))
+    return content
+
+
 def read_checkpoints(database: Database, job_number: int, after: int = -1) -> Iterator[bytes]:
     """The checkpoints of the chunks after that one, in order, each read in a transaction of its own."""
     chunk = after

@@ -21,7 +21,7 @@ from pplm.store.queue.sources import add_sources, refuse_if_needed, source_jobs
 from pplm.store.queue.transitions import JobRow, add_chunks, end_job, find_job, update_job
 from pplm.store.queue.views import job_views
 from pplm.store.results.attributes import StoredAttributes
-from pplm.store.tables import attributes, chunks, job_inputs, jobs
+from pplm.store.tables import attributes, chunks, declines, job_inputs, jobs
 
 
 def find_submitted(database: Database, idempotency_key: str | None, request_digest: str) -> Job | None:
@@ -166,6 +166,7 @@ def resume_job(database: Database, job_id: str, priority: int | None = None) -> 
             if each.status in ("failed", "cancelled"):
                 tried = (chunks.c.job_number == each.number) & (chunks.c.state == "pending") & (chunks.c.attempts > 0)
                 connection.execute(update(chunks).where(tried).values(attempts=0, not_before=None))
+                connection.execute(delete(declines).where(declines.c.job_number == each.number))
                 afresh = {"error": None, "finished_at": None, "cancel_requested_at": None, "retries": 0}
                 update_job(connection, each, status="queued", **afresh)
         return _current(database, connection, job_id)

@@ -2,25 +2,29 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, func, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, func, literal, select, update
 
 from pplm.errors import PplmError
 from pplm.spec.job import ACTIVE, Phase
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
+from pplm.store.queue.fleet import Standing
 from pplm.store.queue.sources import awaits_a_source
 from pplm.store.queue.transitions import UNLEASED, JobRow, chunk_of, fail_job, update_job
-from pplm.store.tables import Utc, chunks, jobs
+from pplm.store.tables import Utc, chunks, declines, jobs
 
+# From this attempt on a chunk runs alone, so that one which breaks every batch fails no other job.
+ALONE_AFTER_ATTEMPTS = 2
 _PATIENCE = timedelta(minutes=1)
 _CANDIDATES = 8
 _SMALL_BUILD = 20_000  # samples
 _FINISHES = 256
+_PIN_NOTHING = "build_dataset", "revise_dataset"  # so that any worker may prepare one
 _STEP = "job_number", "number", "phase", "ranges", "attempts"
 
 
@@ -28,12 +32,13 @@ class LeaseLost(Exception):
     """The job was cancelled or failed, or the step went to another worker."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Claimant:
     name: str
     models: Collection[str]
     device_type: str
     lease_seconds: float
+    standing: Standing = field(default_factory=Standing)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Lease:
     phase: Phase
     ranges: list[tuple[int, int]]
     token: str
+    worker: str
     attempts: int = 0  # that ended in an error or an expired lease
     shares_batch: bool = False  # with other such jobs for its model
     streams: bool = False  # so that its client reads the text as it grows
@@ -104,18 +110,18 @@ def claim_joining(database: Database, claimant: Claimant, first: Lease, room: in
     It takes those that finish a job, and as many others as start `room` samples.
     """
     columns = *jobs.c["id", "kind", "resolved", "shares_batch", "streams", "in_batch"], *chunks.c[_STEP]
-    joinable = select(*columns).join_from(jobs, chunks).where(_could_join(first), _served_by(claimant))
+    joinable = select(*columns).join_from(jobs, chunks).where(_could_join(first))
     joinable = joinable if room > 0 else joinable.where(chunks.c.phase == "finish")
     order = chunks.c.phase != "finish", jobs.c.number, chunks.c.number
     with database.read() as connection:
-        ready = joinable.where(_ready(now(connection))).order_by(*order).limit(_FINISHES + max(room, 0))
+        ready = joinable.where(_is_for(claimant, now(connection))).order_by(*order).limit(_FINISHES + max(room, 0))
         if not connection.execute(ready.limit(1)).first():
             return []
     with database.write() as connection:
         steps, time = [], now(connection)
         for row in connection.execute(ready.with_for_update(skip_locked=True)).all():
             if row.phase == "finish" or room > 0:
-                steps.append(_lease(row, row))
+                steps.append(_lease(row, row, claimant))
                 room -= 0 if row.phase == "finish" else _count(row.ranges) or 1
         if steps:
             _take(connection, claimant, steps, time)
@@ -172,8 +178,10 @@ def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Con
         ending = update(chunks).where(lease.held()).values(state=state, texts=None, **UNLEASED)
         if job is None or connection.execute(ending).rowcount != 1:
             raise LeaseLost
-        if state == "done" and job.retries:
-            update_job(connection, job, retries=0)
+        if state == "done":
+            connection.execute(delete(declines).where(_declined_by(lease.worker, job.number)))
+            if job.retries:
+                update_job(connection, job, retries=0)
         yield connection, job
 
 
@@ -184,6 +192,7 @@ def holding(database: Database, lease: Lease) -> Iterator[tuple[Connection, JobR
         job = connection.execute(select(jobs).where(jobs.c.number == lease.job_number).with_for_update()).first()
         if job is None or connection.execute(select(chunks.c.number).where(lease.held())).first() is None:
             raise LeaseLost
+        connection.execute(delete(declines).where(_declined_by(lease.worker, job.number), declines.c.failures == 0))
         yield connection, job
 
 
@@ -201,19 +210,24 @@ def fail(database: Database, lease: Lease, error: PplmError) -> None:
 
 def _claim_from(database: Database, claimant: Claimant, job_number: int) -> Lease | None:
     with database.write() as connection:
-        locked = select(jobs).where(jobs.c.number == job_number, _served_by(claimant)).with_for_update()
+        locked = select(jobs).where(jobs.c.number == job_number).with_for_update()
         job, time = connection.execute(locked).first(), now(connection)
-        ready = select(*chunks.c[_STEP]).where(chunks.c.job_number == job_number, _ready(time))
-        chunk = connection.execute(ready.order_by(chunks.c.attempts, chunks.c.number).limit(1)).first()
+        ready = (
+            select(*chunks.c[_STEP]).join_from(jobs, chunks).where(jobs.c.number == job_number, _is_for(claimant, time))
+        )
+        # A Finish that is due beside other chunks is the latest step, and goes first.
+        chunk = connection.execute(ready.order_by(chunks.c.number.desc()).limit(1)).first()
+        if chunk and chunk.phase == "work":
+            chunk = connection.execute(ready.order_by(chunks.c.attempts, chunks.c.number).limit(1)).first()
         if job is None or chunk is None:
             return None
-        _take(connection, claimant, [lease := _lease(job, chunk)], time)
+        _take(connection, claimant, [lease := _lease(job, chunk, claimant)], time)
     return lease
 
 
-def _lease(job: JobRow, chunk: Row[Any]) -> Lease:
+def _lease(job: JobRow, chunk: Row[Any], claimant: Claimant) -> Lease:
     ranges = [(start, stop) for start, stop in chunk.ranges]
-    step = chunk.number, chunk.phase, ranges, uuid4().hex, chunk.attempts
+    step = chunk.number, chunk.phase, ranges, uuid4().hex, claimant.name, chunk.attempts
     return Lease(job.id, chunk.job_number, job.kind, job.resolved, *step, job.shares_batch, job.streams, job.in_batch)
 
 
@@ -238,15 +252,34 @@ def _could_join(lease: Lease) -> ColumnElement[bool]:
 
 
 def _claimable(claimant: Claimant, time: datetime) -> Select[Any]:
-    has_step = exists().where(chunks.c.job_number == jobs.c.number, _ready(time))
-    return select(jobs.c.number).where(_served_by(claimant), has_step)
+    has_step = exists().where(chunks.c.job_number == jobs.c.number, _ready(claimant, time))
+    return select(jobs.c.number).where(_served_by(claimant, time), has_step)
 
 
-def _served_by(claimant: Claimant) -> ColumnElement[bool]:
+def _is_for(claimant: Claimant, time: datetime) -> ColumnElement[bool]:
+    return _served_by(claimant, time) & _ready(claimant, time)
+
+
+def _served_by(claimant: Claimant, time: datetime) -> ColumnElement[bool]:
     on_its_device = jobs.c.device_type.is_(None) | (jobs.c.device_type == claimant.device_type)
     can_run = jobs.c.model.in_(claimant.models) | (jobs.c.model.is_(None) & ~awaits_a_source())
-    return jobs.c.status.in_(ACTIVE) & can_run & on_its_device
+    has_declined = exists().where(_declined_by(claimant.name, jobs.c.number), declines.c.retry_at > time)
+    served = jobs.c.status.in_(ACTIVE) & can_run & on_its_device & ~has_declined
+    return served & ~_is_left(claimant, claimant.standing.avoided) if claimant.standing.avoided else served
 
 
-def _ready(time: datetime) -> ColumnElement[bool]:
-    return (chunks.c.state == "pending") & (chunks.c.not_before.is_(None) | (chunks.c.not_before <= time))
+def _ready(claimant: Claimant, time: datetime) -> ColumnElement[bool]:
+    ready = (chunks.c.state == "pending") & (chunks.c.not_before.is_(None) | (chunks.c.not_before <= time))
+    if not (deferred := claimant.standing.deferred):
+        return ready
+    return ready & ~((chunks.c.phase == "prepare") & jobs.c.kind.not_in(_PIN_NOTHING) & _is_left(claimant, deferred))
+
+
+def _is_left(claimant: Claimant, models: Collection[str | None]) -> ColumnElement[bool]:
+    """Whether a job is for one of these models, and other workers are still there for it."""
+    is_theirs = func.coalesce(jobs.c.model, "").in_([each or "" for each in models])
+    return is_theirs & jobs.c.number.not_in(claimant.standing.inherited)
+
+
+def _declined_by(worker: str, job_number: int | ColumnElement[int]) -> ColumnElement[bool]:
+    return (declines.c.job_number == job_number) & (declines.c.worker == worker)

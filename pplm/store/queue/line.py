@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from pplm.errors import quoted
 from pplm.spec import limits
 from pplm.spec.job import ACTIVE
+from pplm.store.queue.fleet import Fleet
 from pplm.store.queue.sources import awaits_a_source
 from pplm.store.queue.transitions import JobRow
 from pplm.store.tables import chunks, jobs
@@ -17,16 +17,15 @@ MOST_NAMED = 20
 
 
 class Line:
-    def __init__(self, connection: Connection, live: Sequence[Row[Any]]) -> None:
-        """live: the workers."""
-        self._connection, self._live = connection, live
+    def __init__(self, connection: Connection, fleet: Fleet) -> None:
+        self._connection, self._fleet = connection, fleet
 
     def ahead_of(self, job: JobRow) -> list[JobRow]:
         """The jobs that keep it from every worker that could take it, or none if it runs or one is free.
 
         Equals take turns, so only a job that has not begun waits behind those.
         """
-        able = [each for each in self._live if job.model is None or job.model in each.models]
+        able = self._fleet.willing(job)
         held = {number for worker, number in self._leases if any(each.name == worker for each in able)}
         if job.number in held or {each.name for each in able} - {worker for worker, _ in self._leases}:
             return []

@@ -43,7 +43,7 @@ def complete_prepare(
         connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
         add_chunks(connection, job.number, "work", 1, plan)
         if not plan:
-            _add_step(connection, job, "finish")
+            _add_steps(connection, job, "finish", [[]])
         resolved = {**job.resolved, **pinned}
         warnings = [*job.warnings, *warnings]
         update_job(
@@ -51,11 +51,13 @@ def complete_prepare(
         )
 
 
-def add_samples(database: Database, lease: Lease, samples: Sequence[Sample], seconds: float) -> None:
+def add_samples(
+    database: Database, lease: Lease, samples: Sequence[Sample], seconds: float, warnings: Sequence[str] = ()
+) -> None:
     """Store some of a chunk's samples before its end. Those that an earlier attempt stored stay as they are."""
     rows = list(map(sample_row, samples))
     with holding(database, lease) as (connection, job):
-        _add_progress(connection, job, _unstored(connection, job, rows), 0, seconds, [])
+        _add_progress(connection, job, _unstored(connection, job, rows), 0, seconds, warnings)
 
 
 def show_progress(
@@ -77,9 +79,13 @@ def complete_chunk(
     checkpoint: bytes | None = None,
     blob: Blob | None = None,
     units: int = 0,
-    has_next: bool = False,
+    more: Sequence[Any] = (),
+    calls_finish: bool = False,
 ) -> None:
-    """Store what a chunk has made and is not stored yet, mark it done, and add the step that follows, together."""
+    """Store what a chunk has made and is not stored yet, mark it done, and add the steps that follow, together.
+
+    more: the ranges of further chunks. calls_finish: whether Finish is due beside the chunks that are not done.
+    """
     rows = list(map(sample_row, samples))
     with settling(database, lease, "done") as (connection, job):
         if checkpoint is not None:
@@ -88,10 +94,10 @@ def complete_chunk(
             replace_blobs(connection, job.number, blob)
         _add_progress(connection, job, _unstored(connection, job, rows), units, seconds, warnings)
         undone = exists().where(chunks.c.job_number == job.number, chunks.c.state.in_(("pending", "leased")))
-        if has_next:
-            _add_step(connection, job, "work")
-        elif not connection.scalar(select(undone)):
-            _add_step(connection, job, "finish")
+        if more:
+            _add_steps(connection, job, "work", more)
+        elif not connection.scalar(select(undone.where(chunks.c.phase == "finish") if calls_finish else undone)):
+            _add_steps(connection, job, "finish", [[]])
             update_job(connection, job, served_at=None)
 
 
@@ -182,6 +188,6 @@ def _add_progress(
     update_job(connection, job, tokens=job.tokens + sum(len(row["token_ids"]) for row in rows), **values)
 
 
-def _add_step(connection: Connection, job: JobRow, phase: Phase) -> None:
+def _add_steps(connection: Connection, job: JobRow, phase: Phase, ranges: Sequence[Any]) -> None:
     last = select(func.max(chunks.c.number)).where(chunks.c.job_number == job.number)
-    add_chunks(connection, job.number, phase, connection.execute(last).scalar_one() + 1, [[]])
+    add_chunks(connection, job.number, phase, connection.execute(last).scalar_one() + 1, ranges)

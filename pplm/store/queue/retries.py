@@ -1,4 +1,4 @@
-"""A step that raised an error or lost its worker is tried again, until it or its job has had too many retries."""
+"""A step that cost its worker its life is tried again, until it or its job has had too many retries."""
 
 import logging
 from datetime import timedelta

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from pplm.jobs.registry import KINDS
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database
-from pplm.store.queue import workers
+from pplm.store.queue.fleet import Fleet
 from pplm.store.tables import jobs, webhook_calls
 
 
@@ -25,10 +25,8 @@ def read_stats(database: Database) -> QueueStats:
     generates = jobs.c.kind.in_([name for name, kind in KINDS.items() if kind.decodes])
     is_active = jobs.c.status.in_(ACTIVE)
     with database.read() as connection:
-        live = workers.alive(connection)
-        needs = jobs.c.model, jobs.c.device_type
-        active = connection.execute(select(*needs, func.count()).where(is_active).group_by(*needs))
-        waiting = sum(count for model, device, count in active.all() if workers.why_waiting(model, device, live))
+        active = connection.execute(select(*jobs.c["number", "model", "device_type"]).where(is_active)).all()
+        waiting = sum(map(bool, map(Fleet(connection).why_waiting, active)))
         stored = select(func.sum(jobs.c.done), func.sum(jobs.c.tokens)).where(generates)
         samples, tokens = connection.execute(stored).one()
         to_make = select(jobs.c.model, func.sum(jobs.c.total - jobs.c.done)).where(generates, is_active)

@@ -4,10 +4,12 @@ A job has at most one whole blob. The step that wrote it makes it so in the tran
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy.exc import NoResultFound
 
 from pplm.errors import PplmError, Unavailable
 from pplm.store.database import Database
@@ -61,10 +63,11 @@ def clear_discarded(database: Database, raise_if_cancelled: Callable[[], None] =
             connection.execute(delete(blobs).where(blobs.c.number.in_(numbers)))
 
 
-def blob_of_job(database: Database, lease: Lease) -> Blob:
-    """The whole blob that an earlier step of the job stored. Raises LeaseLost."""
-    with holding(database, lease) as (connection, job):
+def blob_of_job(database: Database, lease: Lease) -> Blob | None:
+    """The whole blob that an earlier step of the job stored, if any. Raises LeaseLost."""
+    with holding(database, lease) as (connection, job), suppress(NoResultFound):
         return whole_blob(connection, job.number)
+    return None
 
 
 def whole_blob(connection: Connection, job_number: int) -> Blob:

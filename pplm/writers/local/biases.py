@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pplm.models.base import Backbone
-from pplm.writers.local.keywords import FUNCTION_TOKENS, Lexicon
+from pplm.writers.local.keywords import Lexicon
 from pplm.writers.local.vectors import LabelVectors
 
 _UNLISTED = 2e-5  # the probability of a word that a label's lexicon lacks
@@ -38,14 +38,12 @@ class TokenBiases:
         self._backbone, self._vectors = backbone, vectors
         self._contrast = _contrast(backbone, lexicons)
         self._neutrality = (1 - 2 * self._contrast.amax(0)).clamp(0, 1)  # 1 for a token that tells for no label
-        self._rows = torch.zeros(len(lexicons))
-        self._sums = torch.zeros_like(vectors.directions)  # of the rows' vectors
-        self._counts = torch.zeros_like(self._contrast)  # the rows that hold each token
+        self.observe([()] * len(lexicons))
 
-    def add(self, label: int, text: str) -> None:
-        self._rows[label] += 1
-        self._sums[label] += self._vectors.embed([text])[0]
-        self._counts[label, self._backbone.encode([text])[0]] += 1
+    def observe(self, earlier: Sequence[Sequence[str]]) -> None:
+        self._rows = torch.tensor([float(len(texts)) for texts in earlier])
+        self._sums = torch.stack([self._vectors.embed(texts).sum(0) for texts in earlier])
+        self._counts = torch.stack([token_counts(self._backbone, texts) for texts in earlier])
 
     def of(self, labels: Sequence[int], weights: BiasWeights) -> Tensor:
         """[labels, vocabulary]."""
@@ -57,7 +55,7 @@ class TokenBiases:
         biases[:, words] -= weights.novelty * own[:, words].log1p()
         for bias, label in zip(biases, labels, strict=True):
             bias[words] -= weights.subject_balance * self._stray_subjects(label) * self._vectors.rarity[words]
-        biases[:, :FUNCTION_TOKENS] = 0  # holding these back bends a sentence, and adds no variety
+        biases *= self._vectors.is_content_word  # since holding the others back bends a sentence, and adds no variety
         return biases - weights.word_balance * self._neutrality * (own.log1p() - others.clamp(min=0).log1p())
 
     def _stray_subjects(self, label: int) -> Tensor:
@@ -66,6 +64,12 @@ class TokenBiases:
         direction = self._vectors.directions[label]
         stray = offset - (offset @ direction) * direction
         return self._backbone.vocabulary.along(stray).cpu().clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+
+def token_counts(backbone: Backbone[Any], texts: Sequence[str]) -> Tensor:
+    """How many of the texts hold each token."""
+    tokens = [token for each in (backbone.encode(texts) if texts else ()) for token in set(each)]
+    return torch.tensor(tokens, dtype=torch.long).bincount(minlength=backbone.vocabulary_size).float()
 
 
 def _contrast(backbone: Backbone[Any], lexicons: Sequence[Lexicon]) -> Tensor:

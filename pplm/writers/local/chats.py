@@ -11,11 +11,11 @@ from typing import Any
 
 from pplm.errors import invalid
 from pplm.models.base import Backbone
-from pplm.models.requests import PromptRequest, Refused
+from pplm.models.requests import Context, PromptRequest, Refused
+from pplm.text.language import ENGLISH
 from pplm.writers.base import Demonstration, Prompt, Task
+from pplm.writers.forms import QUOTATION_MARKS, Form
 
-QUOTE = '"'  # opens a text, so that no preamble can; the next one ends it
-EXAMPLE_TOKENS = 160  # of an example, that a chat shows
 _SYSTEM = "You write realistic texts."
 _LISTS = (
     (
@@ -41,22 +41,26 @@ _MEANINGS = (
 _MEANINGS_LISTED = 8
 
 
-def excerpt(backbone: Backbone[Any], example: str) -> str:
-    """An example as a chat shows it: its start, on one line, with no mark that would end it."""
-    text = re.sub('["“”]', "'", " ".join(example[: 20 * EXAMPLE_TOKENS].split()))
+def excerpt(backbone: Backbone[Any], example: str, form: Form) -> str:
+    """An example as a chat shows it: its start, in the form that an answer may take."""
+    most = example_tokens(form)
+    text = example[: 20 * most].strip() if form.has_lines else " ".join(example[: 20 * most].split())
+    text = text if form.has_quotes else re.sub(f"[{QUOTATION_MARKS}]", "'", text)
     tokens = backbone.encode([text])[0]
-    return text if len(tokens) <= EXAMPLE_TOKENS else backbone.decode(tokens[:EXAMPLE_TOKENS])
+    return text if len(tokens) <= most else backbone.decode(tokens[:most])
 
 
-def text_context(backbone: Backbone[Any], task: Task, shown: Iterable[Demonstration], prompt: Prompt) -> list[int]:
-    """The tokens of a chat that ends just inside the opening quotation mark of the text asked for."""
-    answered = [(str(asked), f"{QUOTE}{excerpt(backbone, text)}{QUOTE}") for asked, text in shown]
-    return _chat(backbone, task, [*answered, (str(prompt), QUOTE)])
+def example_tokens(form: Form) -> int:
+    """The most that a chat shows of an example. One that is cut would teach a text with a last line to lack it."""
+    return 512 if form.has_lines else 160
 
 
-def bare_context(backbone: Backbone[Any], task: Task, prompt: Prompt) -> list[int]:
-    """The tokens of a chat that holds this request alone, and ends where its answer is due."""
-    return _chat(backbone, task, [(str(prompt), None)])
+def text_context(
+    backbone: Backbone[Any], task: Task, shown: Iterable[Demonstration], prompt: Prompt, reasoning: str = ""
+) -> Context:
+    """A chat that ends where the text asked for is due."""
+    answered = [(str(asked), excerpt(backbone, text, task.form)) for asked, text in shown]
+    return _chat(backbone, task, [*answered, (str(prompt), None)], reasoning)
 
 
 def neighbours_context(backbone: Backbone[Any], task: Task, stream: str) -> list[int]:
@@ -66,22 +70,27 @@ def neighbours_context(backbone: Backbone[Any], task: Task, stream: str) -> list
         (f"Text: {text}\nList many different things that it may show.", f"Things: {'; '.join(meanings)}{end}")
         for text, meanings, end in ((*_MEANINGS, "."), (task.about, some, ";"))
     ]
-    return _chat(backbone, task, turns)
+    return _chat(backbone, task, turns).tokens
 
 
 def keywords_context(backbone: Backbone[Any], task: Task, meaning: str) -> list[int]:
     """The tokens of a chat that ends where the first of a label's keywords is due."""
+    languages = [*["English"] * len(_LISTS), task.language_name]
+    kinds = ["Words"] * len(languages) if task.language == ENGLISH else [f"{each} words" for each in languages]
+    asked = "Text: {}\nIt shows this: {}\nList {} that such texts often contain."
     turns = [
-        (f"Text: {text}\nIt shows this: {shows}\nList words that such texts often contain.", f"Words: {words}".rstrip())
-        for text, shows, words in (*_LISTS, (task.about, meaning, ""))
+        (asked.format(text, shows, kind.replace("Words", "words")), f"{kind}: {words}".rstrip())
+        for (text, shows, words), kind in zip((*_LISTS, (task.about, meaning, "")), kinds, strict=True)
     ]
-    return _chat(backbone, task, turns)
+    return _chat(backbone, task, turns).tokens
 
 
-def _chat(backbone: Backbone[Any], task: Task, turns: Sequence[tuple[str, str | None]]) -> list[int]:
-    def tokens(messages: list[dict[str, str]]) -> list[int]:
-        request = PromptRequest("continue", ("",), messages=messages, variables=task.options.template_variables())
-        return backbone.build_context(request).tokens
+def _chat(backbone: Backbone[Any], task: Task, turns: Sequence[tuple[str, str | None]], reasoning: str = "") -> Context:
+    def tokens(messages: list[dict[str, str]]) -> Context:
+        variables = task.options.template_variables()
+        return backbone.build_context(
+            PromptRequest("continue", ("",), messages=messages, variables=variables, reasoning=reasoning)
+        )
 
     messages = [
         {"role": role, "content": content}

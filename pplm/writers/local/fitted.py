@@ -12,11 +12,13 @@ from pydantic import JsonValue
 from torch import Tensor
 
 from pplm.models.base import Backbone
+from pplm.models.requests import Context
 from pplm.steering.base import Group, LogitsProcessor, PlainPass, ProcessorFactory
 from pplm.steering.state import column
 from pplm.training.cache_fitting import TEXT_TOKENS, fit_cache, whole_text
 from pplm.writers.base import ByLabel, Keywords, Request
-from pplm.writers.local.chats import bare_context
+from pplm.writers.local.biases import token_counts
+from pplm.writers.local.chats import text_context
 from pplm.writers.local.limits import TextLimits
 from pplm.writers.local.writer import LocalWriter
 
@@ -35,8 +37,8 @@ class FittedWriter(LocalWriter):
         """`other` has no meaning to ask for, so its texts teach the style under that of some label."""
         task, backbone = self.task, self.backbone
         prompts = {label: task.prompt(meaning) for label, meaning in task.meanings.items()}
-        contexts = {label: bare_context(backbone, task, prompt) for label, prompt in prompts.items()}
-        unasked = bare_context(backbone, task, task.prompt("any subject"))
+        contexts = {label: text_context(backbone, task, (), prompt).tokens for label, prompt in prompts.items()}
+        unasked = text_context(backbone, task, (), task.prompt("any subject")).tokens
         pairs = [whole_text(backbone, contexts.get(label, unasked), text) for text, label in examples]
         delta = fit_cache(backbone, pairs or [(unasked, backbone.eos_ids[:1])], raise_if_cancelled)
         return b64encode(safetensors.torch.save({"delta": delta.half().cpu()})).decode()
@@ -46,15 +48,15 @@ class FittedWriter(LocalWriter):
         self._words = _WordRates(self.backbone, list(examples.values()), list(counted.values()))
         return super().study(notes, examples, counted)
 
-    def observe(self, label: str, text: str) -> None:
-        self._words.add(self._labels[label], text)
+    def observe(self, earlier: ByLabel) -> None:
+        self._words.observe([earlier[label] for label in self._labels])
 
-    def _context(self, request: Request) -> list[int]:
-        return self._checked(bare_context(self.backbone, self.task, request.prompt))
+    def _context(self, request: Request, reasoning: str = "") -> Context:
+        return self._checked(text_context(self.backbone, self.task, (), request.prompt, reasoning))
 
     def _text_limits(self) -> TextLimits:
         read = [self.backbone.decode(each[:TEXT_TOKENS]) for each in self.backbone.encode(self._measured)]
-        return TextLimits(self.backbone, self.task.constraints, read, is_quoted=False)
+        return TextLimits(self.backbone, self.task, read)
 
     def _steering(self, requests: Sequence[Request]) -> ProcessorFactory:
         labels = {each.stream: self._labels[each.label] for each in requests}
@@ -68,7 +70,7 @@ class _WordRates:
         self, backbone: Backbone[Any], read: Sequence[Sequence[str]], counted: Sequence[Sequence[str]]
     ) -> None:
         self._backbone = backbone
-        sure, more = (torch.stack([self._counts(texts) for texts in each]) for each in (read, counted))
+        sure, more = (torch.stack([token_counts(backbone, texts) for texts in each]) for each in (read, counted))
         # No recognizer has read the counted texts, so they bring in no token that could be of a name or a number.
         spellings = backbone.vocabulary.spellings
         is_plain = torch.tensor([not any(mark.isupper() or mark.isdigit() for mark in each) for each in spellings])
@@ -78,20 +80,16 @@ class _WordRates:
         self._rates, self._is_known = counts / texts.clamp(min=1), texts > 0
         usual = self._rates.sum(0) / self._is_known.sum().clamp(min=1)
         self._telling = ((counts + 1) / (texts * usual + 1)).log()  # pointwise mutual information with the label
-        self._rows, self._written = torch.zeros(len(read), 1), torch.zeros_like(counts)
+        self.observe([()] * len(read))
 
-    def add(self, label: int, text: str) -> None:
-        self._rows[label] += 1
-        self._written[label] += self._counts([text])
+    def observe(self, earlier: Sequence[Sequence[str]]) -> None:
+        self._rows = torch.tensor([[len(texts)] for texts in earlier])
+        self._written = torch.stack([token_counts(self._backbone, texts) for texts in earlier])
 
     def biases(self) -> Tensor:
         """Toward the tokens that tell for a label, and those that its rows use less than its real texts do."""
         lacking = ((self._rows * self._rates + 1) / (self._written + 1)).log()
         return (self._telling + lacking) * self._is_known
-
-    def _counts(self, texts: Sequence[str]) -> Tensor:
-        tokens = [token for each in (self._backbone.encode(texts) if texts else ()) for token in set(each)]
-        return torch.tensor(tokens, dtype=torch.long).bincount(minlength=self._backbone.vocabulary_size).float()
 
 
 class _WordSteering(LogitsProcessor):

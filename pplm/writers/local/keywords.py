@@ -10,18 +10,20 @@ from torch import Tensor
 
 from pplm.models.base import Backbone
 from pplm.steering.sequence import uniforms
+from pplm.text.frequency import rank
+from pplm.text.language import ENGLISH, is_in_script
 from pplm.writers.base import Keywords, Task
 from pplm.writers.local.chats import keywords_context
 
-# Tokenizers number roughly by frequency. Tokens below this are mostly function words, which any sentence may need.
-FUNCTION_TOKENS = 1000
 # The model writes short lists for each label, since a long one drifts away from it.
 _LISTS, _LEAST_LISTS, _LIST_WORDS = 48, 6, 4  # in all; for each label; in each list
-LIST_TOKENS = 2 * _LIST_WORDS  # with their commas
+_LIST_TOKENS = 2 * _LIST_WORDS  # with their commas
 _SHARE_POWER = 4  # a word that two labels share equally keeps a sixteenth of its weight
 _KEPT_WORDS = 600  # of each label, whose probabilities are stored
 _LEAST_KEYWORDS, _MOST_KEYWORDS, _ALL_KEYWORDS = 32, 300, 800  # for each label; in all, since each costs a pass
 _WORD_TOKENS = 3  # the most that a keyword gets after its first
+_FUNCTION_WORDS = 70  # fewer than elsewhere, since "good" and "people" tell something
+_BORROWED = 3  # how many times lower a word may rank in the task's language than in English
 _NEVER = -1e9
 
 
@@ -57,8 +59,8 @@ def list_lexicons(
     lexicons = []
     for own, probabilities in zip(openings, listed, strict=True):
         keywords: dict[str, tuple[str, float]] = {}
-        for word, (token, weight) in zip(islice(spelt, len(own)), own.items(), strict=True):
-            if word and not _is_function_word(word, token):
+        for word, weight in zip(islice(spelt, len(own)), own.values(), strict=True):
+            if _is_keyword(word, task.language):
                 keywords.setdefault(word.casefold(), (word, weight))
         likely = _largest(probabilities, words, _KEPT_WORDS)
         lexicons.append(Lexicon(keywords=dict(keywords.values()), probabilities=likely))
@@ -78,7 +80,7 @@ def _listed(
     hundreds of keywords from a dozen passes.
     """
     words, rows = backbone.vocabulary.tokens, [context for context in contexts for _ in range(lists)]
-    cache, _ = backbone.start(rows, LIST_TOKENS)
+    cache, _ = backbone.start(rows, _LIST_TOKENS)
     commas = words.new_full((len(rows),), backbone.encode(["a,"])[0][-1])
     draws = uniforms(stream, _LIST_WORDS * len(rows)).view(_LIST_WORDS, len(contexts), lists)
     total = torch.zeros(len(contexts), len(words))
@@ -138,5 +140,11 @@ def _largest(values: Tensor, tokens: Tensor, count: int) -> dict[int, float]:
     return {int(tokens[at]): float(f"{value:.4g}") for value, at in zip(best.values, best.indices, strict=True)}
 
 
-def _is_function_word(word: str, token: int) -> bool:
-    return len(word) < 5 and token < FUNCTION_TOKENS
+def _is_keyword(word: str, language: str) -> bool:
+    """No function word, and none that the model has listed in English for a task in another language."""
+    own = rank(word, language)
+    return (
+        own >= _FUNCTION_WORDS
+        and (own <= _BORROWED * rank(word) or language == ENGLISH)
+        and is_in_script(word, language)
+    )

@@ -10,42 +10,65 @@ import torch
 from torch import Tensor
 
 from pplm.models.base import Backbone
-from pplm.spec.constraints.rules import Constraints
 from pplm.spec.generation.feasibility import tokens_for
-from pplm.writers.local.chats import QUOTE
+from pplm.text.frequency import tokens_a_word
+from pplm.text.language import ENGLISH
+from pplm.writers.base import Task
+from pplm.writers.forms import QUOTATION_MARKS
 
 _BANNED = -1e4  # finite, so that a constraint that allows nothing else prevails
-_LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS = 4, 22, 56  # where no examples give a length
-# A quotation within a quoted text would end it early, and these marks open placeholders and Markdown.
-_INNER_QUOTE = re.compile(r'[“”]|[\s(]"|"\w|<\|')
-_MARKUP = frozenset("[]{}*\\<>")
+_LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS = 4, 22, 56  # in English, where nothing gives a length
+_TOKENS_A_WORD = 1.25  # in English, with its punctuation
+_MARKUP = frozenset("[]{}*\\<>")  # which opens placeholders and Markdown
+# A model may sign off at any line break. So a paragraph that is under way between these shares of the usual length
+# goes on until the second, unless `min_words` is still further.
+_LAST_PARAGRAPH = 0.4, 0.8
 
 
 class TextLimits:
-    def __init__(
-        self, backbone: Backbone[Any], constraints: Constraints, examples: Sequence[str], is_quoted: bool
-    ) -> None:
-        least, usual, most = map(float, (_LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS))
+    def __init__(self, backbone: Backbone[Any], task: Task, examples: Sequence[str]) -> None:
+        constraints, form, scale = task.constraints, task.form, _against_english(backbone, task.language)
+        least, usual, most = float(_LEAST_TOKENS), _USUAL_TOKENS * scale, _MOST_TOKENS * scale
         if examples:
             shortest, usual, long = np.quantile(list(map(len, backbone.encode(examples))), [0, 0.6, 0.9])
             least, most = min(least, shortest), 1.3 * long + 16
+        self._unbroken = range(0)  # the steps at which no line may end
+        if form.words and not examples:
+            usual = form.words * _TOKENS_A_WORD * scale
+            least, most = usual / 2, 1.6 * usual + 16
+            if form.is_signed:
+                fewest = (constraints.min_words or 0) * _TOKENS_A_WORD * scale
+                self._unbroken = range(int(_LAST_PARAGRAPH[0] * usual), int(max(_LAST_PARAGRAPH[1] * usual, fewest)))
         self.least, self.usual = math.ceil(least), math.ceil(usual)
-        self.most = max(math.ceil(most), tokens_for(constraints))
+        self.most = math.ceil(max(most, tokens_for(constraints) * scale))
 
-        # A grammar decides the text's marks, and its end too if it needs a quotation mark or a line break.
+        # A grammar decides the text's marks, and its end too if it needs a line break.
         grammar, used = constraints.grammar(), set("".join([*examples, *constraints.include]))
-        is_free = not (grammar and (grammar.is_json or re.search(b'["\n]', grammar.shortest)))
-        self.stops = [*[QUOTE] * is_quoted, *{"\n"} - used] * is_free
-        spellings, markup = backbone.vocabulary.spellings, _MARKUP - used
-
-        def is_banned(text: str) -> bool:
-            return not grammar and bool((is_quoted and _INNER_QUOTE.search(text)) or markup.intersection(text))
-
-        is_end = torch.tensor([any(stop in text for stop in self.stops) for text in spellings])
-        bans = _BANNED * torch.tensor(list(map(is_banned, spellings)))
-        is_end[list(backbone.eos_ids)], bans[list(backbone.eos_ids)] = True, 0
-        self.is_end, self._bans = is_end.to(backbone.device), bans.to(backbone.device)
+        has_lines = form.has_lines or bool(grammar and (grammar.is_json or re.search(b"\n", grammar.shortest)))
+        self.stops = [] if has_lines else ["\n"]
+        spellings = backbone.vocabulary.spellings
+        banned = set() if grammar else (_MARKUP - used) | set("" if form.has_quotes else QUOTATION_MARKS)
+        self.is_break = torch.tensor(["\n" in text for text in spellings], device=backbone.device)
+        self.is_end = self.is_break & (not has_lines)
+        self._bans = _BANNED * torch.tensor([not banned.isdisjoint(text) for text in spellings], device=backbone.device)
+        self.is_end[list(backbone.eos_ids)], self._bans[list(backbone.eos_ids)] = True, 0
 
     def allowed(self, logits: Tensor, step: Tensor) -> Tensor:
         """The logits without the banned tokens, and without an end that comes too soon. step: [rows]."""
-        return (logits + self._bans).add_(self.is_end & (step[:, None] < self.least), alpha=_BANNED)
+        allowed = (logits + self._bans).add_(self.is_end & (step[:, None] < self.least), alpha=_BANNED)
+        if self._unbroken:
+            is_within = (step >= self._unbroken.start) & (step < self._unbroken.stop)
+            # After a line break, or where the model knows nothing else, the line ends all the same.
+            is_open = logits.masked_fill(self.is_break | self.is_end, -torch.inf).amax(1) > logits.amax(1) - 7
+            allowed.add_((self.is_break | self.is_end) & (is_within & is_open)[:, None], alpha=_BANNED)
+        return allowed
+
+
+def _against_english(backbone: Backbone[Any], language: str) -> float:
+    """How many times as many tokens a word of the language takes."""
+    if language == ENGLISH:
+        return 1
+    own, english = (
+        tokens_a_word(lambda word: len(backbone.encode([f" {word}"])[0]), each) for each in (language, ENGLISH)
+    )
+    return max(1, own / english)

@@ -1,4 +1,4 @@
-"""The logits processor that steers a text toward its keywords and its label, and keeps it one quotation."""
+"""The logits processor that steers a text toward its keywords and its label."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,12 @@ from pplm.models.base import Backbone
 from pplm.steering.base import Group, LogitsProcessor, PlainPass
 from pplm.steering.softmax import likeliest
 from pplm.steering.state import column, stacked
-from pplm.writers.local.keywords import FUNCTION_TOKENS
 from pplm.writers.local.limits import TextLimits
 
 SHORTLIST = 64  # the likeliest tokens, which are all that a bias can move
 _TEMPERATURE = 0.8  # The keywords supply the variety, so the model can keep to what it finds likely.
 _MIN_P = 0.04  # No bias can choose a token that is less likely than this share of the likeliest, so texts stay fluent.
-_REPEAT_PENALTY = 2.0  # on a word that the text has already
+_REPEAT_PENALTY, _RECENT_TOKENS = 2.0, 40  # on a word among the last tokens
 # The share of its bonus that a keyword gets. One rarely makes a natural opening, and after one the bonus on the others
 # is turned round, so that they do not come as a list. It climbs back with each token.
 _AT_THE_START, _AFTER_A_KEYWORD, _RECOVERY = -0.5, -1.5, 0.8
@@ -35,6 +34,7 @@ class LabelSteering(LogitsProcessor):
         biases: Tensor,
         keyword_bonus: float,
         limits: TextLimits,
+        is_content_word: Tensor,
         group: Group,
     ) -> None:
         """targets: each sequence's row of `biases` and its keywords, by its stream."""
@@ -42,9 +42,7 @@ class LabelSteering(LogitsProcessor):
         backbone, device = group.backbone, group.backbone.device
         bias_rows, keywords = zip(*(targets[each.stream] for each in group.sequences), strict=True)
         self._biases, self._bias_rows, self._limits = biases.to(device), column(bias_rows, device), limits
-        self._is_end = limits.is_end
-        self._is_content_word = torch.zeros_like(self._is_end).index_fill_(0, backbone.vocabulary.tokens, True)
-        self._is_content_word[:FUNCTION_TOKENS] = False
+        self._is_end, self._is_content_word = limits.is_end | limits.is_break, is_content_word.to(device)
         # Each keyword's first tokens, [rows, keywords, spellings], and its bonus until it is used.
         self._keywords = stacked([_first_tokens(backbone, own) for own in keywords]).to(device)
         self._bonuses = stacked([torch.tensor([keyword_bonus] * len(own) or [0]).float() for own in keywords]).to(
@@ -67,13 +65,17 @@ class LabelSteering(LogitsProcessor):
 
         likely, tokens = likeliest(allowed, min(SHORTLIST, allowed.shape[1]))
         floor = likely[:, :1] + math.log(_MIN_P)
-        repeats = (tokens[..., None] == self._written[:, None]).any(-1) & self._is_content_word[tokens]
+        repeats = (tokens[..., None] == self._recent(step)[:, None]).any(-1) & self._is_content_word[tokens]
         steered = (
             likely / _TEMPERATURE
             + self._biases[self._bias_rows[:, None], tokens].masked_fill(repeats, -_REPEAT_PENALTY)
             + self._is_end[tokens] * (step - self._limits.usual).clamp(min=0) * _ENDING_BONUS
         )
         return allowed.fill_(-torch.inf).scatter_(1, tokens, steered.masked_fill(likely < floor, -torch.inf))
+
+    def _recent(self, step: Tensor) -> Tensor:
+        """A long text must come back to its subject."""
+        return self._written.gather(1, (step - torch.arange(_RECENT_TOKENS, device=step.device)).clamp(min=0))
 
 
 def _first_tokens(backbone: Backbone[Any], words: Sequence[str]) -> Tensor:

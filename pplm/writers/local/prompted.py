@@ -8,11 +8,12 @@ import torch
 from pydantic import JsonValue, TypeAdapter
 
 from pplm.decode.outputs import SequenceOutput
+from pplm.models.requests import Context
 from pplm.steering.base import ProcessorFactory
 from pplm.writers.base import MOST_DEMONSTRATIONS, ByLabel, Draft, Keywords, Plan, Request
 from pplm.writers.local.biases import BiasWeights, TokenBiases
-from pplm.writers.local.chats import EXAMPLE_TOKENS, excerpt, keywords_context, text_context
-from pplm.writers.local.keywords import LIST_TOKENS, Lexicon, list_lexicons
+from pplm.writers.local.chats import example_tokens, excerpt, keywords_context, text_context
+from pplm.writers.local.keywords import Lexicon, list_lexicons
 from pplm.writers.local.limits import TextLimits
 from pplm.writers.local.processor import SHORTLIST, LabelSteering
 from pplm.writers.local.vectors import LabelVectors
@@ -23,11 +24,11 @@ class PromptedWriter(LocalWriter):
     shortlist, no_repeat_tokens = SHORTLIST, 3
     weights = BiasWeights()
 
-    def plan(self, longest: Sequence[Request], most: int, raise_if_cancelled: Callable[[], None]) -> Plan:
+    def plan(self, longest: Sequence[Request], raise_if_cancelled: Callable[[], None]) -> Plan:
         for request in longest:
             raise_if_cancelled()
-            self._checked(keywords_context(self.backbone, self.task, request.prompt.meaning), LIST_TOKENS + 1)
-        return super().plan(longest, most, raise_if_cancelled)
+            self._checked(Context(keywords_context(self.backbone, self.task, request.prompt.meaning)))
+        return super().plan(longest, raise_if_cancelled)
 
     def prepare(
         self, examples: Sequence[tuple[str, str]], batch_size: int, raise_if_cancelled: Callable[[], None]
@@ -41,36 +42,45 @@ class PromptedWriter(LocalWriter):
         if len(self._labels) > len(meanings):  # `other` has no words of its own
             lexicons, meanings = [*lexicons, Lexicon(keywords={}, probabilities={})], [*meanings, ""]
         listed = [each.keywords for each in lexicons]
-        shown = [[excerpt(self.backbone, text) for text in examples[label]] for label in self._labels]
-        self._vectors = LabelVectors(self.backbone, meanings, listed, shown)
+        shown = [[excerpt(self.backbone, text, self.task.form) for text in examples[label]] for label in self._labels]
+        self._vectors = LabelVectors(self.backbone, meanings, listed, shown, self.task.language)
         self.biases = TokenBiases(self.backbone, lexicons, self._vectors)
         return dict(zip(self._labels, listed, strict=True))
 
     @torch.no_grad()
-    def observe(self, label: str, text: str) -> None:
-        self.biases.add(self._labels[label], text)
+    def observe(self, earlier: ByLabel) -> None:
+        self.biases.observe([earlier[label] for label in self._labels])
 
-    def _context(self, request: Request) -> list[int]:
-        """The chat's tokens, with as many of the last demonstrations as the model has room for."""
+    def _context(self, request: Request, reasoning: str = "") -> Context:
+        """The chat, with as many of the last demonstrations as the model has room for."""
         for first in range(len(request.demonstrations) + 1):
-            tokens = text_context(self.backbone, self.task, request.demonstrations[first:], request.prompt)
-            if len(tokens) + self._limits.most <= self.backbone.context_length:
+            context = text_context(self.backbone, self.task, request.demonstrations[first:], request.prompt, reasoning)
+            if self._room(context) >= 0:
                 break
-        return self._checked(tokens)
+        return self._checked(context)
 
     def _text_limits(self) -> TextLimits:
-        shown = [excerpt(self.backbone, text) for text in self._measured]
-        return TextLimits(self.backbone, self.task.constraints, shown, is_quoted=True)
+        shown = [excerpt(self.backbone, text, self.task.form) for text in self._measured]
+        return TextLimits(self.backbone, self.task, shown)
 
     def _steering(self, requests: Sequence[Request]) -> ProcessorFactory:
         labels = list(dict.fromkeys(self._labels[each.label] for each in requests))
         targets = {each.stream: (labels.index(self._labels[each.label]), each.prompt.keywords) for each in requests}
-        return partial(LabelSteering, targets, self.biases.of(labels, self.weights), self.weights.keyword, self._limits)
+        return partial(
+            LabelSteering,
+            targets,
+            self.biases.of(labels, self.weights),
+            self.weights.keyword,
+            self._limits,
+            self._vectors.is_content_word,
+        )
 
     def _own_tokens(self, prompt: int) -> int:
         """A row holds its prompt and text, after one of its label's examples. A CPU stores what all share once."""
         shown = MOST_DEMONSTRATIONS if self.backbone.device.type == "cuda" else bool(self._measured)
-        return super()._own_tokens(prompt) + shown * (prompt + EXAMPLE_TOKENS * bool(self._measured))
+        return super()._own_tokens(prompt) + shown * (
+            prompt + min(example_tokens(self.task.form), self._limits.most) * bool(self._measured)
+        )
 
     def _draft(self, request: Request, output: SequenceOutput) -> Draft:
         is_off_label = self._vectors.is_off_label(output.completion.strip(), self._labels[request.label])

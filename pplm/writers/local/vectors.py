@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pplm.models.base import Backbone
+from pplm.text.frequency import FUNCTION_WORDS
 from pplm.writers.base import Keywords
 
-_COMMON_TOKENS = 3000  # tokenizers number roughly by frequency, and tokens below this count for less
+_COMMON_WORDS = 1000  # which count for less
 _KEYWORD_POWER = 0.3  # on their weights, so that a label's direction is that of all its keywords, not of the first few
 _MEANING_WEIGHT, _EXAMPLES_WEIGHT = 0.3, 0.7  # in a label's direction, against 1 for its keywords
 _OFF_LABEL_MARGIN = 0.01  # by which a text's cosine with a rival must exceed that with its own label
@@ -25,9 +26,12 @@ class LabelVectors:
         meanings: Sequence[str],
         keywords: Sequence[Keywords],
         examples: Sequence[Sequence[str]],
+        language: str,
     ) -> None:
         self._backbone = backbone
-        self.rarity = (torch.arange(backbone.vocabulary_size) / _COMMON_TOKENS).clamp(0.1, 1)  # of each token
+        ranks, words = backbone.vocabulary.ranks(language), backbone.vocabulary.tokens.cpu()
+        self.rarity = (ranks / _COMMON_WORDS).clamp(0.1, 1)  # of each token
+        self.is_content_word = torch.zeros_like(ranks).bool().index_fill_(0, words, True) & (ranks >= FUNCTION_WORDS)
         centres = torch.stack(
             [
                 self._mean(list(words), [weight**_KEYWORD_POWER for weight in words.values()])

@@ -15,7 +15,7 @@ from pplm.errors import InvalidInput
 from pplm.spec.datasets.dataset import Dataset
 from pplm.spec.datasets.edits import Edit
 from tests.promises.stored import RELEASES
-from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
+from tests.support.fake_writer import TASK, TEST, use_fake_writer
 from tests.support.made_up import client_of, made_up_job
 from tests.support.saving import as_csv
 
@@ -59,7 +59,7 @@ def named_dataset(stack, is_chat=False, **spec):
 @pytest.mark.slow
 @pytest.mark.parametrize("made", ["plain", "chat", "chat with its prompt", "synthesized"])
 def test_a_rejected_row_or_a_replaced_text_is_nowhere_in_any_format(made, stack, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     client = client_of(stack)
     if made == "synthesized":
         job = client.synthesize(**TASK | SPLITS | {"per_label": 2}, model=stack.model)
@@ -134,7 +134,7 @@ def test_fine_tuning_takes_the_training_split_whatever_its_name(stack, tmp_path)
 
 @pytest.mark.slow
 def test_no_file_name_column_warning_or_local_path_leaves(stack, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     client = client_of(stack)
     table = as_csv([["Private note", "label"], *([row["text"] + " Okonkwo", row["label"]] for row in TEST)])
     file = {"id": stack.upload("customers.csv", table)["id"], "columns": {"text": "Private note"}}

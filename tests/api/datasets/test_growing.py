@@ -10,7 +10,7 @@ from pplm.errors import PplmError
 from pplm.jobs.build_dataset import pipeline
 from tests.support.encoder import TASK as LABELLING
 from tests.support.encoder import pile, word_encoder
-from tests.support.fake_synthesizer import TASK, use_fake_synthesizer
+from tests.support.fake_writer import TASK, use_fake_writer
 from tests.support.made_up import client_of, made_up_job, scores
 
 SPLITS = {"train": 0.6, "test": 0.4}
@@ -187,7 +187,7 @@ def test_jobs_that_mean_different_things_by_a_name_are_refused(make_stack):
 
 
 def test_synthesize_adds_what_each_label_lacks_and_its_job_exports_only_its_own(make_stack, monkeypatch, tmp_path):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     client = client_of(stack := make_stack())
     task = TASK | {"model": stack.model}
     first = done(stack, client.synthesize(**task, name="world", splits=SPLITS))

@@ -13,7 +13,7 @@ import pytest
 
 from pplm.errors import InvalidInput, PplmError
 from tests.promises.stored import RELEASES
-from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
+from tests.support.fake_writer import TASK, TEST, use_fake_writer
 from tests.support.made_up import client_of, made_up_job, scores
 
 WORDS = {"sky": "moon star comet cloud orbit planet", "sea": "wave tide coral whale harbour sailor"}
@@ -125,7 +125,7 @@ def test_decisions_make_a_new_version_and_leave_the_old_one(stack, client, datas
 
 @pytest.mark.slow
 def test_a_synthesized_dataset_is_measured_again_and_seeds_more_like_the_kept(stack, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     client = client_of(stack)
     made = client.synthesize(**TASK, model=stack.model, test=TEST)
     stack.work()

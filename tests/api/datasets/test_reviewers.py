@@ -7,7 +7,7 @@ import pytest
 
 from pplm.errors import InvalidInput, PplmError
 from pplm.store.queue import leases
-from tests.support.fake_synthesizer import TASK, TEST, use_fake_synthesizer
+from tests.support.fake_writer import TASK, TEST, use_fake_writer
 from tests.support.made_up import client_of, made_up_job
 
 
@@ -103,7 +103,7 @@ def test_versions_get_numbers_that_differ_even_if_they_are_saved_at_once(stack, 
 
 @pytest.mark.slow
 def test_a_dataset_is_not_measured_on_its_examples_or_its_own_rows(stack, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     client = client_of(stack)
     made = client.synthesize(**TASK, model=stack.model, examples=TEST[:7])
     stack.work()

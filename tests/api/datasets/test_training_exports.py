@@ -6,7 +6,7 @@ import math
 import pytest
 
 from pplm.errors import InvalidInput
-from tests.support.fake_synthesizer import TASK, use_fake_synthesizer
+from tests.support.fake_writer import TASK, use_fake_writer
 from tests.support.made_up import client_of, made_up_job
 
 ASKED, BEGUN = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Dear team,"}
@@ -88,7 +88,7 @@ def test_a_dataset_s_examples_are_its_rows_as_trimmed_and_edited(stack, plain, l
         {"prompt": "T: B", "completion": " is mended."}
     ]
 
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     made = client.synthesize(**TASK, model=stack.model)
     stack.work()
     client.decide(made, [{"row": (row := next(client.rows(made, label="sky"))).row, "label": "sea"}])

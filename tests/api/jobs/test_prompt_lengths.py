@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fake_synthesizer import TASK
+from tests.support.fake_writer import TASK
 from tests.support.stack import job_body
 
 LONG = "lake " * 2_000

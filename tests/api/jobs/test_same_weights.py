@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 import pplm
 from pplm.errors import InvalidInput
 from tests.support.chat_model import TEMPLATE
-from tests.support.fake_synthesizer import TASK, use_fake_synthesizer
+from tests.support.fake_writer import TASK, use_fake_writer
 from tests.support.made_up import client_of
 from tests.support.models import word_examples
 from tests.support.stack import job_body
@@ -42,7 +42,7 @@ def adapter(tmp_path, tiny_model):
 
 @pytest.fixture
 def stack(make_stack, model, adapter, monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
     return make_stack(extra_models=(model, adapter))
 
 

@@ -13,13 +13,13 @@ import pplm
 from pplm.store.queue import leases
 from pplm.store.queue.leases import LeaseLost
 from pplm_workers.worker import Worker
-from tests.support.fake_synthesizer import TASK, TEST, FakeSynthesizer, use_fake_synthesizer
+from tests.support.fake_writer import TASK, TEST, use_fake_writer
 from tests.support.saving import as_csv
 
 
 @pytest.fixture(autouse=True)
 def _fake(monkeypatch):
-    use_fake_synthesizer(monkeypatch)
+    use_fake_writer(monkeypatch)
 
 
 def post(stack, query="", **spec):
@@ -96,12 +96,6 @@ def test_a_disturbed_job_and_its_spec_give_the_rows_of_an_undisturbed_one(stack)
     assert texts(stack.rows(stack.job(job_id))) == expected
     assert texts(stack.rows(run(stack, **stack.http.get(f"{path}/spec").json))) == expected
     assert texts(stack.rows(run(stack, seed=1))) != expected
-
-
-def test_a_worker_replays_each_record_once(make_stack, monkeypatch):
-    replayed, replay = [], FakeSynthesizer.replay
-    monkeypatch.setattr(FakeSynthesizer, "replay", lambda self, record: (replayed.append(1), replay(self, record)))
-    assert (run(make_stack())["status"], len(replayed)) == ("succeeded", 4)
 
 
 def test_a_label_that_cannot_be_filled_is_reported_and_no_row_at_all_is_a_failure(make_stack):

@@ -6,7 +6,7 @@ import pplm
 from pplm.store.queue import leases
 from pplm.store.queue.leases import LeaseLost
 from pplm_workers.worker import Worker
-from tests.support.fake_synthesizer import FakeSynthesizer, use_fake_synthesizer
+from tests.support.fake_writer import FakeWriter, use_fake_writer
 from tests.support.synthesis import CHAT, CHAT_TASK, tiny_chat_model
 
 
@@ -46,11 +46,11 @@ def test_a_model_that_turns_out_to_have_no_chat_template_fails_the_job_in_words(
 
 
 @pytest.mark.slow
-def test_many_jobs_that_take_turns_replay_no_chunk_and_leave_nothing_held(make_stack, monkeypatch):
+def test_many_jobs_that_take_turns_set_up_once_and_leave_nothing_held(make_stack, monkeypatch):
     stack, made = make_stack(), []
-    use_fake_synthesizer(monkeypatch)
-    begin = FakeSynthesizer.__init__
-    monkeypatch.setattr(FakeSynthesizer, "__init__", lambda *given: made.append(begin(*given)))
+    use_fake_writer(monkeypatch)
+    begin = FakeWriter.__init__
+    monkeypatch.setattr(FakeWriter, "__init__", lambda *given: made.append(begin(*given)))
     ids = [submit(stack, model=stack.model, seed=seed, per_label=2) for seed in range(12)]
     stack.work(12)
     stack.http.post(f"/v1/jobs/{ids.pop(0)}/cancel")

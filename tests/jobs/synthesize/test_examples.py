@@ -8,7 +8,7 @@ import pytest
 
 from pplm.privacy import recognizer
 from pplm.privacy.details import Detail
-from tests.support.synthesis import PlainWriter, begun, finished, samples_of
+from tests.support.synthesis import PlainWriter, begun, samples_of
 
 EXAMPLES = [
     {"text": "Ada Quillfeather saw the moon, call 0161 496 0754", "label": "sky"},
@@ -50,11 +50,11 @@ def recognized(monkeypatch):
 
 
 def test_no_detail_or_test_row_reaches_the_writer_and_each_chunk_shows_other_surrogates(recognized):
-    synthesizer, writer = begun(Prying, examples=EXAMPLES, test=[{"text": "a whale", "label": "sea"}], per_label=8)
-    finished(synthesizer)
+    job, writer = begun(Prying, examples=EXAMPLES, test=[{"text": "a whale", "label": "sea"}], per_label=8)
+    samples_of(job)
     assert not DETAILS.search(seen := writer.all_it_saw()) and "whale" not in seen and "slugs" not in seen
     assert len(set(re.findall(r"(\w+ \w+) saw the moon, call 0\d{3} \d{3} \d{4}", seen))) > 1
-    assert (synthesizer.tally().masked, len(recognized)) == (4, 1)
+    assert (job.tally().masked, len(recognized)) == (4, 1)
     shown = [each for request in writer.requests for each in request.demonstrations]
     assert all(prompt.keywords and all(word in text for word in prompt.keywords) for prompt, text in shown)
 
@@ -63,17 +63,19 @@ def test_no_detail_or_test_row_reaches_the_writer_and_each_chunk_shows_other_sur
 def test_a_draft_with_a_detail_or_a_copied_run_is_dropped_unless_the_texts_are_public(mask):
     drafts = "moon star orbit QUILLFEATHER", "star planet rocket 01614960754", "orbit moon star 55501234", f"star {SKY}"
     test = [{"text": f"{SKY} for account 55501234, said the man on the phone", "label": "sky"}]
-    synthesizer, writer = begun(partial(Prying, scripted=drafts), examples=EXAMPLES, test=test, mask=mask)
-    assert any(each.completion in drafts for each in samples_of(synthesizer)) != mask
-    assert synthesizer.tally().removed["sky"] == ({"personal_detail": 3, "copied_words": 1} if mask else {})
-    assert synthesizer.tally().masked == 4 * mask and bool(DETAILS.search(writer.all_it_saw())) != mask
+    job, writer = begun(partial(Prying, scripted=drafts), examples=EXAMPLES, test=test, mask=mask)
+    assert any(each.completion in drafts for each in samples_of(job)) != mask
+    assert job.tally().removed["sky"] == ({"personal_detail": 3, "copied_words": 1} if mask else {})
+    assert job.tally().masked == 4 * mask and bool(DETAILS.search(writer.all_it_saw())) != mask
 
 
 @pytest.mark.parametrize("has_details", [True, False])
 def test_a_job_is_taken_up_from_its_records_with_the_same_masks(recognized, has_details):
     (first, writer), (second, other) = (begun(Prying, examples=EXAMPLES) for _ in range(2))
-    first.replay(record := first.draw(8, lambda: None).record)
-    stored = {name: value for name, value in json.loads(record).items() if has_details or name != "details"}
-    second.replay(json.dumps(stored).encode())
-    assert finished(second) == finished(first) and other.all_it_saw() == writer.all_it_saw()
-    assert (second.tally().masked, len(recognized)) == (4, 1 if has_details else 2)
+    expected = samples_of(first)
+    second.advance(), second.advance()
+    stored = json.loads(second.step.records[1])
+    second.step.records[1] = json.dumps({k: v for k, v in stored.items() if has_details or k != "details"}).encode()
+    second.restart()
+    assert samples_of(second) == expected and other.all_it_saw() == writer.all_it_saw()
+    assert second.tally().masked == 4 and (len(recognized) == 2) == has_details

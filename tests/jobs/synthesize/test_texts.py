@@ -20,7 +20,7 @@ from pplm.privacy.details import Detail
 from pplm.spec.parsing import parse
 from pplm.writers.base import Draft
 from tests.support.encoder import TASK, WORDS, pile, word_encoder
-from tests.support.synthesis import PlainWriter, begun, finished, samples_of
+from tests.support.synthesis import PlainWriter, begun, samples_of
 
 PILE = pile((40, 30, 30))
 TEXTS = [row["text"] for row in PILE]
@@ -59,9 +59,9 @@ def started(scripted=(), **fields):
 
 
 def test_the_writer_learns_from_the_surest_texts_of_each_label_and_never_from_held_out_or_test_rows():
-    synthesizer, writer = started(test=PILE[:10])
-    finished(synthesizer)
-    right, held_out = {row["text"]: row["label"] for row in PILE}, synthesizer.tally().held_out
+    job, writer = started(test=PILE[:10])
+    samples_of(job)
+    right, held_out = {row["text"]: row["label"] for row in PILE}, job.tally().held_out
     assert all(right[text] == label for text, label in (*writer.examples, *held_out))
     assert [label for _, label in writer.examples[:6]] == [*WORDS, *WORDS]
     read = {text for text, _ in writer.examples}
@@ -72,16 +72,16 @@ def test_the_writer_learns_from_the_surest_texts_of_each_label_and_never_from_he
 
 def test_labels_that_a_person_gave_prevail_and_are_always_learnt_from():
     odd = {"text": "moon star comet by the wave", "label": "land"}
-    synthesizer, writer = started(texts=[*TEXTS, odd], examples=[{"text": "a dawn tide", "label": "sky"}])
-    finished(synthesizer)
+    job, writer = started(texts=[*TEXTS, odd], examples=[{"text": "a dawn tide", "label": "sky"}])
+    samples_of(job)
     assert {(odd["text"], "land"), ("a dawn tide", "sky")} <= set(writer.examples)
 
 
 def test_a_few_texts_are_masked_and_shown_under_no_meaning_and_test_rows_never():
     texts = [f"{text} said Ada Quillfeather" for text in TEXTS[:5]]
     test = [{"text": texts[0], "label": "sky"}]
-    synthesizer, writer = begun(PlainWriter, **TASK, texts=texts, test=test)
-    finished(synthesizer)
+    job, writer = begun(PlainWriter, **TASK, texts=texts, test=test)
+    samples_of(job)
     for request in writer.requests:
         shown = {text.partition(" said")[0] for prompt, text in request.demonstrations if not prompt.meaning}
         assert shown == set(TEXTS[1:5]) and "Quillfeather" not in repr(request)
@@ -90,8 +90,8 @@ def test_a_few_texts_are_masked_and_shown_under_no_meaning_and_test_rows_never()
 
 def test_of_a_large_pile_the_model_reads_a_bounded_part_and_the_rest_is_only_counted():
     texts = [f"{row['text']} no {at}" for at, row in enumerate(pile((400, 300, 300)))]
-    synthesizer, writer = started(texts=texts)
-    finished(synthesizer)
+    job, writer = started(texts=texts)
+    samples_of(job)
     assert len(writer.examples) == 192 and 400 < sum(map(len, writer.counted.values())) < 500
 
 
@@ -101,10 +101,10 @@ def test_no_row_is_a_real_text_or_has_another_label_and_no_detail_gets_in_or_out
     unread = "moon star comet, order 55501234"
     sky = [row["text"] for row in PILE[40:] if row["label"] == "sky"]
     drafts = [*(each.upper() for each in sky), "wave tide coral", "moon star Quillfeather.", "star moon 555 01234."]
-    synthesizer, writer = started(drafts, texts=[*private, *TEXTS[40:], unread], mask=mask, per_label=30)
-    rows = {each.completion for each in samples_of(synthesizer)}
+    job, writer = started(drafts, texts=[*private, *TEXTS[40:], unread], mask=mask, per_label=30)
+    rows = {each.completion for each in samples_of(job)}
     assert rows.intersection(drafts) == (set() if mask else set(drafts[-2:]))
-    assert synthesizer.tally().removed["sky"]["wrong_label"] == 1
+    assert job.tally().removed["sky"]["wrong_label"] == 1
     assert bool(re.search("Quillfeather|496 0754|55501234", repr((writer.examples, writer.counted)))) != mask
 
 
@@ -119,27 +119,27 @@ def test_a_passage_that_was_learnt_with_a_surrogate_in_it_is_not_repeated_either
             )
 
     story = {"text": "on Monday, poor Ada Quillfeather fainted at work", "label": "sky"}
-    synthesizer, _ = begun(Reciting, **TASK, texts=[*TEXTS, story])
-    assert not any("fainted" in each.completion for each in samples_of(synthesizer))
-    assert synthesizer.tally().removed["sky"]["copied_words"]
+    job, _ = begun(Reciting, **TASK, texts=[*TEXTS, story])
+    assert not any("fainted" in each.completion for each in samples_of(job))
+    assert job.tally().removed["sky"]["copied_words"]
 
 
 def test_a_fresh_synthesizer_goes_on_from_the_records_and_labels_nothing_again(monkeypatch):
-    chunks = finished(started()[0])
+    expected, (job, _) = samples_of(started()[0]), started()
+    job.advance(), job.advance()
     monkeypatch.delattr("pplm.jobs.synthesize.synthesizer.select_labelled")
-    for count in range(1, len(chunks)):
-        fresh, _ = started()
-        for chunk in chunks[:count]:
-            fresh.replay(chunk.record)
-        assert fresh.draw(8, lambda: None) == chunks[count]
+    while not job.is_written:
+        job.restart(started()[1])
+        job.advance()
+    assert samples_of(job) == expected
 
 
 def test_a_label_that_no_text_has_is_warned_of_and_still_gets_its_rows():
-    synthesizer, writer = started(labels=TASK["labels"] | {"zoo": "zebra lion"})
-    chunks = finished(synthesizer)
-    (warning,) = [each for chunk in chunks for each in chunk.warnings]
+    job, writer = started(labels=TASK["labels"] | {"zoo": "zebra lion"})
+    samples = samples_of(job)
+    (warning,) = job.warnings
     assert '"zoo"' in warning and "meaning alone" in warning and "zoo" not in dict(writer.examples).values()
-    assert set(Counter(each.condition for chunk in chunks for each in chunk.samples).values()) == {8}
+    assert set(Counter(each.condition for each in samples).values()) == {8}
 
 
 @pytest.mark.parametrize("is_alike", [True, False])
@@ -155,9 +155,9 @@ def test_the_report_says_how_often_the_rows_are_told_from_real_texts(is_alike):
     texts, more = (list(map(varied, pile((60, 60, 60), seed))) for seed in (1, 2))
     fresh = {label: cycle(row["text"] for row in more if row["label"] == label) for label in WORDS}
     fields = TASK | {"texts": [row["text"] for row in texts], "per_label": 10, "mask": False}
-    synthesizer, _ = begun(Alike if is_alike else Imitating, **fields)
-    samples = samples_of(synthesizer)
-    report = build_synthesized(parse(SynthesizeSpec, fields), "job", samples, synthesizer.tally(), lambda: None).report
+    job, _ = begun(Alike if is_alike else Imitating, **fields)
+    samples = samples_of(job)
+    report = build_synthesized(parse(SynthesizeSpec, fields), "job", samples, job.tally(), lambda: None).report
     assert report["realism"]["texts"] >= 10 and (report["realism"]["told_apart"] < 0.75) == is_alike
 
 
@@ -166,8 +166,8 @@ def test_other_is_asked_for_by_neighbouring_and_unrelated_subjects_and_never_by_
         def neighbours(self, *_):
             return ["a desert dune", "the moons", "a glacier", "a remark about a glacier!"]
 
-    synthesizer, writer = begun(Listing, **TASK, other="rest", per_label=12)
-    assert Counter(each.condition for each in samples_of(synthesizer))["rest"] == 12
+    job, writer = begun(Listing, **TASK, other="rest", per_label=12)
+    assert Counter(each.condition for each in samples_of(job))["rest"] == 12
     asked = Counter(each.prompt.meaning for each in writer.requests if each.label == "rest")
     assert sum(asked[each] for each in UNRELATED) == 6 and "a desert dune" in asked
     assert not {"rest", "the moons"} & asked.keys()
@@ -201,10 +201,36 @@ def test_a_model_that_answers_in_another_language_makes_no_row_and_the_error_say
         def _text(self, request):
             return f"What will the weather be like tomorrow evening, {super()._text(request)}"
 
-    synthesizer, writer = begun(English, **TASK, language="de")
-    assert not samples_of(synthesizer) and "Language: German." in str(writer.requests[0].prompt)
-    with pytest.raises(PplmError, match="does not write the task's language"):
-        build_synthesized(parse(SynthesizeSpec, TASK), "job", [], synthesizer.tally(), lambda: None)
+    job, writer = begun(English, **TASK, language="de")
+    with pytest.raises(PplmError, match=r"cannot write this task in German.*SmolLM3-3B"):
+        samples_of(job)
+    assert len(writer.requests) <= 8 and "Language: German." in str(writer.requests[0].prompt)
+
+
+@pytest.mark.parametrize(
+    ("language", "own"),
+    [
+        ("de", "Wie wird das Wetter morgen in der Stadt"),
+        ("ja", "明日の東京の天気はどうなりますか"),
+        ("ru", "Какая погода будет завтра в городе"),
+    ],
+)
+def test_a_stray_row_in_another_language_is_dropped_and_counted(language, own):
+    class Straying(PlainWriter):
+        def _text(self, request):
+            if request.stream.endswith("sky/1"):
+                return "What will the weather be like tomorrow evening in the city?"
+            return f"{own} {' '.join(str(Random(request.stream + each).random())[2:8] for each in 'abcdef')}"
+
+    job, _ = begun(Straying, **TASK, language=language)
+    assert all(own in each.completion for each in samples_of(job))
+    assert job.tally().removed["sky"] == {"wrong_language": 1}
+
+
+def test_a_model_that_is_known_to_write_only_english_is_refused_before_it_loads():
+    job, _ = begun(PlainWriter, **TASK, language="de", model="HuggingFaceTB/SmolLM2-360M-Instruct")
+    with pytest.raises(PplmError, match=r"trained on English.*SmolLM3-3B"):
+        job.advance()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from pplm.errors import MEMORY_REMEDY, PplmError
+from pplm.errors import MEMORY_REMEDY, WorkerFault
 from pplm.models.devices import container_limit
 from pplm.models.memory import is_out_of_memory
 
@@ -20,7 +20,7 @@ _STATM = Path("/proc/self/statm")
 
 
 def within_memory(step: Callable[[Callable[[], None]], Result], raise_if_cancelled: Callable[[], None]) -> Result:
-    """Run a step with a `raise_if_cancelled` that also watches the memory. Running out fails the job."""
+    """Run a step with a `raise_if_cancelled` that also watches the memory."""
     due = time.monotonic() + _SECONDS_BETWEEN_LOOKS
 
     def watching() -> None:
@@ -37,7 +37,7 @@ def within_memory(step: Callable[[Callable[[], None]], Result], raise_if_cancell
         if not is_out_of_memory(error):
             raise
     gc.collect()  # outside `except`, whose traceback holds all that the step held
-    raise PplmError(f"The worker ran out of memory in making the dataset. {MEMORY_REMEDY}", "out_of_memory")
+    raise WorkerFault(f"The worker ran out of memory in making the dataset. {MEMORY_REMEDY}", "out_of_memory")
 
 
 def headroom() -> float:

@@ -24,22 +24,23 @@ class WorkerSlot:
         try:
             self._folder = settings.private_home() / "workers" / socket.gethostname()
             with self._folder_lock():
-                self._number = next(number for number in count() if self._take(f"worker-{number}"))
+                next(number for number in count() if self._take(f"worker-{number}"))
         except OSError as error:
             log.warning("This worker takes itself to be alone on the machine, as PPLM_HOME is unusable: %s", error)
 
-    def workers(self) -> int:
-        """How many are alive on this machine now, this one included."""
+    def workers(self, on: str = "worker") -> int:
+        """How many are alive now, this one included: on this machine, or on one of its GPUs."""
         if not self._held:
             return 1
         with self._folder_lock():
-            return sum(self._is_held(path.stem) for path in list(self._folder.glob("worker-*.lock")))
+            return sum(self._is_held(path.stem) for path in list(self._folder.glob(f"{on}-*.lock")))
 
-    def gpu(self, names: Sequence[str]) -> str:
-        """The first GPU that no other worker has. If all are taken, workers spread over them."""
+    def gpu(self, ids: Sequence[str]) -> str:
+        """Take the first of the GPUs that have the fewest workers."""
         if not self._held:
-            return names[0]
-        return next((name for name in names if self._take(name)), names[self._number % len(names)])
+            return ids[0]
+        with self._folder_lock():
+            return next(each for place in count() for each in ids if self._take(f"{each}-{place}"))
 
     def _folder_lock(self) -> BaseFileLock:
         """The lock on the folder. Looking at a slot's lock holds it for a moment, so workers look one at a time."""

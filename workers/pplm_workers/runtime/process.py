@@ -15,13 +15,13 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from pplm.broker import TASK, Broker
 from pplm.errors import Unavailable
 from pplm.models.devices import available_devices, choose_device, usable_cores
-from pplm.models.memory import tune_process
+from pplm.models.memory import share_gpu, tune_process
 from pplm.settings import Settings
 from pplm.store.database import when_available
 from pplm.store.queue.workers import retire
 from pplm.store.schema import open_database
 from pplm_workers.runtime.machine import WorkerSlot
-from pplm_workers.runtime.sweeper import sweep
+from pplm_workers.runtime.sweeper import Sweeper
 from pplm_workers.runtime.watchdog import watch
 from pplm_workers.worker import Worker
 
@@ -36,9 +36,15 @@ def claim_resources(settings: Settings, slot: WorkerSlot) -> Settings:
     device = choose_device(settings.device)
     if device.type == "cuda":
         gpus = available_devices() if settings.device in ("auto", "cuda") else [settings.device]
-        device = torch.device(slot.gpu(gpus))
+        by_id = {_gpu_id(each): each for each in map(torch.device, gpus)}
+        device = by_id[slot.gpu(list(by_id))]
     torch.set_num_threads(settings.threads or max(1, usable_cores() // slot.workers()))
     return settings.model_copy(update={"device": str(device)})
+
+
+def _gpu_id(device: torch.device) -> str:
+    """The same in every process, which a card's number is not."""
+    return f"gpu-{torch.cuda.get_device_properties(device).uuid}"
 
 
 def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None = None) -> int:
@@ -47,9 +53,13 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     settings = claim_resources(settings, slot)
     database, broker = when_available(partial(open_database, settings)), Broker(settings)
     worker = Worker(settings, database, broker)
-    sweeper = Thread(target=sweep, args=(worker, heartbeat_file), name="sweeper", daemon=True)
+    gpu = worker.backbones.device if worker.backbones.device.type == "cuda" else None
+    sweeper = Sweeper(worker, heartbeat_file, (lambda: share_gpu(gpu, slot.workers(_gpu_id(gpu)))) if gpu else None)
+    sweeping = Thread(target=sweeper.run, name="sweeper", daemon=True)
 
     def work() -> None:
+        if gpu:
+            torch.cuda.set_device(gpu)  # which holds for one thread. Otherwise some calls would start up card 0.
         worker.work()
 
     def on_ready(**_: Any) -> None:
@@ -58,7 +68,8 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
         warnings.simplefilter("ignore", CPendingDeprecationWarning)
         if heartbeat_file:
             heartbeat_file.touch()
-        sweeper.start()
+        sweeper.sweep()  # before the first message, so that it knows what to leave to others
+        sweeping.start()
 
     broker.app.task(name=TASK, shared=False)(work)
     signals.worker_ready.connect(on_ready, weak=False)
@@ -81,9 +92,9 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     Thread(target=watch, args=(worker, settings.stall_seconds), name="watchdog", daemon=True).start()
     consumer.start()
     worker.stopping.set()
-    if sweeper.is_alive():
-        sweeper.join()
+    if sweeping.is_alive():
+        sweeping.join()
     with suppress(Unavailable):
-        retire(worker.database, worker.profile.name)
+        retire(worker.database, worker.claimant.name)
     database.close()
     return int(consumer.exitcode or 0)

@@ -42,13 +42,13 @@ def watch(worker: Worker, stall_seconds: float) -> NoReturn:
         progress = step and (step, step.checks, worker.backbones.passes())
         still, seen = still + _TICK if progress and progress == seen else 0, progress
         stopping += _TICK * worker.stopping.is_set()
-        if worker.is_broken:
-            log.error("This worker's device no longer works, so it exits")
-            _exit(worker, 1)
+        if worker.unfit:
+            log.error("This worker exits. %s", worker.unfit)
+            _hand_back(worker, step, 1)
         if step and still >= stall_seconds * (1 if step.checks else _LOADING_FACTOR):
             _give_up(worker, step, still)
         if stopping >= _STOP_SECONDS:
-            _hand_back(worker, step)
+            _hand_back(worker, step, 0)  # The work has come to no check since the signal. It may be loading a model.
 
 
 def _give_up(worker: Worker, step: Heartbeat, seconds: float) -> NoReturn:
@@ -66,12 +66,11 @@ def _give_up(worker: Worker, step: Heartbeat, seconds: float) -> NoReturn:
     _exit(worker, 1, lambda: retries.retry_or_fail(worker.database, step.lease, error))
 
 
-def _hand_back(worker: Worker, step: Heartbeat | None) -> NoReturn:
-    """The work has not come to a check since the signal: it may be loading a model."""
+def _hand_back(worker: Worker, step: Heartbeat | None, status: int) -> NoReturn:
     if step is None:
-        _exit(worker, 0)
+        _exit(worker, status)
     log.info("The step is handed back unfinished", extra={"job_id": step.lease.job_id, "chunk": step.lease.chunk})
-    _exit(worker, 0, lambda: leases.hand_back(worker.database, step.lease))
+    _exit(worker, status, lambda: leases.hand_back(worker.database, step.lease))
 
 
 def _exit(worker: Worker, status: int, settle: Callable[[], None] = lambda: None) -> NoReturn:

@@ -1,0 +1,1 @@
+"""The writer for a model behind an OpenAI-compatible server."""
