@@ -64,6 +64,7 @@ class Resolved(TypedDict, total=False):
     batch_bytes: int  # roughly
     thinks: bool  # only if its samples may have `reasoning`
     remote_style: RemoteStyle
+    trial_tokens: dict[str, int]  # of the request that showed it
 
     # Worked out when the job is read.
     tokens_per_second: float

@@ -8,23 +8,27 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
 
+from pplm.errors import WorkerFault
 from pplm.jobs.embed import embedding
 from pplm.jobs.embed import pipeline as embed
 from pplm.jobs.generate.generation import Generation
 from pplm.jobs.label import pipeline as label
 from pplm.jobs.train_generator import pipeline as train_generator
 from pplm.jobs.train_style import pipeline as train_style
-from pplm.models import loading
-from pplm.store.queue import leases, retries
+from pplm.models import loading, memory
+from pplm.models.pretrained import files, folders
+from pplm.store.queue import jobs, leases, retries
 from pplm.store.queue.transitions import chunk_of
 from pplm.training import features
-from pplm_workers import worker
+from pplm_workers import handler, worker
 from pplm_workers.runtime import sweeper
 from pplm_workers.runtime.heartbeat import Heartbeat
 from tests.support.encoder import word_encoder
 from tests.support.generators import small_vaes
+from tests.support.models import stock_model
 from tests.support.synthesis import tiny_chat_model
 
+_load_backbone = loading.load_backbone
 _kept = ExitStack()  # patches that last as long as the process
 
 
@@ -78,6 +82,47 @@ def dies_once_in_each_phase():
 
     Heartbeat.raise_if_cancelled = check_or_die
     worker.Worker._commit = lambda self, step, lease, *rest: die(lease) or commit(self, step, lease, *rest)
+
+
+def is_offline():
+    loading.load_backbone = _refusing(
+        WorkerFault("Could not load it: the network is unreachable.", "model_unavailable")
+    )
+
+
+def is_small():
+    """It has room for no model, and for no dataset."""
+    memory.total_memory, loading.load_backbone = lambda _: 1_000, _load_backbone
+    handler.within_memory = _refusing(WorkerFault("The worker ran out of memory.", "out_of_memory"))
+
+
+def is_narrow():
+    """It has room for a model only in its own number format."""
+    os.environ["PPLM_DTYPE"] = "bfloat16"
+    memory.total_memory = lambda _: 3 * stock_model().num_parameters()
+
+
+def is_outdated():
+    worker.__version__ = "0.1.0"
+    jobs.get_inputs = _refusing(KeyError("a field of a later release"))
+
+
+def lacks_the_folders():
+    files.checked_revision = lambda name, *rest: folders.checked_revision(f"{name}-elsewhere", *rest)
+
+
+def has_other_weights():
+    folders.digest_of, worker.folder_fingerprint = lambda _: b"other", lambda _: "other"
+
+
+def _refusing(error):
+    def refuse(*_):
+        raise error
+
+    return refuse
+
+
+BAD_WORKERS = is_offline, is_small, is_narrow, is_outdated, lacks_the_folders, has_other_weights
 
 
 def no_fencing():

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.servers import send_signal
+from tests.support.servers import send_signal, wait_for
 
 WORKERS = 3
 LEASE_SECONDS = 2
@@ -17,10 +17,14 @@ LEASE_SECONDS = 2
 class Storm:
     """Restarts a process that has ended, as its supervisor would. Without servers, it is the embedded stack."""
 
-    def __init__(self, deployment, seed, changes, redis=None, postgres=None):
+    def __init__(self, deployment, seed, changes, redis=None, postgres=None, bad=()):
+        """bad: a change for each further worker. No fault strikes those."""
         self._deployment, self._draw, self._changes = deployment, random.Random(seed), changes
         self._redis, self._postgres = redis, postgres
         self._api, self._workers = deployment.start_api(), [self._new_worker() for _ in range(WORKERS)]
+        wait_for(lambda: len(deployment.workers()) == WORKERS)
+        for change in bad:
+            deployment.start("worker", changes=[changes[0], change])
         self._mends = {}  # by what is broken: when it is mended, and how
         self.faults = Counter()
         self.kinds = [self.kill_worker, self.freeze_worker, self.terminate_worker, self.kill_api]

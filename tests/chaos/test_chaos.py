@@ -49,7 +49,7 @@ def calm(tmp_path_factory, tiny_model):
 def run_storm(tmp_path, calm, program, request):
     """Runs jobs through a storm, and checks all that is promised of them."""
 
-    def run(stack, kinds, faults, *changed, only=None, patience=180):
+    def run(stack, kinds, faults, *changed, only=None, patience=180, bad=()):
         with ExitStack() as own:
             servers, urls = [], {}
             if stack == "servers":
@@ -59,7 +59,7 @@ def run_storm(tmp_path, calm, program, request):
             backups.restore(Settings.model_validate(deployment.environment), calm.backup)
             own.enter_context(deployment)
             seed = request.config.getoption("--chaos-seed")
-            storm = Storm(deployment, seed, [changes.small_steps, *changed], *servers)
+            storm = Storm(deployment, seed, [changes.small_steps, *changed], *servers, bad=bad)
             own.callback(storm.calm)
             storm.kinds = [getattr(storm, only)] if only else storm.kinds
             users = [User(deployment.http, kind, calm.users[kind].spec) for kind in kinds]
@@ -108,6 +108,7 @@ def check_promises(deployment, users, undisturbed):
     assert sum(made) == sum(kind.startswith("train") for kind in kinds), "a job stored its model twice"
     # The samples' key is a second guard behind the fence. It turns a stale worker's commit into these two.
     errors = [each for each in deployment.records() if each["level"] == "ERROR" and each["logger"].startswith("pplm")]
+    errors = [each for each in errors if "a field of a later release" not in str(each)]
     assert (states, errors) == ({"done"}, []), "a step was reopened, or met an error"
     assert TOKEN not in deployment.output()
 
@@ -115,7 +116,8 @@ def check_promises(deployment, users, undisturbed):
 @pytest.mark.parametrize("stack", ["servers", "embedded"])
 def test_every_job_comes_through_whole(run_storm, stack, request, tmp_path):
     faults = request.config.getoption("--chaos-faults")
-    print(run_storm(stack, KINDS, faults, changes.slow_checks, changes.dies_once_in_each_phase))
+    bad = changes.BAD_WORKERS if stack == "servers" else ()
+    print(run_storm(stack, KINDS, faults, changes.slow_checks, changes.dies_once_in_each_phase, bad=bad))
     deaths = [path.name.split()[2:] for path in tmp_path.glob("home/died in *")]
     # Builds and revisions have no chunks.
     assert {kind for kind, _ in deaths} == set(KINDS) and len(deaths) == 3 * len(KINDS) - 2, deaths

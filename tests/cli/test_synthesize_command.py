@@ -23,7 +23,7 @@ def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm,
     marks = [
         "  land: landward",
         "12/15 writing",
-        "15 rows from 21 samples",
+        "15 rows from 24 samples",
         "0.833 on 10 real",
         '"land" for "sea" (50%)',
     ]
@@ -42,7 +42,7 @@ def test_a_task_can_be_previewed_and_its_job_exported_before_and_after_it_ends(p
     client.wait(job)
     pplm("export", job.id, "-o", "all.jsonl")
     so_far, rows = ((tmp_path / name).read_text().splitlines() for name in ("so_far.jsonl", "all.jsonl"))
-    assert (len(so_far), len(rows), "label" in json.loads(rows[0])) == (6, 18, True)
+    assert (len(so_far), len(rows), "label" in json.loads(rows[0])) == (4, 18, True)
 
 
 def test_a_task_s_names_and_texts_are_read_as_typed(tmp_path):

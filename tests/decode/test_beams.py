@@ -1,4 +1,5 @@
 from itertools import product
+from types import MappingProxyType
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ class Digits:
     """A tokenizer of so few tokens that every text can be tried."""
 
     eos_token_id = bos_token_id = pad_token_id = END
+    added_tokens_decoder = MappingProxyType({})
 
     def __call__(self, texts, **_):
         return {"input_ids": [[1 + ord(mark) % (TOKENS - 1) for mark in text] for text in texts]}

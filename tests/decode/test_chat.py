@@ -7,7 +7,7 @@ import pytest
 
 import pplm
 from pplm.models.pretrained.causal import CausalBackbone
-from pplm.models.pretrained.chat import chat_tokens
+from pplm.models.pretrained.chat import ChatTemplate
 from pplm.models.requests import PromptRequest, Refused
 from pplm.spec.generation.prompts import Prompt
 from tests.support.models import (
@@ -23,6 +23,10 @@ from tests.support.models import (
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": " Hello\n"}]
+
+
+def chat_tokens(tokenizer, messages):
+    return ChatTemplate(tokenizer).context(messages, {}).tokens
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def test_a_backup_keeps_its_schema_and_every_value_on_its_way_through_either_dat
     schema.migrate(Database(settings))  # as Docker Compose has by then
     contents = backups.restore(settings, RELEASED)
     assert backups.back_up(settings, tmp_path / "again") == contents and "2 models, 1 file" in contents
-    assert dump(tmp_path / "again") == dump(RELEASED)
+    assert dump(tmp_path / "again") == dump(RELEASED) | {"workers": set()}
 
 
 @pytest.mark.slow

@@ -52,7 +52,10 @@ class Stack:
 
     @cached_property
     def worker(self):
-        worker = Worker(self.settings, self.database, self.broker)
+        return self.new_worker()
+
+    def new_worker(self, name=None, **settings):
+        worker = Worker(self.settings.model_copy(update=settings), self.database, self.broker, name)
         workers.announce(self.database, worker.profile, 3600)
         return worker
 

@@ -10,7 +10,8 @@ from pplm.errors import Unavailable
 from pplm.jobs.generate.generation import Generation
 from pplm.models import loading
 from pplm.models.pretrained.causal import CausalBackbone
-from pplm.store.queue import leases, phases, retries
+from pplm.store.queue import declines, leases, phases
+from pplm.store.queue.fleet import MAX_FAILURES
 from tests.support.servers import wait_for
 
 
@@ -67,7 +68,7 @@ def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(st
     before_decoding(monkeypatch, lambda _: tries.append(1) or 1 / 0)
     job_id = stack.submit(batch_size=6)
     wait_for(lambda: stack.work() or stack.job(job_id)["status"] == "failed")
-    assert len(tries) == retries.MAX_ERRORS
+    assert len(tries) == MAX_FAILURES
     assert "ZeroDivisionError" in stack.job(job_id)["error"]["detail"]
 
 
@@ -75,7 +76,7 @@ def test_an_unexpected_error_is_retried_and_then_fails_the_job_with_its_cause(st
 def test_a_cancel_reaches_a_worker_in_the_middle_of_a_chunk(stack, monkeypatch):
     job_id = stack.submit()
     before_decoding(monkeypatch, lambda check: stack.http.post(f"/v1/jobs/{job_id}/cancel") and wait_for(check, 30))
-    monkeypatch.setattr(retries, "retry_or_fail", lambda *_: pytest.fail("the worker never noticed"))
+    monkeypatch.setattr(declines, "decline", lambda *_: pytest.fail("the worker never noticed"))
     stack.work()
     assert (stack.job(job_id)["status"], stack.samples(job_id)) == ("cancelled", [])
 

@@ -1,12 +1,15 @@
 """The fitted writer on a tiny model."""
 
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 import pplm
+from pplm.spec.constraints.rules import Constraints
 from pplm.writers.base import Request
+from pplm.writers.forms import form_of
 from pplm.writers.local.fitted import FittedWriter
 from tests.support.chat_model import chat_backbone
 from tests.support.encoder import word_encoder
@@ -22,7 +25,8 @@ def texts_of(words, count=30):
 
 
 def studied(read, counted=None, real=()):
-    _, writer = begun(lambda task: FittedWriter(chat_backbone(), task, real))
+    form = form_of("a note", Constraints(), real)
+    _, writer = begun(lambda task: FittedWriter(chat_backbone(), replace(task, form=form), real))
     notes = writer.prepare([(" moon", "sky")], 8, lambda: None)
     writer.study(notes, read, counted or {"sky": [], "sea": []})
     return writer

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pplm.jobs.synthesize.demonstrations import DEMONSTRATED_PHRASES
 from pplm.spec.constraints.rules import Constraints
 from pplm.text.language import ENGLISH, is_in
+from pplm.text.sentences import whole_sentences
 from pplm.text.words import count_words, dedup_key
 from pplm.writers.base import Draft, Prompt
 from pplm.writers.forms import QUOTATION_MARKS, Form
@@ -19,17 +20,30 @@ _PREAMBLE = re.compile(r"^((sure|certainly|okay)\W+)?here( is|'s| are) [^.!?]*:|
 _INSTRUCTION = re.compile("|".join([r"\bit must show\b", r"\buse the words?\b", *DEMONSTRATED_PHRASES]))
 _PLACEHOLDER = re.compile(r"\[[^\W\d](?:[^\W\d]|[' ])*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
 _ENCLOSED = re.compile(f"[{QUOTATION_MARKS}]([^{QUOTATION_MARKS}]+)[{QUOTATION_MARKS}]")
+_SUBJECT, _SENDER = re.compile(r"(?i)subject:"), re.compile(r"\bfrom (?:an?|the) (?:\w+ )??(\w+) to\b")
+_LONGEST_SIGN_OFF = 4  # words, as a greeting has too
 # In words, since a short description or meaning may well stand in a real text.
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
 
 
-def tidied(draft: Draft, prompt: Prompt, form: Form) -> Draft:
+def tidied(draft: Draft, prompt: Prompt, form: Form, most_words: int | None = None) -> Draft:
     """With single spaces, at most one blank line in a row, no marks around it and nothing after its signature."""
     lines = [" ".join(line.split()) for line in draft.text.strip().split("\n")]
     if signed := [at for at, line in enumerate(lines) if at > 1 and _is_signature(line, prompt.signer)]:
         lines, draft = lines[: signed[0] + 1], replace(draft, is_cut_off=False)
-    text = re.sub("\n{3,}", "\n\n", "\n".join(lines)) if form.has_lines else " ".join(filter(None, lines))
+        lines = _shortened(lines[_SUBJECT.match(lines[0]) is not None and "subject" not in prompt.about :], most_words)
+    text = re.sub("\n{3,}", "\n\n", "\n".join(lines).strip()) if form.has_lines else " ".join(filter(None, lines))
     return replace(draft, text=enclosed[1].strip() if (enclosed := _ENCLOSED.fullmatch(text)) else text)
+
+
+def _shortened(lines: list[str], most_words: int | None) -> list[str]:
+    """A signed letter without as many of the last sentences of its body as make it too long."""
+    while most_words and count_words(" ".join(lines)) > most_words:
+        body = [at for at, line in enumerate(lines[:-1]) if count_words(line) > _LONGEST_SIGN_OFF]
+        if not body:
+            break
+        lines[body[-1]] = whole_sentences(lines[body[-1]][:-2])
+    return lines
 
 
 def _is_signature(line: str, signer: str) -> bool:
@@ -48,7 +62,7 @@ def drop_reasons(
         yield "empty"
     if draft.is_cut_off and is_free:
         yield "cut_off"
-    if prompt.signer and not _is_whole_letter(text, prompt.signer):
+    if prompt.signer and not _is_whole_letter(text, prompt):
         yield "unsigned"
     if re.search("[\0-\x1f\x7f\ufffd]", " ".join(text.split())):
         yield "garbled"
@@ -67,10 +81,13 @@ def drop_reasons(
         yield "wrong_label"
 
 
-def _is_whole_letter(text: str, signer: str) -> bool:
+def _is_whole_letter(text: str, prompt: Prompt) -> bool:
     """Whether it ends with its signature, and is not addressed to the one who signs it."""
     first, *_, last = text.split("\n") * 2
-    return _is_signature(last, signer) and signer not in first
+    senders = prompt.signer, *_SENDER.findall(prompt.about)
+    return _is_signature(last, prompt.signer) and not any(
+        re.search(rf"(?i)\b{re.escape(e)}\W*$", first) for e in senders
+    )
 
 
 def _repeats_the_prompt(text: str, prompt: Prompt) -> bool:

@@ -90,6 +90,7 @@ def _begin(spec: SynthesizeSpec, step: Step) -> tuple[Ledger, bytes]:
     """Also the sketches of the texts so far. A job that an earlier release began has rows of its own."""
     labels = {label: LabelRows(quota=quota) for label, quota in spec.quotas().items()}
     ledger, own = Ledger(labels=labels, earlier={label: [] for label in labels}), list(step.samples())
+    ledger.tokens.update(step.resolved.get("trial_tokens"))
     read, real = list[str](), spec.real_texts()
     for record in map(Record.model_validate_json, step.checkpoints()):
         read += [real[at].text for at, _ in record.selection.read] if record.selection else []

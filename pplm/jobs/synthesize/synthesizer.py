@@ -151,9 +151,9 @@ class Synthesizer:
     ) -> list[Draft]:
         """The drafts, tidied, and with the labeller's word on their labels in place of the writer's."""
         is_free = not self._spec.constraints.grammar()
-        pairs = list(zip(requests, drafts, strict=True))
+        pairs, most = list(zip(requests, drafts, strict=True)), self._spec.constraints.max_words
         drafts = [
-            tidied(draft, request.prompt, self.writer.task.form) if is_free else draft for request, draft in pairs
+            tidied(draft, request.prompt, self.writer.task.form, most) if is_free else draft for request, draft in pairs
         ]
         labelled = [Labelled(draft.text, each.label) for draft, each in zip(drafts, requests, strict=True)]
         verdicts = self._real.are_off_label(labelled, raise_if_cancelled)

@@ -14,7 +14,7 @@ from pplm.store.queue.transitions import UNLEASED, JobRow, chunk_of, fail_job, u
 from pplm.store.tables import chunks, jobs
 
 MAX_EXPIRIES = 10
-MAX_ERRORS = 3
+MAX_EXITS = 3  # of workers that found themselves stalled, or their device broken
 # Without this, a job whose every chunk kills its worker would go on to kill one for each chunk, many times over.
 MAX_IN_A_ROW = 10
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def retry_or_fail(database: Database, lease: Lease, error: PplmError) -> None:
     with settling(database, lease, "pending") as (connection, job):
         chunk = connection.execute(select(chunks).where(chunk_of(job.number, lease.chunk))).one()
-        if _count_retry(connection, job, chunk, MAX_ERRORS):
+        if _count_retry(connection, job, chunk, MAX_EXITS):
             fail_job(connection, job, error)
 
 

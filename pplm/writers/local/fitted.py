@@ -108,6 +108,6 @@ class _WordSteering(LogitsProcessor):
             self._biases.scatter_(1, plain.tokens[:, None], self._biases.gather(1, plain.tokens[:, None]).clamp(max=0))
 
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
-        allowed = self._limits.allowed(logits, plain.step)
+        allowed = self._limits.allowed(logits, plain.step, plain.tokens)
         is_implausible = allowed < allowed.amax(1, keepdim=True) + math.log(_MIN_P)
         return (allowed / _TEMPERATURE + self._biases).masked_fill_(is_implausible, -torch.inf)

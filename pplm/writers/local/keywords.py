@@ -49,7 +49,7 @@ def list_lexicons(
     listed = torch.cat([_listed(backbone, own, lists, stream, raise_if_cancelled) for own, stream in groups])
 
     shares = _shares(listed)
-    weights = listed * shares**_SHARE_POWER * (shares == shares.amax(0))
+    weights = listed * shares**_SHARE_POWER * (shares > shares.topk(2, 0).values[1])
     most = min(_MOST_KEYWORDS, _ALL_KEYWORDS // count)
     wanted = [max(_LEAST_KEYWORDS, min(2 * task.quotas[label], most)) for label in task.meanings]
     openings = [_largest(own, words, each) for own, each in zip(weights, wanted, strict=True)]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pplm.models.base import Backbone
 from pplm.spec.generation.feasibility import tokens_for
-from pplm.text.frequency import tokens_a_word
+from pplm.text.frequency import FUNCTION_WORDS, tokens_a_word
 from pplm.text.language import ENGLISH
 from pplm.writers.base import Task
 from pplm.writers.forms import QUOTATION_MARKS
@@ -22,7 +22,8 @@ _TOKENS_A_WORD = 1.25  # in English, with its punctuation
 _MARKUP = frozenset("[]{}*\\<>")  # which opens placeholders and Markdown
 # A model may sign off at any line break. So a paragraph that is under way between these shares of the usual length
 # goes on until the second, unless `min_words` is still further.
-_LAST_PARAGRAPH = 0.4, 0.8
+_LAST_PARAGRAPH = 0.4, 0.7
+_CLOSING = 0.4  # for each token after that, against a line that opens as a sentence does and a sign-off seldom does
 
 
 class TextLimits:
@@ -37,8 +38,10 @@ class TextLimits:
             usual = form.words * _TOKENS_A_WORD * scale
             least, most = usual / 2, 1.6 * usual + 16
             if form.is_signed:
-                fewest = (constraints.min_words or 0) * _TOKENS_A_WORD * scale
+                fewest = (constraints.min_words or 0) * scale
                 self._unbroken = range(int(_LAST_PARAGRAPH[0] * usual), int(max(_LAST_PARAGRAPH[1] * usual, fewest)))
+                usual, ranks = self._unbroken.stop, backbone.vocabulary.ranks(task.language)
+                self._goes_on = ((ranks > 0) & (ranks < FUNCTION_WORDS)).to(backbone.device)
         self.least, self.usual = math.ceil(least), math.ceil(usual)
         self.most = math.ceil(max(most, tokens_for(constraints) * scale))
 
@@ -53,14 +56,16 @@ class TextLimits:
         self._bans = _BANNED * torch.tensor([not banned.isdisjoint(text) for text in spellings], device=backbone.device)
         self.is_end[list(backbone.eos_ids)], self._bans[list(backbone.eos_ids)] = True, 0
 
-    def allowed(self, logits: Tensor, step: Tensor) -> Tensor:
-        """The logits without the banned tokens, and without an end that comes too soon. step: [rows]."""
+    def allowed(self, logits: Tensor, step: Tensor, last: Tensor) -> Tensor:
+        """The logits without the banned tokens, and without an end that comes too soon. step, last token: [rows]."""
         allowed = (logits + self._bans).add_(self.is_end & (step[:, None] < self.least), alpha=_BANNED)
         if self._unbroken:
             is_within = (step >= self._unbroken.start) & (step < self._unbroken.stop)
             # After a line break, or where the model knows nothing else, the line ends all the same.
             is_open = logits.masked_fill(self.is_break | self.is_end, -torch.inf).amax(1) > logits.amax(1) - 7
             allowed.add_((self.is_break | self.is_end) & (is_within & is_open)[:, None], alpha=_BANNED)
+            overdue = (step - self._unbroken.stop).clamp(min=0) * self.is_break[last]
+            allowed.sub_(overdue[:, None] * self._goes_on, alpha=_CLOSING)
         return allowed
 
 

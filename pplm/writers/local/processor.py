@@ -61,7 +61,7 @@ class LabelSteering(LogitsProcessor):
     def process(self, plain: PlainPass, logits: Tensor) -> Tensor:
         step, sizes = plain.step[:, None], self._bonuses[..., None].expand_as(self._keywords).flatten(1)
         bonuses = torch.zeros_like(logits).scatter_reduce_(1, self._keywords.flatten(1), sizes, "amax")
-        allowed = self._limits.allowed(bonuses.mul_(self._pressure).add_(logits), plain.step)
+        allowed = self._limits.allowed(bonuses.mul_(self._pressure).add_(logits), plain.step, plain.tokens)
 
         likely, tokens = likeliest(allowed, min(SHORTLIST, allowed.shape[1]))
         floor = likely[:, :1] + math.log(_MIN_P)

@@ -78,10 +78,15 @@ class RemoteServer:
         waiting, flying = deque(bodies), dict[Future[Reply], str]()
         heard_at = resume_at = time.monotonic()
         wait_seconds, fault = _FIRST_WAIT, None
+
+        def send() -> None:
+            while waiting and not fault and len(flying) < self.concurrency and time.monotonic() >= resume_at:
+                key = waiting.popleft()
+                flying[self._started(bodies[key])] = key
+
         while flying or (waiting and not fault):
             raise_if_cancelled()
-            while waiting and not fault and len(flying) < self.concurrency and time.monotonic() >= resume_at:
-                flying[self._started(bodies[waiting[0]])] = waiting.popleft()
+            send()
             if not flying:
                 time.sleep(_TICK_SECONDS)
             come = {}
@@ -99,9 +104,7 @@ class RemoteServer:
                     if resume_at - heard_at > _PATIENCE_SECONDS and not fault:
                         cause = f"The server of PPLM_REMOTE_URL {busy.cause}. The job goes on once it answers."
                         fault = WorkerFault(cause, "remote_unavailable", max(busy.seconds or 0, _PAUSE_SECONDS))
-            # Before the caller takes its time over them.
-            while waiting and not fault and len(flying) < self.concurrency and time.monotonic() >= resume_at:
-                flying[self._started(bodies[waiting[0]])] = waiting.popleft()
+            send()  # before the caller takes its time over them
             if come:
                 yield come
         if fault:

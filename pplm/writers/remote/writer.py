@@ -71,7 +71,12 @@ class RemoteWriter(Writer):
                 self._style["thinks"] = is_strict or bool(reply.reasoning) or not reply.text
                 size = self.task.batch_size or _REPLIES_A_BATCH * self._server.concurrency
                 warnings = [f"{unlisted} It answered all the same, so check that it runs the model that you mean."]
-                return Plan({"batch_size": size, "remote_style": self._style}, warnings * bool(unlisted))
+                resolved: Resolved = {
+                    "batch_size": size,
+                    "remote_style": self._style,
+                    "trial_tokens": dict(self.tokens),
+                }
+                return Plan(resolved, warnings * bool(unlisted))
         raise invalid("spec.model", unlisted or f"its server refused the request for a text: {reply.refusal}")
 
     def prepare(

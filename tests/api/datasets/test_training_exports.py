@@ -62,8 +62,11 @@ def test_a_job_s_samples_become_examples_and_pairs(plain, chat, lines):
         for text, at in (("A", "00"), ("B", "10"), ("B", "11"))
     ]
     first, *_, last = lines(chat, "sft")
-    assert first == {"messages": [said("system", "Be kind."), ASKED, said("assistant", "Dear team, good 00. And")]}
-    assert last == {"messages": [said("user", "B"), said("assistant", " bad 11. And")]}
+    assert first == {
+        "prompt": [said("system", "Be kind."), ASKED],
+        "completion": [said("assistant", "Dear team, good 00. And")],
+    }
+    assert last == {"prompt": [said("user", "B")], "completion": [said("assistant", " bad 11. And")]}
     assert lines(chat, "preference", chosen="good", rejected="bad")[0] == {
         "prompt": [ASKED],
         "chosen": [said("assistant", "Dear team, good 00. And")],
@@ -92,7 +95,9 @@ def test_a_dataset_s_examples_are_its_rows_as_trimmed_and_edited(stack, plain, l
     made = client.synthesize(**TASK, model=stack.model)
     stack.work()
     client.decide(made, [{"row": (row := next(client.rows(made, label="sky"))).row, "label": "sea"}])
-    ((request, reply),) = (each["messages"] for each in lines(made, "sft", True, status="changed", reviewed=True))
+    ((request, reply),) = (
+        each["prompt"] + each["completion"] for each in lines(made, "sft", True, status="changed", reviewed=True)
+    )
     assert TASK["labels"]["sea"] in request["content"] and reply == said("assistant", row.text)
 
 

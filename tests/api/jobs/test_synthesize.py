@@ -63,7 +63,7 @@ def test_a_description_becomes_a_split_dataset_with_its_worth_and_a_card(stack):
     assert {row["text"] for row in rows} == {sample["completion"] for sample in stack.samples(job["id"])}
     assert all(row["metadata"] == {"tone": "calm"} for row in rows)
     assert len(stack.http.get(f"/v1/jobs/{job['id']}/export").data.splitlines()) == len(rows)
-    assert (report["samples"], report["removed"], report["worth"]["rows"]) == (24, {"cut_off": 6}, len(TEST))
+    assert (report["samples"], report["removed"], report["worth"]["rows"]) == (24, {"surplus": 6}, len(TEST))
     assert report["worth"]["confusion_matrix"] == [[4, 0, 0], [0, 2, 0], [0, 2, 2]]
 
     folder = ZipFile(io.BytesIO(stack.http.get(f"/v1/datasets/{job['result']['dataset']}/export?format=hf").data))
@@ -82,9 +82,10 @@ def test_a_disturbed_job_and_its_spec_give_the_rows_of_an_undisturbed_one(stack)
     stack.work(2)
     assert stack.job(job_id)["progress"] == {"done": 0, "total": 18, "unit": "rows", "eta_seconds": None}
 
-    other.work()
+    while not stack.job(job_id)["progress"]["done"]:
+        other.work()
     assert stack.job(job_id)["progress"]["eta_seconds"] is not None
-    assert len(stack.http.get(f"{path}/export?partial=true", buffered=True).data.splitlines()) == 6
+    assert len(stack.http.get(f"{path}/export?partial=true", buffered=True).data.splitlines()) == 4
 
     lease = leases.claim(stack.database, stack.worker.claimant)
     commit = stack.worker.handler.run(lease, lambda: None)
@@ -102,11 +103,12 @@ def test_a_label_that_cannot_be_filled_is_reported_and_no_row_at_all_is_a_failur
     job = run(stack := make_stack(), labels=TASK["labels"] | {"void": "nothing"})
     assert (job["status"], job["progress"]["done"], job["progress"]["total"]) == ("succeeded", 18, 24)
     assert (
-        job["warnings"][0] == '"void" has 0 of 6 rows: none of its last 6 texts was usable. Samples lost: 6 to cut_off.'
+        job["warnings"][0]
+        == '"void" has 0 of 6 rows: none of its last 52 texts could be used. Samples lost: 52 to cut_off.'
     )
     assert stack.http.get(f"/v1/jobs/{job['id']}/samples").json["done"]
     assert job["result"]["report"]["worth"]["measured_on"] == "own_rows"
-    assert run(stack, batch_size=6)["error"]["code"] == "empty_dataset"
+    assert run(stack, labels={"a": "nothing", "b": "nothing"})["error"]["code"] == "empty_dataset"
 
 
 def test_a_preview_projects_the_time_and_leaves_no_dataset(make_stack):

@@ -24,8 +24,9 @@ def test_lost_leases_other_workers_and_a_cancel_leave_the_rows_that_the_library_
     with tiny_chat_model():
         expected = pplm.synthesize(CHAT_TASK, device="cpu")
         path = f"/v1/jobs/{(job_id := submit(stack))}"
-        stack.work(4)
-        assert 0 < stack.job(job_id)["progress"]["done"] < 12
+        while not (done := stack.job(job_id)["progress"]["done"]):
+            stack.work(1)
+        assert done < 12
 
         lease = leases.claim(stack.database, stack.worker.claimant)
         late = stack.worker.handler.run(lease, lambda: None)

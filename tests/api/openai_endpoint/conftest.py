@@ -15,6 +15,7 @@ def chat_model(tmp_path_factory):
     folder, tokenizer = tmp_path_factory.mktemp("tiny-chat"), copy.deepcopy(tiny_tokenizer())
     model = copy.deepcopy(stock_model("llama"))
     model.config.max_position_embeddings, tokenizer.chat_template = 4200, TEMPLATE
+    model.generation_config.update(do_sample=True, temperature=0.7, top_k=20)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

@@ -244,3 +244,17 @@ def test_a_request_that_no_worker_can_take_says_so_and_one_too_many_is_refused(s
     assert stack.http.post("/openai/v1/completions", json=asked).status_code == 429
     assert [job["status"] for job in stack.http.get("/v1/jobs").json["items"]] == ["cancelled"]
     list(map(watcher.close, watches))
+
+
+def test_a_chat_takes_what_other_servers_take_and_has_no_limit_but_its_context(client, served, chat_model):
+    def reply(**given):
+        endless = {"pplm": {"decoding": {"stop_at_eos": False}}} | given.pop("extra_body", {})
+        messages = [{"role": "user", "name": "ann", "content": "1" * 3600}]
+        return client.chat.completions.create(model=chat_model, messages=messages, seed=1, extra_body=endless, **given)
+
+    def text(**given):
+        return reply(max_tokens=24, **given).choices[0].message.content
+
+    assert 4195 <= reply(reasoning_effort="low").usage.total_tokens <= 4201
+    assert text() == text(temperature=0.7, extra_body={"top_k": 20}) != text(temperature=1, extra_body={"top_k": 50})
+    assert text(temperature=0) == text(extra_body={"top_k": 1}) != text(temperature=0, presence_penalty=-2)

@@ -50,7 +50,7 @@ def test_rank_by_reranks_unsteered_text_and_may_name_an_inline_bag(generate):
         {"name": "least", "selection": {"rank_by": [{"name": "sky", "direction": "away"}]}},
         {"name": "away", "attributes": [SKY | {"direction": "away"}], "selection": {"rank_by": ["sky"]}},
     ]
-    samples = generate(conditions=conditions, selection={"best_of": 6}, steering={"strength": 0})
+    samples = generate(conditions=conditions, selection={"best_of": 6}, steering={"strength": 0}, samples_per_prompt=24)
     assert total(samples, "most") > total(samples, "plain") > total(samples, "least") == total(samples, "away")
 
 

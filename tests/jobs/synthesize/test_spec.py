@@ -55,7 +55,7 @@ def test_a_label_with_no_description_means_its_name():
         ({"per_label": {"good": 1, "bad": 1, "god": 1}}, 'per_label: "god" is not a label. Did you mean "good"?'),
         ({"per_label": {"good": 1}}, 'per_label: has no number for "bad"'),
         ({"per_label": 0}, "per_label: must be a whole number"),
-        ({"per_label": 60_000}, "per_label: makes 120,000 rows"),
+        ({"per_label": 600_000}, "per_label: makes 1,200,000 rows"),
         ({"per_label": 1, "splits": {"a": 0.4, "b": 0.3, "c": 0.3}}, "splits: are more than the 2 rows"),
         ({"vary": {"tone": []}}, "vary.tone:"),
         ({"constraints": {"regex": "(a"}}, "constraints.regex: cannot be used"),

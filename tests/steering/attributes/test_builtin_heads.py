@@ -2,7 +2,7 @@ import pytest
 
 from pplm.catalog.builtin import builtin_head, builtin_heads
 from pplm.jobs.synthesize.spec import DEFAULT_CHAT_MODEL
-from pplm.spec.known_models import KNOWN_MODELS, can_generate
+from pplm.spec.known_models import KNOWN_MODELS, MULTILINGUAL_MODEL, can_generate
 from pplm.training.features import pooled_views
 from tests.support.models import decode, head_term, make_sequence, pretrained
 
@@ -17,7 +17,7 @@ LABELS = {
 def test_every_default_model_but_the_synthesizers_has_all_three_heads():
     assert list(builtin_heads()) == list(LABELS)
     for name, labels in LABELS.items():
-        for model in filter(can_generate, KNOWN_MODELS.keys() - {DEFAULT_CHAT_MODEL}):
+        for model in filter(can_generate, KNOWN_MODELS.keys() - {DEFAULT_CHAT_MODEL, MULTILINGUAL_MODEL}):
             head = builtin_head(name, model)
             assert (head.model, head.labels, head.weight.shape) == (model, labels, (2, KNOWN_MODELS[model].hidden_size))
 

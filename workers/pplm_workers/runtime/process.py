@@ -42,6 +42,10 @@ def claim_resources(settings: Settings, slot: WorkerSlot) -> Settings:
     return settings.model_copy(update={"device": str(device)})
 
 
+def share_card(device: torch.device, slot: WorkerSlot) -> None:
+    share_gpu(device, slot.workers(_gpu_id(device)))
+
+
 def _gpu_id(device: torch.device) -> str:
     """The same in every process, which a card's number is not."""
     return f"gpu-{torch.cuda.get_device_properties(device).uuid}"
@@ -54,7 +58,7 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     database, broker = when_available(partial(open_database, settings)), Broker(settings)
     worker = Worker(settings, database, broker)
     gpu = worker.backbones.device if worker.backbones.device.type == "cuda" else None
-    sweeper = Sweeper(worker, heartbeat_file, (lambda: share_gpu(gpu, slot.workers(_gpu_id(gpu)))) if gpu else None)
+    sweeper = Sweeper(worker, heartbeat_file, gpu and partial(share_card, gpu, slot))
     sweeping = Thread(target=sweeper.run, name="sweeper", daemon=True)
 
     def work() -> None:
