@@ -4,6 +4,7 @@ Words are hashed, so that its files hold none of the user's. scikit-learn is slo
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from pplm.datasets.worth import word_tokens
-from pplm.errors import Conflict
+from pplm.errors import Conflict, invalid, suggest
 from pplm.spec import limits
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.review import is_edited
@@ -32,6 +33,8 @@ _EMBEDDING_WEIGHT = 2.0
 # Bounds on the training's time and memory. The first two are shared equally among the labels.
 _ROWS, _TRAINING_CHARACTERS = 10_000, 1_000_000
 _WEIGHTS = 1_000_000
+
+_HELD_OUT = re.compile(r"(?<![a-z])(test|val|dev|eval|hold|held)")
 
 Array = NDArray[Any]
 
@@ -80,7 +83,7 @@ def unpack_embeddings(content: bytes) -> Array:
 
 
 def embeddings_of(rows: Sequence[DatasetRow], read: Callable[[str], bytes]) -> Array:
-    """Of each row's text as it was given. read: gives those of a `label` job's texts."""
+    """Of each row's text as it was given. read: gives those of a job's texts."""
     of_job = {job: unpack_embeddings(read(job)) for job in {row.job for row in rows}}
     return np.stack([of_job[row.job][row.index] for row in rows])
 
@@ -144,7 +147,7 @@ def train_classifier(
         )
     texts, encoder, mean, directions = [row.text for row in rows], None, np.zeros(0, np.float32), None
     if embeddings and dataset.has_real_texts:
-        source, own = dataset.sources[rows[0].job], embeddings_of(rows, embeddings)
+        source, own = next(iter(dataset.sources.values())), embeddings_of(rows, embeddings)
         encoder, mean = {"name": source["model"], "revision": str(source["model_revision"])}, own.mean(0, np.float32)
         # An edited row's embedding is of the text that it had before, so the row teaches by its words alone.
         directions = centred(own, mean) * np.array([[not is_edited(row)] for row in rows])
@@ -157,11 +160,18 @@ def train_classifier(
     return Model(labels, encoder, tfidf, mean, weight, bias)
 
 
+def training_split(dataset: Dataset) -> str:
+    names = ["train"] if "train" in dataset.splits else [name for name in dataset.splits if not _HELD_OUT.search(name)]
+    if len(names) != 1:
+        raise invalid("split", f'is required to train on a dataset with no "train". {suggest("", dataset.splits)}')
+    return names[0]
+
+
 def _within_bounds(rows: Iterable[DatasetRow], labels: int) -> list[DatasetRow]:
-    """Each label's first rows, and as many again of those whose label a person gave."""
+    """Each label's first rows, counted apart for those whose label a person gave and for those that were written."""
     kept, counts, sizes = [], Counter[Any](), Counter[Any]()
     for row in rows:
-        key = row.label, row.confidence == 1
+        key = row.label, row.confidence == 1, row.confidence is None
         if counts[key] < _ROWS // labels and sizes[key] < _TRAINING_CHARACTERS // labels:
             counts[key] += 1
             sizes[key] += min(len(row.text), _CHARACTERS)

@@ -12,9 +12,9 @@ from pplm.ingest.paths import text_paths
 from pplm.ingest.reading import Reader
 from pplm.spec import limits
 from pplm.spec.attributes.bag import BagFields
-from pplm.spec.datasets.examples import Example
+from pplm.spec.datasets.examples import Example, OwnTexts
 from pplm.spec.fields import Name, Request
-from pplm.spec.files import ROLES, Choices, FileOptions, FileUse, LastReply, Reading, ReadingError, StoredFile
+from pplm.spec.files import ROLES, Choices, FileOptions, FileUse, LastReply, Layout, Reading, ReadingError, StoredFile
 from pplm.spec.generation.generate import PromptsSpec
 from pplm.spec.parsing import validate
 
@@ -25,14 +25,27 @@ class _Examples(Request):
     examples: list[Example] = Field(max_length=limits.EXAMPLES, fail_fast=True)
 
 
-# What a job checks its rows by.
-_CHECKS: dict[str, type[Request]] = {"prompts": PromptsSpec, "examples": _Examples, "words": BagFields}
+class _Texts(Request):
+    texts: OwnTexts
+
+
+# The layout, the fields that a column may be named for, and what a job checks its rows by.
+_READINGS: dict[str, tuple[Layout | Literal["words"], tuple[str, ...], type[Request] | None]] = {
+    "prompts": ("prompts", ("text",), PromptsSpec),
+    "examples": ("labelled", ("text", "label"), _Examples),
+    "texts": ("texts", ("text", "label"), _Texts),
+    "training": ("labelled_or_pairs", ROLES, None),
+    "words": ("words", ("text",), BagFields),
+}
 
 
 class PreviewOptions(FileOptions):
-    read_as: Literal["prompts", "examples", "words"] | None = None
+    read_as: Literal["prompts", "examples", "texts", "training", "words"] | None = None
     text: Name | None = Field(default=None, description="The column or dotted path of the texts, with `read_as`.")
-    label: Name | None = Field(default=None, description="That of the labels of `examples`.")
+    label: Name | None = Field(default=None, description="That of the labels.")
+    no_label: bool = Field(default=False, description="Read no labels, whatever columns there are.")
+    source: Name | None = Field(default=None, description="That of the sources, for `training` a generator.")
+    target: Name | None = Field(default=None, description="That of their targets.")
     last_reply: LastReply | None = None
     recall: bool = Field(default=True, description="Whether the file's stored choices fill in what is left out here.")
 
@@ -68,12 +81,12 @@ def _about(columns: Columns) -> dict[str, Any]:
 def preview(filename: str, content: bytes, options: PreviewOptions, stored: Choices | None = None) -> dict[str, Any]:
     """The fields of a `File`, with the `reading` if one is asked for. A job's error is reported there."""
     file, noun = StoredFile(filename, content, stored or Choices()), options.read_as
-    named = {"text": options.text, "label": options.label if noun == "examples" else None}
-    use = FileUse(
-        **options.model_dump(include=set(FileUse.model_fields)),
-        columns={key: name for key, name in named.items() if name and noun},
+    layout, roles, check = _READINGS[noun] if noun else (None, (), None)
+    named = options.model_dump(include=set(roles), exclude_none=True)
+    named |= {"label": None} if options.no_label and noun in ("texts", "training") else {}
+    reader = Reader(
+        layout, file, FileUse(**options.model_dump(include=set(FileUse.model_fields)), columns=named), "columns"
     )
-    reader = Reader("labelled" if noun == "examples" else noun, file, use, "columns")
     fields, columns = _about(reader.columns), reader.columns
     if not noun:
         return fields
@@ -82,13 +95,13 @@ def preview(filename: str, content: bytes, options: PreviewOptions, stored: Choi
         spec: dict[str, Any] = {noun: rows}
         unify_labels(spec)
         with errors_by_line(columns.table, noun):
-            validate(_CHECKS[noun], spec)
-        labels = Counter(row["label"] for row in spec.get("examples", ()))
+            validate(check, spec) if check else None
+        labels = Counter(row["label"] for row in spec[noun] if "label" in roles and "label" in row)
         first = [{"text": row} if noun == "words" else row for row in spec[noun][:_READ_ROWS]]
         reading = Reading(columns={}, count=len(rows), rows=first, labels=dict(labels.most_common(limits.LABELS + 1)))
     except InvalidInput as error:
         fault = error.errors[0]
-        field = {"columns.text": "text", "columns.label": "label"}.get(fault.field, "")
+        field = {f"columns.{role}": role for role in ROLES}.get(fault.field, "")
         reading = Reading(columns={}, error=ReadingError(field=field, message=fault.message if field else str(fault)))
     reading.columns = columns.used()
     return fields | {"left_out": columns.table.left_out, "reading": reading}

@@ -16,7 +16,7 @@ def dataset_to_extend(deployment: Deployment, dataset_id: str, kind: str) -> Dat
         dataset = deployment.dataset(dataset_id)
     except NotFound as error:
         raise invalid("spec.extends", str(error)) from None
-    if dataset.kind != kind:
+    if dataset.kind != kind and (dataset.kind, kind) != ("label", "synthesize"):
         cause = f"was made by {quoted(dataset.kind)}, so a job of kind {quoted(kind)} cannot add to it"
         raise invalid("spec.extends", f"{cause}. Name another dataset, or remove this.")
     return dataset

@@ -7,6 +7,7 @@ from pplm.jobs.embed.pipeline import EmbedPipeline
 from pplm.jobs.generate.pipeline import GeneratePipeline
 from pplm.jobs.label.pipeline import LabelPipeline
 from pplm.jobs.pipeline import Pipeline
+from pplm.jobs.predict.pipeline import PredictPipeline
 from pplm.jobs.revise_dataset.pipeline import RevisionPipeline
 from pplm.jobs.synthesize.pipeline import SynthesizePipeline
 from pplm.jobs.train_classifier.pipeline import ClassifierPipeline
@@ -24,4 +25,5 @@ PIPELINES: dict[str, type[Pipeline[Any]]] = {
     "label": LabelPipeline,
     "train_style": StylePipeline,
     "revise_dataset": RevisionPipeline,
+    "predict": PredictPipeline,
 }

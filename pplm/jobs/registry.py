@@ -8,6 +8,7 @@ from pplm.jobs.embed.spec import Embed
 from pplm.jobs.generate.spec import Generate
 from pplm.jobs.kind import Kind
 from pplm.jobs.label.spec import LabelTexts
+from pplm.jobs.predict.spec import Predict
 from pplm.jobs.revise_dataset.spec import ReviseDataset
 from pplm.jobs.synthesize.spec import Synthesize
 from pplm.jobs.train_classifier.spec import TrainClassifier
@@ -28,6 +29,7 @@ KINDS: dict[str, Kind[Any]] = {
     "label": LabelTexts(),
     "train_style": TrainStyle(),
     "revise_dataset": ReviseDataset(),
+    "predict": Predict(),
 }
 
 

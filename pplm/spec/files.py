@@ -109,7 +109,7 @@ class FileSummary(BaseModel):
 
 
 class ReadingError(BaseModel):
-    field: str = Field(description="`text` or `label` if that column must be chosen, and otherwise empty.")
+    field: str = Field(description="Such as `text` or `label` if that column must be chosen, and otherwise empty.")
     message: str
 
 

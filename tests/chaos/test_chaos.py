@@ -119,8 +119,8 @@ def test_every_job_comes_through_whole(run_storm, stack, request, tmp_path):
     bad = changes.BAD_WORKERS if stack == "servers" else ()
     print(run_storm(stack, KINDS, faults, changes.slow_checks, changes.dies_once_in_each_phase, bad=bad))
     deaths = [path.name.split()[2:] for path in tmp_path.glob("home/died in *")]
-    # Builds and revisions have no chunks.
-    assert {kind for kind, _ in deaths} == set(KINDS) and len(deaths) == 3 * len(KINDS) - 2, deaths
+    # Builds, revisions and predictions have no chunks.
+    assert {kind for kind, _ in deaths} == set(KINDS) and len(deaths) == 3 * len(KINDS) - 3, deaths
 
 
 # Few users, for a short queue. Behind a backlog, a frozen worker is back before its chunk is claimed again.

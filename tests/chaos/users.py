@@ -26,6 +26,7 @@ def run_each_kind(model, run):
     afresh = {"name": "set", "extends": False, "seed": 0}  # or each build would be the last one's next version
     build = run("build_dataset", {**afresh, "jobs": [source["id"]], "per_label": 4, "top_up": True})
     run("revise_dataset", {"dataset": build["result"]["dataset"], "decisions": [{"row": 1, "status": "rejected"}]})
+    run("predict", {"dataset": build["result"]["dataset"], "texts": ["The moon"]})
     run("synthesize", CHAT_TASK | {"per_label": 6, "seed": 0})
     run("label", TASK | {"texts": [row["text"] for row in pile((12, 10, 8))]})
     run("train_classifier", {"name": "kind", "model": model, "examples": word_examples()[::12], "seed": 0})

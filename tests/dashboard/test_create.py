@@ -6,12 +6,6 @@ from tests.support.browsing import MARKUP, TOKEN
 from tests.support.fake_writer import TEST
 from tests.support.saving import as_csv, as_jsonl, as_xlsx
 
-DROP = """(zone, bytes) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([new Uint8Array(bytes)], "real.xlsx"));
-  zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
-}"""
-
 
 def describe(user, site):
     user.fill({"What is one text?": MARKUP, "Label": "sky", "What it means": "moon star"})
@@ -62,11 +56,11 @@ def test_a_dropped_sheet_gives_the_labels_and_its_columns_can_be_changed(user, s
     user.open("create")
     user.fill({"What is one text?": "a remark"})
     sheet = as_xlsx(Data=[["Comment", "Message", "Category", "Kind"], *rows])
-    user.page.locator(".drop").first.evaluate(DROP, list(sheet))
+    user.drop(user.page.locator(".drop").first, "real.xlsx", sheet)
     user.choose("Column for the text", "Message")
     expect(user.page.get_by_role("cell", name="The a is wide today 0")).to_be_visible()
     user.choose("Column for the label", "Kind")
-    user.sees("Read as 4 examples: a 2, b 2")
+    user.sees("Read as 4 texts: a 2, b 2")
     expect(user.page.get_by_label("Label", exact=True)).to_have_count(2)
     expect(user.field("Label", 1)).to_have_value("b")
     user.page.get_by_text("More options").click()
@@ -86,7 +80,7 @@ def test_nothing_typed_is_lost_to_back_a_reload_a_file_or_clearing(user, site):
     user.page.go_back()
     expect(user.field("What it means", 1)).to_have_value("wave tide")
     user.page.reload()
-    user.sees("Read as 2 examples")
+    user.sees("Read as 2 texts")
     for replacing, about in (
         ("Clear the form", ""),
         ("News headlines", "the headline of a story in a daily newspaper"),
@@ -107,9 +101,9 @@ def test_what_is_wrong_is_marked_in_the_forms_own_words(user, site):
     user.press("Make the dataset")
     user.is_marked("Test, %", "under 100")
     user.is_marked("Rows per label", "whole number")
-    user.fill({"Test, %": "", "Rows per label": "90000"})
+    user.fill({"Test, %": "", "Rows per label": "900000"})
     user.press("Make the dataset")
-    user.is_marked("Rows per label", "180,000 rows")
+    user.is_marked("Rows per label", "1,800,000 rows")
     user.fill({"Rows per label": "9", "Must include": "red sky", "Must not include": "sky"})
     user.press("Make the dataset")
     user.is_marked("Must include", "“Must not include”")

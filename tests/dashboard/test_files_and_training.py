@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support.browsing import MARKUP
-from tests.support.generators import REVIEWS
+from tests.support.generators import PAIRS, REVIEWS
 from tests.support.models import word_examples
 from tests.support.saving import as_csv, as_xlsx
 
@@ -127,7 +127,7 @@ def test_a_vae_is_trained_and_used_and_once_deleted_no_other_takes_its_place(use
     rows = ([each["text"], each["label"].replace("bad", MARKUP)] for each in REVIEWS[::4])
     user.upload("reviews.csv", as_csv([["text", "label"], *rows]))
     user.fill({"Model name": "reviews", "Steps": "2"})
-    user.sees("reviews.csv has")
+    user.sees("Read as")
     user.press("Train")
     user.is_marked("Start from random weights", "not on this server")
     user.audit()
@@ -158,3 +158,35 @@ def test_a_vae_is_trained_and_used_and_once_deleted_no_other_takes_its_place(use
     user.go("Use it")
     user.is_marked("Model", "deleted")
     expect(user.chosen("Model")).to_have_text("reviews (not available)")
+
+
+def test_a_generator_can_have_no_labels_and_its_first_version_outlives_a_second(user, site):
+    user.open("models")
+    user.upload("reviews.csv", as_csv([["text", "label"], *([each["text"], each["label"]] for each in REVIEWS[::8])]))
+    user.sees(re.compile(r"Read as \d+ examples: "))
+    user.choose("Column for the label", "no labels")
+    user.sees(re.compile(r"Read as \d+ examples\."))
+    user.fill({"Model name": "own", "Steps": "1"})
+    user.field("Start from random weights").check()
+    user.press("Train")
+    user.sees("Stored “own”, version 1")
+    assert not any(each.get("label") for each in site.last_spec()["examples"])
+    site.run("train_classifier", name="kind", model="own", examples=word_examples()[::12])
+    site.run("train_vae", name="own", examples=PAIRS[::3], steps=1, from_scratch=True)
+
+    user.go("Use it")
+    expect(user.chosen("Task")).to_have_text("continue")
+    user.choose("Task", "interpolate")
+    user.fill({"Prompts": "only one"})
+    user.press("Run")
+    user.is_marked("Prompts", "Line 1 needs 2 texts")
+    user.go("Attributes")
+    user.go("Steer by it")
+    expect(user.chosen("Model")).to_have_text("own, version 1")
+    user.fill({"New tokens": "3", "Samples per prompt": "1"})
+    user.press("Launch")
+    expect(user.page.locator(".sample")).to_have_count(2)
+    user.go("Models")
+    with user.page.expect_download() as download:
+        user.press("Download “own”")
+    assert download.value.path().read_bytes() == site.http.get("/v1/models/own/export").data

@@ -116,7 +116,7 @@ def test_a_cloned_job_keeps_its_revision_until_another_is_asked_for(user, site):
     assert launched(unpin) is launched(lambda: user.choose("Model", "gpt2")) is None
 
 
-def test_samples_are_highlighted_filtered_by_their_own_score_sorted_and_downloaded_as_shown(user, site):
+def test_samples_are_highlighted_filtered_by_a_printed_score_sorted_and_downloaded_as_shown(user, site):
     bags = {"sky": WORDS[:5], "sea": WORDS[8:]}
     conditions = [{"name": name, "attributes": [{"name": name, "words": words}]} for name, words in bags.items()]
     body = job_body(site.model, conditions=conditions, samples_per_prompt=3, decoding={"max_new_tokens": 12})
@@ -130,9 +130,10 @@ def test_samples_are_highlighted_filtered_by_their_own_score_sorted_and_download
         assert {name: 1 - 0.5 ** len(marked & {*bags[name]}) for name in bags} == sample["scores"]["attributes"]
     expect(user.page.get_by_role("img", name="Score of sea. Medians: sea")).to_be_visible()
 
-    own = [each for each in samples if each["scores"]["attributes"][each["condition"]] >= 0.7]
+    own = [each for each in samples if each["scores"]["attributes"]["sea"] >= 0.7]
     own.sort(key=lambda each: -each["scores"]["perplexity"])
-    assert {each["condition"] for each in own} == {*bags} and len(own) < 18
+    assert 1 < len(own) < 18
+    user.choose("Score of", "sea")
     user.choose("Sort by", "least fluent")
     user.fill({"Score at least": "0,7"})
     user.sees(f"{len(own)} of 18 samples match")
@@ -182,3 +183,35 @@ def test_jobs_are_cancelled_resumed_and_deleted_by_keyboard(user, site):
         user.keys("Tab", "Enter")
         expect(user.page.get_by_text("x" * 150)).to_have_count(0)
     assert len(site.jobs()) == 1
+
+
+def test_names_follow_a_condition_s_words_unless_they_were_typed(user, site):
+    def launched():
+        user.press("Launch")
+        user.sees("Build a dataset")
+        conditions = site.last_spec()["conditions"]
+        return site.jobs()[0]["name"], [(each["name"], each["attributes"][0]["name"]) for each in conditions]
+
+    begin(user, site)
+    for at, (label, words) in enumerate((("spam", "moon; star"), ("not spam", "moon;tide"))):
+        user.choose("Steer by", "own words", at=at)
+        user.fill({"Own words": words, "Label": label}, at=at)
+    assert launched() == ("spam, not spam", [("spam", "moon"), ("not spam", "moon 2")])
+    assert site.last_spec()["conditions"][0]["attributes"][0]["words"] == ["moon", "star"]
+    user.go("Change and run again")
+    user.sees("Filled in from")
+    user.fill({"Own words": "war"})
+    assert launched() == ("war, not spam", [("war", "war"), ("not spam", "moon 2")])
+
+
+def test_a_build_starts_afresh_for_each_job_and_says_what_it_left_out(user, site):
+    with site.pause:
+        texts = [{"completion": f" is {word}{'.' * (at < 3)}"} for at, word in enumerate(WORDS[:8])]
+        first, second = (made_up_job(site.stack, texts, prompts=["It"], samples_per_prompt=4) for _ in range(2))
+    user.open(f"build?job={first}")
+    user.fill({"Dataset name": "one", "Words at least": "1", "Validation, %": "", "Test, %": ""})
+    user.press("Build")
+    expect(user.region("Labels")).to_contain_text("5 of 8 texts (63%) were left out: 5 with no whole sentence")
+    user.open(f"build?job={second}")
+    for label in ("Dataset name", "Words at least"):
+        expect(user.field(label)).to_have_value("")

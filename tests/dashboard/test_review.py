@@ -69,6 +69,7 @@ def test_a_review_by_keyboard_makes_a_new_version_and_seeds_more_rows(user, site
 
     user.go("Datasets")
     user.sees("More like")
+    user.field("Show earlier versions").check()
     user.audit()
     user.delete("version 2 of “a remark about the world”")
     expect(user.page.locator("tbody tr")).to_have_count(3)
@@ -146,3 +147,66 @@ def test_labelled_texts_show_the_least_sure_first_and_give_a_classifier(user, si
     expect(user.page.locator(".review li").first).to_contain_text(f"confidence {least:.2f}")
     user.audit()
     assert pplm.load_classifier(user.download("Classifier").path()).labels == list(TASK["labels"])
+
+
+def statuses(site, dataset, rows):
+    stored = {row["row"]: row["status"] for row in site.get(f"datasets/{dataset}/rows")["items"]}
+    return [stored[row["row"]] for row in rows]
+
+
+def test_decisions_are_shown_as_unsent_and_outlast_a_reload_and_another_reviewer(user, site):
+    dataset, rows = start(user, site)
+    site.stop()
+    user.keys("x", "Enter", "x", "u", "Enter")
+    user.sees("5 decisions not stored yet")
+    expect(user.page.get_by_text("not stored yet", exact=True)).to_have_count(3)
+    user.page.goto("about:blank")
+    site.http.patch(f"/v1/datasets/{dataset}/rows", json={"rows": [{"row": rows[1]["row"], "status": "rejected"}]})
+    site.start()
+    user.open("jobs")
+    user.go("Open that review")
+    user.sees("Yours: kept")
+    assert statuses(site, dataset, rows[:4]) == ["rejected", "rejected", "kept", "undecided"]
+    user.page.reload()
+    user.press("Make my change anyway")
+    user.sees("2 kept, 1 rejected")
+    expect(user.page.get_by_text("could not be stored")).to_be_hidden()
+
+
+def test_a_key_or_a_click_does_only_what_was_meant(user, site):
+    dataset, rows = start(user, site)
+    user.keys("l", "Escape", "ArrowDown", "l", "ArrowDown", "ArrowUp", "Escape", "e", "!")
+    user.page.locator(f"#Reject-{rows[3]['row']}").click(delay=100)
+    user.sees("1 kept, 1 rejected, 1 edited")
+    assert statuses(site, dataset, rows[:4]) == ["undecided", "kept", "undecided", "rejected"]
+
+
+def test_every_row_that_is_left_to_review_is_shown_and_counted(user, site):
+    user.open(f"datasets/{site.dataset(per_label=36, batch_size=64)}?status=undecided")
+    expect(texts(user)).to_have_count(40)
+    user.keys("j", *["Enter"] * 39)
+    user.sees("69 of 108 rows match")
+    expect(texts(user)).to_have_count(80)
+    user.press("Show more")
+    expect(texts(user)).to_have_count(108)
+
+
+def test_more_like_the_kept_rows_names_its_stand_ins_and_keeps_the_test_rows(user, site):
+    start(user, site)
+    user.keys("Enter")
+    user.press("More like the ones I kept")
+    user.sees("rows that nobody has reviewed stand in")
+    user.fill({"Rows per label": "2"})
+    user.press("Make the dataset")
+    user.sees("Review the dataset")
+    assert site.last_spec()["test"] == TEST
+
+
+def test_old_notes_are_folded_away_and_a_download_of_what_is_gone_says_so(user, site):
+    dataset, _ = start(user, site, test=TEST[:2])
+    expect(user.page.get_by_text("No test row has the label")).to_be_hidden()
+    user.page.get_by_text("from its making").click()
+    user.sees("No test row has the label")
+    site.http.delete(f"/v1/datasets/{dataset}")
+    user.press("Download")
+    user.sees("There is no dataset")

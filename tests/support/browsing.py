@@ -17,6 +17,11 @@ MARKUP = "<img src=x><b>"
 _SERIOUS_FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
   .filter(each => ["serious", "critical"].includes(each.impact))
   .map(each => [each.id, each.nodes.map(node => node.html)])"""
+_DROP = """(place, [name, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+  place.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
 expect.set_options(timeout=30_000)
 
 
@@ -83,6 +88,8 @@ class User:
         self.page.goto(f"{self._site.url}/#/{path}")
 
     def go(self, link):
+        if link in ("Jobs", "Generate", "Files", "Attributes", "Models"):
+            self.page.get_by_text("More", exact=True).click()
         self.page.get_by_role("link", name=link, exact=True).first.click()
 
     def button(self, name):
@@ -126,6 +133,9 @@ class User:
         with self.page.expect_file_chooser() as chooser:
             self.button("Upload a file").first.click()
         chooser.value.set_files({"name": name, "mimeType": "application/octet-stream", "buffer": content})
+
+    def drop(self, place, name, content):
+        place.evaluate(_DROP, [name, list(content)])
 
     def delete(self, what):
         self.page.once("dialog", lambda dialog: dialog.accept())

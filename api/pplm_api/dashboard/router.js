@@ -5,6 +5,7 @@ import { reportOutage, setToken } from "./api.js";
 import { h, note, section } from "./dom.js";
 import { controlsOf } from "./forms/controls.js";
 import { form } from "./forms/forms.js";
+import "./review/outbox.js";
 import { plainly } from "./wording.js";
 
 const PAGES = new Map(
@@ -21,7 +22,8 @@ const PAGES = new Map(
   }),
 );
 const UNDER = { build: "datasets", use: "models" };
-const main = document.querySelector("main");
+const [main, menu] = ["main", "nav details"].map(each => document.querySelector(each));
+const noPlace = h("p", { class: "warning", role: "alert" }, "Nothing here takes a file. Drop it on the page ", h("a", { href: "#/create" }, "Create"), ".");
 let visit;
 
 function leave() {
@@ -41,6 +43,7 @@ async function route() {
   const [, asked, id, query] = location.hash.match(/^#\/(\w+)(?:\/(\w+))?(?:\?(.*))?/) ?? [];
   const name = PAGES.has(asked) ? asked : "create";
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${UNDER[name] ?? name}` ? "page" : null;
+  menu.open = false;
   main.inert = true;
   const content = await PAGES.get(name)
     .at(id ? -1 : 0)()
@@ -67,6 +70,7 @@ function askForToken({ detail: wasWrong }) {
   const signIn = form(token, {
     "Sign in": () => {
       setToken(given.token.trim());
+      dispatchEvent(new Event("recovered"));
       return route();
     },
   });
@@ -79,6 +83,17 @@ function askForToken({ detail: wasWrong }) {
 document.getElementById("skip").onclick = () => main.focus();
 addEventListener("unauthorized", askForToken);
 addEventListener("hashchange", route);
-// A file that misses its target would otherwise replace the page.
+addEventListener("click", event => {
+  if (!event.target.closest("nav summary")) menu.open = false;
+});
+menu.onkeydown = event => event.key === "Escape" && Object.assign(menu, { open: false }).firstElementChild.focus();
+// A file that misses its box goes to the first one that shows, and would otherwise replace the page.
 for (const name of ["dragover", "drop"]) addEventListener(name, event => event.dataTransfer.types.includes("Files") && event.preventDefault());
+addEventListener("drop", ({ target, dataTransfer: { files } }) => {
+  if (!files.length || target.closest(".drop")) return;
+  const box = [...main.querySelectorAll(".drop")].find(each => each.checkVisibility());
+  if (box) box.take(files);
+  else main.prepend(noPlace);
+  (box ?? noPlace).scrollIntoView({ block: "nearest" });
+});
 route();

@@ -18,6 +18,9 @@ const PHRASES = [
   [/Name (?:the column|one) here\./g, "Choose the column."],
   [/, name it in columns\.label/g, ", choose it as the column for the label"],
   [/^is (\S+) by default, which PPLM_MODELS lacks\..*/, "A VAE starts from $1, which is not on this server. Have it added, or tick this."],
+  [/, ask for it in the prompt too, or use selection\.best_of/g, ", or ask for it in the prompt too"],
+  [/If the rows are to be in another language, set language/g, "If the rows are to be in another language, choose it under “Language”"],
+  [/^The body is larger than (\d+ MiB).*/, "That is larger than $1, which is the most that the server takes. Split it."],
   [/is not in PPLM_MODELS/g, "is not on this server"],
   [/^Input should be less than or equal to/, "Give at most"],
   [/^Input should be greater than or equal to/, "Give at least"],
@@ -48,6 +51,24 @@ const NAMES = new Map(
     regex: "Pattern",
   }),
 );
+const DROPPED = {
+  cut_off: "that were cut off",
+  duplicate: "as repeats",
+  near_duplicate: "as near repeats",
+  wrong_label: "that fit another label",
+  wrong_language: "in another language",
+  personal_detail: "for a personal detail",
+  copied_words: "for copying a real text",
+  no_sentence: "with no whole sentence",
+  min_words: "as too short",
+  max_words: "as too long",
+  unsigned: "that were not rightly addressed or signed",
+  echo: "for repeating the request",
+  rejected: "that you rejected",
+  empty: "as empty",
+};
+export const droppedFor = step => DROPPED[step] ?? `for ${NAMES.has(step) ? `“${NAMES.get(step)}”` : step.replaceAll("_", " ")}`;
+
 // Quoted text is the user's own, and is passed over. A field's name is one with an underscore, or a whole path.
 const NAME = /"(?:[^"\\]|\\.)*"|\bspec(?:\.\w+|\[\d+])+|\b[a-z]+(?:_[a-z]+)+\b|\b(?<=words in |is in )(?:include|exclude)\b/g;
 

@@ -45,6 +45,7 @@ class Decisions(Request):
 class MoreJob(BaseModel):
     kind: Literal["synthesize"]
     spec: dict[str, Any] = Field(description="It lacks `about` if the dataset was not made from a description.")
+    metadata: dict[str, Any] = Field(description="`unreviewed` lists any labels whose examples are unreviewed rows.")
 
 
 @routes.get("")

@@ -16,6 +16,9 @@ from werkzeug.exceptions import TooManyRequests
 from pplm.datasets.export.formats import FORMATS
 from pplm.errors import invalid
 from pplm.spec.fields import Request
+from pplm.store.database import Database
+from pplm.store.queue.jobs import get_job
+from pplm.store.results.datasets import get_dataset
 from pplm_api.operations import Query, Routes, query_string
 from pplm_api.services import EXPORTS, services
 
@@ -44,12 +47,14 @@ class Download(BaseModel):
     url: str = Field(description=f"From the server's root. It needs no token for {LINK_SECONDS} seconds.")
 
 
-@routes.post("")
-def sign_download(body: NewDownload) -> Download:
+@routes.post("", errors=[404])
+def sign_download(database: Database, body: NewDownload) -> Download:
     """Get a link to an export that needs no token"""
     if not _EXPORT.fullmatch(body.path):
         raise invalid("path", "is no export. Give one such as /v1/datasets/ID/export?format=csv.")
     route, _, query = body.path.partition("?")
+    _, _, kind, own_id, _ = route.split("/")
+    (get_job if kind == "jobs" else get_dataset)(database, own_id)  # since a browser shows no error of a download
     parameters = {name: value for name, value in parse_qsl(query) if name != SIGNATURE}
     parameters |= {"filename": body.filename} if body.filename else {}
     if token := services().settings.api_token:

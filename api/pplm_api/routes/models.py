@@ -31,6 +31,8 @@ class ModelVersion(BaseModel):
     revision: str = Field(description="For a job's `revision`.")
     created_at: datetime
     metrics: dict[str, Any]
+    tasks: list[str]
+    labels: list[str]
 
 
 class LanguageModel(BaseModel):
@@ -40,6 +42,7 @@ class LanguageModel(BaseModel):
     default: bool = Field(default=False, description="Whether a job that names no model gets this one.")
     can_generate: bool = Field(description="False for a masked model that has not been trained to.")
     chat: bool | None = Field(default=False, description="Whether it is a chat model; null if only a worker knows.")
+    multilingual: bool | None = Field(default=None, description="False if it is known to write only English.")
     context_length: int | None = Field(description="In tokens; null if only a worker can know.")
     tasks: list[str] = Field(description="The default first.")
     labels: list[str] = Field(default=[], description="For a condition's `target_label`.")
@@ -82,12 +85,13 @@ def _pretrained(name: str) -> LanguageModel:
         default=name == DEFAULT_MODEL,
         can_generate=can_generate(name),
         chat=KNOWN_MODELS[name].chat if name in KNOWN_MODELS else None,
+        multilingual=KNOWN_MODELS[name].is_multilingual if name in KNOWN_MODELS else None,
         context_length=KNOWN_MODELS[name].context_length if name in KNOWN_MODELS else None,
         tasks=["continue"] if can_generate(name) else [],
     )
 
 
 def _trained(versions: list[StoredModel]) -> LanguageModel:
-    listed = [ModelVersion.model_validate(vars(each)) for each in versions]
+    listed = [ModelVersion.model_validate(vars(each) | {"tasks": each.tasks}) for each in versions]
     newest = vars(versions[-1]) | {"tasks": versions[-1].tasks}
     return LanguageModel.model_validate(newest | {"can_generate": True, "versions": listed})

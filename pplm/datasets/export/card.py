@@ -38,7 +38,7 @@ _WRITTEN = """\
 {rows:,} texts that a language model wrote, made with pplm {version}. A label is what the model was asked or steered to
 write. {checked} The texts may be false or offensive."""
 _REAL = """\
-{rows:,} real texts, labelled with pplm {version}. **Nothing in them is masked, so they may hold personal details.** A
+Real texts, labelled with pplm {version}. **Nothing in them is masked, so they may hold personal details.** A
 label is a model's guess, unless its `confidence` is 1. {checked}"""
 _REAL_COLUMNS = """\
 `text`, `label`, `confidence` and `split` are the data. `index` is a text's place among those that were given. Any
@@ -56,6 +56,8 @@ def card(
 ) -> str:
     """The card of a folder. counts: its rows, by split and label. digest: of its data."""
     checked = " ".join(_reviews(dataset, wanted, review)) or _UNCHECKED
+    if written := dataset.report.get("labelling", {}).get("written"):
+        checked += f" A language model wrote {written:,} more rows, which have no `confidence`."
     if grown := dataset.report.get("extended"):
         checked += f" This is version {dataset.version}, which adds {grown['new']:,} rows to {grown['old']:,}."
     return "\n\n".join([_front_matter(dataset, list(counts), digest), *_paragraphs(dataset, counts, checked)]) + "\n"
@@ -122,7 +124,7 @@ def _front_matter(dataset: Dataset, splits: Sequence[str], digest: str) -> str:
     metadata = {
         "pretty_name": DoubleQuotedScalarString("".join(mark if mark.isprintable() else " " for mark in dataset.name)),
         "task_categories": ["text-classification"],
-        "tags": [] if dataset.has_real_texts else ["synthetic"],
+        "tags": ["synthetic"] if dataset.report.get("labelling", {"written": 1}).get("written") else [],
         # `datasets` keys its cache by the folder's name and this configuration, so other rows need another one.
         "configs": [{"config_name": "default", "description": f"sha256 {digest}", "data_files": files}],
     }

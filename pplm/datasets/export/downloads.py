@@ -1,26 +1,24 @@
 """The one way out: a dataset, or some of its rows, as a file in any of its formats."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from pplm.datasets.classifier import train_classifier
+from pplm.datasets.classifier import train_classifier, training_split
 from pplm.datasets.export.formats import FORMATS, jsonl_of, row_columns, with_scores
 from pplm.datasets.export.hugging_face import zipped, zipped_files
 from pplm.datasets.export.origins import Origins
 from pplm.datasets.export.published import public_name, published
 from pplm.datasets.export.recipes import recipes
 from pplm.datasets.export.training_formats import sft_of_rows
-from pplm.errors import Conflict, InvalidInput, invalid, suggest
+from pplm.errors import Conflict, InvalidInput, invalid
 from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.filters import ExportFilter
 from pplm.spec.datasets.review import Review, check_filter, is_edited
 from pplm.spec.sample import Sample
 
 Read = Callable[[str | None], Iterable[Sequence[DatasetRow]]]  # the rows of a split, or of them all, in pages
-_HELD_OUT = re.compile(r"(?<![a-z])(test|val|dev|eval|hold|held)")
 
 
 def dataset_file(
@@ -41,12 +39,12 @@ def dataset_file(
     rows = partial(outgoing_rows, dataset, read, origins)
 
     def classifier() -> dict[str, bytes]:
-        return train_classifier(dataset, rows(split or _training_split(dataset)), embeddings).files()
+        return train_classifier(dataset, rows(split or training_split(dataset)), embeddings).files()
 
     def folder_classifier() -> dict[str, bytes]:
         """No files, if the folder's rows are none to train on."""
         try:
-            return classifier() if not split or split == _training_split(dataset) else {}
+            return classifier() if not split or split == training_split(dataset) else {}
         except (Conflict, InvalidInput):
             return {}
 
@@ -55,7 +53,7 @@ def dataset_file(
     if form == "sft" and dataset.has_real_texts:
         raise invalid("format", "is for texts that a model was asked to write, and these are your own. Choose another.")
     if form == "sft":
-        return jsonl_of(sft_of_rows(rows(split or _training_split(dataset)), dataset, origins))
+        return jsonl_of(sft_of_rows(rows(split or training_split(dataset)), dataset, origins))
     columns = row_columns(dataset)
     schema = with_scores(columns, (key for source in dataset.sources.values() for key in source["attributes"]))
     if form == "hf":
@@ -87,10 +85,3 @@ def reviewed_samples(pages: Iterable[Sequence[Sample]], rows: Iterable[Sequence[
             changes[row.index] |= {**same, "completion": row.text, "token_ids": [], "reasoning": None}
     for page in pages:
         yield [each.model_copy(update=changes[each.index]) for each in page if each.index in changes]
-
-
-def _training_split(dataset: Dataset) -> str:
-    names = ["train"] if "train" in dataset.splits else [name for name in dataset.splits if not _HELD_OUT.search(name)]
-    if len(names) != 1:
-        raise invalid("split", f'is required to train on a dataset with no "train". {suggest("", dataset.splits)}')
-    return names[0]

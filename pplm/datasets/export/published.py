@@ -17,6 +17,7 @@ _SPEC = (
     *("top_up", "top_up_rounds", "about", "labels", "vary", "constraints", "mask", "batch_size"),
     *("other", "language", "extends", "partial", "balance_by"),
     *("model", "revision", "adapter", "adapter_revision", "chat_template_kwargs", "chat_date"),
+    "max_reasoning_tokens",
 )
 _RESOLVED = (
     *("seed", "task", "model", "model_version", "model_revision", "adapter", "adapter_revision", "general_backbone"),
@@ -26,7 +27,7 @@ _RESOLVED = (
 _ATTRIBUTE = ("version", "sha256", "model")
 _REPORT = (
     *("samples", "removed", "rows", "splits", "labels", "has_sources", "diversity", "top_up"),
-    *("worth", "review", "privacy", "labelling", "realism", "extended"),
+    *("worth", "review", "privacy", "labelling", "realism", "extended", "tokens"),
 )
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

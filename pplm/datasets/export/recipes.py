@@ -22,7 +22,8 @@ def recipes(dataset: Dataset, origins: Origins | None) -> dict[str, dict[str, An
         if origins and job in origins.sources:
             kind, spec = "generate", _scrubbed(origins.sources[job], groups, edits)
         else:
-            kind, spec = dataset.kind, public_spec(own.model_dump(mode="json") if own else dataset.spec)
+            kind = "synthesize" if "fitted_cache" in resolved else dataset.kind
+            spec = public_spec(own.model_dump(mode="json") if own else dataset.spec)
         whole = without_paths(repeatable(spec, resolved if kind != "label" else {}, pins.values()))
         jobs[job] = {"kind": kind, "spec": whole, "resolved": resolved}
     return jobs

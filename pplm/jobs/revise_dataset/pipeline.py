@@ -61,7 +61,7 @@ def _revised(spec: RevisionSpec, version: Parent, step: Step) -> Built:
         )
     report = make_report(rows, splits, removed, ["rejected"], {}, raise_if_cancelled)
     report |= {"has_sources": parent.report.get("has_sources", False), "review": dict(review), **labelling}
-    report |= {name: parent.report[name] for name in ("privacy", "realism") if name in parent.report}
+    report |= {name: parent.report[name] for name in ("privacy", "masks", "realism") if name in parent.report}
     emptied = [label for label, each in report["labels"].items() if parent.labels[label] and not each["rows"]]
     warnings += [f"No row of {quoted(name)} is left." for name in (*emptied, *sorted(parent.splits.keys() - splits))]
     built = Built(splits, report, warnings, rows, [each.id or 0 for each in rows])

@@ -8,12 +8,15 @@ from typing import Any
 
 from pplm.datasets.building import Built, add_worth
 from pplm.datasets.candidates import Candidate
+from pplm.datasets.classifier import training_split
 from pplm.datasets.pool import losses
 from pplm.datasets.report import make_report
 from pplm.datasets.splits import split, split_warnings
 from pplm.datasets.worth import Labelled, measure_realism, unseen
 from pplm.errors import PplmError, quoted
 from pplm.jobs.synthesize.spec import SynthesizeSpec
+from pplm.jobs.versions import Parent
+from pplm.privacy.details import Detail
 from pplm.spec.datasets.dataset import DatasetRow
 from pplm.spec.known_models import MULTILINGUAL_MODEL, is_remote
 from pplm.spec.sample import Sample
@@ -29,6 +32,7 @@ class Tally:
     masked: int  # personal details of the real texts
     held_out: Sequence[Labelled] = ()  # real texts that had no part in the rows
     tokens: Mapping[str, int] = field(default_factory=dict)  # that a remote model has read and written
+    masks: Sequence[tuple[int, Sequence[Detail]]] = ()
 
 
 def build_synthesized(
@@ -37,12 +41,13 @@ def build_synthesized(
     samples: Iterable[Sample],
     tally: Tally,
     raise_if_cancelled: Callable[[], None],
-    old: Sequence[Candidate] = (),
+    parent: Parent | None = None,
 ) -> Built:
-    """Shuffle and split the samples, which are in index order, and report on them. old: the rows that they extend."""
+    """Shuffle and split the samples, which are in index order, and report on them. parent: that they extend."""
     candidates, draw = [_candidate(spec, job_id, sample) for sample in samples], Random(spec.seed)
     draw.shuffle(candidates)
     counts, quotas = Counter(each.label for each in candidates), spec.quotas()
+    old = parent.rows if parent else ()
     removed: dict[Any, Counter[str]] = {label: Counter(tally.removed.get(label, {})) for label in quotas}
     for label, own in removed.items():
         own += Counter(surplus=tally.drawn.get(label, 0) - counts[label] - own.total())
@@ -60,6 +65,9 @@ def build_synthesized(
     if stopped:
         warnings.append(f"The dataset has {len(candidates):,} of its {spec.total():,} {'new ' * bool(old)}rows. {fix}")
     rows = [Labelled(each.completion, each.label) for each in candidates]
+    if parent and parent.dataset.has_real_texts:  # whose other splits stay real
+        for each in candidates:
+            each.split = training_split(parent.dataset)
     if old:
         draw.shuffle(candidates := [*old, *candidates])
     splits = split(spec.splits, "sample", candidates, draw)
@@ -69,6 +77,15 @@ def build_synthesized(
     )
     if spec.examples or spec.texts or spec.test:
         report["privacy"] = {"masked": tally.masked, "dropped": reasons["personal_detail"] + reasons["copied_words"]}
+    if tally.masks:
+        report["masks"] = {
+            "job": job_id,
+            "texts": [{"index": at, "details": list(map(list, own))} for at, own in tally.masks],
+        }
+    if parent and parent.dataset.has_real_texts:
+        before = parent.dataset.report["labelling"]
+        report["labelling"] = {name: before[name] for name in ("given", "unsure", "repeats")}
+        report["labelling"]["written"] = before.get("written", 0) + len(rows)
     if is_remote(spec.model):
         report["tokens"] = {name: tally.tokens.get(name, 0) for name in ("prompt", "completion")}
     real = tally.held_out or [Labelled(each.text, each.label) for each in unseen(spec.test, spec.examples)]

@@ -114,7 +114,8 @@ def _extended_samples(step: Step) -> Iterator[list[Sample]]:
     """All that was written for the dataset that the job extends, whatever its reviews made of it."""
     if "extends" in step.resolved:
         for job_id in extended_dataset(step.deployment, step.resolved["extends"]).sources:
-            yield from step.deployment.samples(step.deployment.job(job_id))
+            if (job := step.deployment.job(job_id)).kind == "synthesize":
+                yield from step.deployment.samples(job)
 
 
 def _finished(ledger: Ledger, step: Step) -> Iterator[Record]:

@@ -14,7 +14,7 @@ from pplm.spec.datasets.review import ReviewedRow
 _MOST_OF_A_LABEL = 200
 _STAND_INS = 20  # of a label that has no kept row
 _INHERITED = ("about", "vary", "constraints", "splits", "mask", "language", "other")
-_TEMPLATE_FIELDS = ("chat_template_kwargs", "chat_date")
+_TEMPLATE_FIELDS = ("chat_template_kwargs", "chat_date", "max_reasoning_tokens")
 _PINS = {"model": "model", "revision": "model_revision", "adapter": "adapter", "adapter_revision": "adapter_revision"}
 
 
@@ -48,7 +48,10 @@ def more_like_kept(
         "examples": examples,
         "seed": crc32(dataset.id.encode()),  # another than the dataset's, which would write its rows again
     }
-    return {"kind": "synthesize", "spec": spec}
+    if test := [each for each in spec_of(dataset.job).get("test", ()) if each["label"] in spec["labels"]]:
+        spec["test"] = test
+    unreviewed = [label for label in dataset.labels if not read(RowFilter(label=label, status="kept"), 1)]
+    return {"kind": "synthesize", "spec": spec, "metadata": {"unreviewed": unreviewed} if unreviewed else {}}
 
 
 def _writer(dataset: Dataset, spec_of: Callable[[str], Mapping[str, Any]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import cached_property, partial
 from typing import Any
 
+from pplm.datasets.classifier import pack_embeddings
 from pplm.datasets.worth import Labelled
 from pplm.decode.batching import Ranges
 from pplm.jobs.generate.general_limits import general_warnings
@@ -18,6 +19,7 @@ from pplm.jobs.synthesize.synthesizer import Synthesizer, unwritten_language, wr
 from pplm.jobs.versions import Parent, new_version
 from pplm.labelling.languages import TaskLanguage, task_language
 from pplm.models.base import Backbone
+from pplm.models.encoder import Encoder
 from pplm.spec.datasets.examples import different_texts
 from pplm.spec.known_models import KNOWN_MODELS, is_remote
 from pplm.spec.resolved import Resolved
@@ -86,10 +88,15 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
             }
             values = {"samples": counts.total(), "accepted": counts.total(), "conditions": conditions}
             return Result(values | self._projection(ledger, step))
-        old = parent.rows if (parent := Parent.extended_by(step.deployment, step.resolved)) else ()
+        parent, embeddings = Parent.extended_by(step.deployment, step.resolved), None
         tally = self._tally(ledger, Setup.of(step))
-        built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled, old)
-        return Result({}, built.warnings, new_version(parent, built, self.spec, {step.job_id: step.resolved}))
+        built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled, parent)
+        if parent and parent.dataset.has_real_texts:  # whose classifier reads every row's embedding
+            first, texts = next(iter(parent.dataset.sources.values())), [each.completion for each in step.samples()]
+            encoder = Encoder(first["model"], first["model_revision"], step.backbones.device)
+            embeddings = pack_embeddings(encoder.embed(texts, step.raise_if_cancelled))
+        sources = {step.job_id: step.resolved}
+        return Result({}, built.warnings, new_version(parent, built, self.spec, sources, embeddings))
 
     def memory_bytes(self) -> float:
         return self._synthesizer.memory_bytes if self._synthesizer else 0
@@ -120,6 +127,7 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
             masked=setup.prepared.masked or sum(map(len, setup.read.details or ())),
             held_out=[Labelled(real[at].text, label) for at, label in held_out],
             tokens=ledger.tokens,
+            masks=setup.prepared.masks,
         )
 
     def _projection(self, ledger: Ledger, step: Step) -> dict[str, Any]:

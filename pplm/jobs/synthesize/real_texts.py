@@ -14,6 +14,8 @@ from pplm.privacy.masking import CHARACTERS, MaskedText, Masking
 from pplm.text.words import dedup_key
 from pplm.writers.base import Demonstration
 
+_MASKS_SHOWN = 50  # texts
+
 
 def texts_read(spec: SynthesizeSpec, selection: Selection) -> list[str]:
     real = spec.real_texts()
@@ -48,6 +50,10 @@ class RealTexts:
             Labelled(self.masking.with_surrogates(text, f"{self._spec.seed}/{at}"), label)
             for at, (text, (_, label)) in read
         ]
+
+    def first_masks(self) -> list[tuple[int, list[Detail]]]:
+        read = zip(self._selection.read, self.masking.texts, strict=True)
+        return sorted((at, list(text.details)) for (at, _), text in read if text.details)[:_MASKS_SHOWN]
 
     def redacted(self) -> dict[str, list[str]]:
         """Those that are read, by label, with nothing in their details' places."""

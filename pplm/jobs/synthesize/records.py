@@ -28,6 +28,7 @@ class Record(BaseModel):
     notes: JsonValue = Field(default=None, validation_alias=AliasChoices("notes", "lexicons"))  # the writer's
     neighbours: list[str] = []
     masked: int | None = None  # personal details
+    masks: list[tuple[int, list[Detail]]] = []  # those of the first few texts that have any, by their places
     candidates: list[StoredDraft] = []
     sketches: bytes = b""  # of those that have a sample
     tokens: Counter[str] = Counter()  # that a remote model has read and written

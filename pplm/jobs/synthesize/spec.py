@@ -1,7 +1,6 @@
 """The `synthesize` job, which makes a dataset from a description."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -14,10 +13,12 @@ from pplm.errors import invalid, quoted, suggest
 from pplm.jobs.deployment import Deployment
 from pplm.jobs.extending import admit_extension, extension_pins
 from pplm.jobs.kind import Kind, Needs, model_needs
+from pplm.jobs.synthesize.growing import old_rows, real_texts_of
 from pplm.jobs.versions import Parent
 from pplm.spec import limits
 from pplm.spec.constraints.rules import Constraints
 from pplm.spec.datasets.dataset import Dataset
+from pplm.spec.datasets.examples import FEWEST_TEXTS, different_texts
 from pplm.spec.datasets.labels import listed
 from pplm.spec.datasets.task import TASK_FILES, TaskSpec
 from pplm.spec.fields import Label, Name, refuse
@@ -120,9 +121,11 @@ class Synthesize(Kind[SynthesizeSpec]):
 
 
 def _fit_to(parent: Dataset, spec: SynthesizeSpec, deployment: Deployment) -> None:
-    """Count the rows that the dataset has, and pass over the seeds that would write those again."""
+    """Count the rows that the dataset has, take its real ones as texts, and pass over the seeds that it has used."""
     rows = Parent.read(deployment, parent.id).rows
-    spec.old_rows = Counter(filter(None, (each.reviewed_label for each in rows)))
+    spec.old_rows = old_rows(rows)
+    if parent.has_real_texts and not spec.texts:
+        spec.texts = texts if different_texts(texts := real_texts_of(parent, rows)) >= FEWEST_TEXTS else []
     if not spec.total():
         least = min(spec.old_rows.values())
         raise invalid(

@@ -82,7 +82,7 @@ class Synthesizer:
         notes = self.writer.prepare(real.with_surrogates, batch_size, raise_if_cancelled)
         neighbours = self.writer.neighbours(batch_size, raise_if_cancelled) if self._spec.other else []
         spent = {"tokens": self.writer.tokens, "seconds": time.perf_counter() - start}
-        return Record(notes=notes, neighbours=neighbours, masked=real.masking.count, **spent)
+        return Record(notes=notes, neighbours=neighbours, masked=real.masking.count, masks=real.first_masks(), **spent)
 
     def study(self, read: Record, prepared: Record) -> None:
         """Get ready to write."""

@@ -15,7 +15,9 @@ class DatasetRow(BaseModel):
     text: str
     label: str
     confidence: float | None = Field(
-        default=None, exclude_if=is_none, description="Of a `label` job's label. It is 1 only if a person gave that."
+        default=None,
+        exclude_if=is_none,
+        description="Of a `label` job's label. It is 1 only if a person gave that. A written row has none.",
     )
     split: str
     job: str
@@ -72,5 +74,5 @@ class Dataset(DatasetSummary):
 
     @property
     def has_real_texts(self) -> bool:
-        """Whether its texts are the user's own, which a `label` job was given."""
+        """Whether it has the user's own texts, which a `label` job was given."""
         return "labelling" in self.report

@@ -24,7 +24,7 @@ _PATIENCE = timedelta(minutes=1)
 _CANDIDATES = 8
 _SMALL_BUILD = 20_000  # samples
 _FINISHES = 256
-_PIN_NOTHING = "build_dataset", "revise_dataset"  # so that any worker may prepare one
+_PIN_NOTHING = "build_dataset", "revise_dataset", "predict"  # so that any worker may prepare one
 _STEP = "job_number", "number", "phase", "ranges", "attempts"
 
 

@@ -155,7 +155,8 @@ def complete_generator(
 def _succeed(connection: Connection, job: JobRow, result: Mapping[str, Any], warnings: Sequence[str]) -> None:
     replace_blobs(connection, job.number, None)
     connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
-    end_job(connection, job, "succeeded", result=result, warnings=[*job.warnings, *warnings])
+    done = job.total if job.kind == "predict" else job.done  # which has no chunks to count
+    end_job(connection, job, "succeeded", result=result, done=done, warnings=[*job.warnings, *warnings])
 
 
 def _unstored(connection: Connection, job: JobRow, rows: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -5,7 +5,7 @@ import { button, counted, h, note, row, show } from "../dom.js";
 import { controlsOf, fields } from "../forms/controls.js";
 import { errorLine, markFaults, watched } from "../forms/forms.js";
 import { plainError, plainly } from "../wording.js";
-import { CLONED, READING, ROLES, choicesOf, fileOptions, picked, recall } from "./files.js";
+import { CLONED, NO_LABEL, READING, ROLES, choicesOf, fileOptions, picked, recall } from "./files.js";
 import { previewOf, readingFields } from "./preview.js";
 
 const ACCEPTED = ".csv,.tsv,.txt,.xlsx,.json,.jsonl,.ndjson,.parquet,.yml,.yaml,.train,.valid,.test";
@@ -23,7 +23,7 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
     show(errors, problem);
     fault = problem && "This file cannot be read as it is. Mend what is said below, or choose another.";
     show(preview, file && previewOf(file, readAs));
-    options.replaceChildren(file || problem ? fields(readingFields(state, file, roles, paths[0])) : "");
+    options.replaceChildren(file || problem ? fields(readingFields(state, file, roles, paths[0], readAs)) : "");
     markFaults(options);
     [...options.querySelectorAll("label")].find(each => each.textContent === focused)?.control.focus();
   }
@@ -33,7 +33,7 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
       const stored = await get(`files/${id}`);
       if (state.id === id) recall(state, stored, roles);
     }
-    return get(`files/${id}`, { read_as: readAs, recall: false, ...picked(state, readAs ? [...READING, ...roles] : READING) });
+    return get(`files/${id}`, { read_as: readAs, recall: false, no_label: state.label === NO_LABEL || null, ...picked(state, readAs ? [...READING, ...roles] : READING) });
   }
   async function corrected() {
     const stored = await send("PATCH", `files/${state.id}`, choicesOf(state, roles));
@@ -114,5 +114,5 @@ export function fileChooser(state, { label, files, readAs, roles = [], cloned, r
     options,
   );
   if (state.id) read();
-  return Object.assign(watched(made), { when, choose: id => Object.assign(chosen.control, { value: id }).dispatchEvent(new Event("input")), refresh: () => chosen.offer(offered()) });
+  return Object.assign(watched(made), { when, take, choose: id => Object.assign(chosen.control, { value: id }).dispatchEvent(new Event("input")), refresh: () => chosen.offer(offered()) });
 }

@@ -3,16 +3,17 @@
 import { counted, moment } from "../dom.js";
 
 export const CLONED = "cloned"; // in place of an id: the rows of the job that the form was filled from
+export const NO_LABEL = ":none"; // in place of a column. It holds for one use of a file, and is not stored with it.
 export const READING = ["sheet", "header", "encoding", "delimiter", "last_reply"];
 export const ROLES = ["text", "label", "source", "target"];
 const MOST_LINES = 1000;
 
-export const picked = (state, keys) => Object.fromEntries(keys.filter(key => state[key]).map(key => [key, state[key]]));
+export const picked = (state, keys) => Object.fromEntries(keys.filter(key => state[key] && state[key] !== NO_LABEL).map(key => [key, state[key]]));
 export const fileIn = query => ({ id: query.get("file") });
 const headerOf = state => (state.header ? state.header === "true" : null);
 
 // Once a form has taken over a file's stored choices, it names them all, so that a job reads just what was shown.
-export const referenceOf = state => ({ id: state.id, ...picked(state, READING), header: headerOf(state), columns: picked(state, ROLES), recall: state.recalled !== state.id });
+export const referenceOf = state => ({ id: state.id, ...picked(state, READING), header: headerOf(state), columns: { ...picked(state, ROLES), ...(state.label === NO_LABEL && { label: null }) }, recall: state.recalled !== state.id });
 
 export function recall(state, { id, choices }, roles) {
   for (const key of READING) state[key] = String(choices[key] ?? "");
@@ -22,7 +23,7 @@ export function recall(state, { id, choices }, roles) {
 
 // The body that stores a form's choices with its file. Null has one guessed again.
 export function choicesOf(state, roles) {
-  const valuesOf = keys => Object.fromEntries(keys.map(key => [key, state[key] || null]));
+  const valuesOf = keys => Object.fromEntries(keys.map(key => [key, picked(state, keys)[key] ?? null]));
   return { ...valuesOf(READING), header: headerOf(state), columns: valuesOf(roles) };
 }
 

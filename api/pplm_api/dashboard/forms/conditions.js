@@ -52,11 +52,23 @@ export function namesOf(conditions) {
   });
 }
 
+const definitionOf = ({ key, words, description, against }) => JSON.stringify(key === WORDS ? listOf(words) : [description?.trim(), linesOf(against)]);
+const isAsCloned = state => state.key === state.was?.key && definitionOf(state) === definitionOf(state.was);
+
+// The score of a condition's own words or description is named for those, whatever its label and direction.
+function scoreOf(state, all) {
+  const usual = each => (isAsCloned(each) && each.cloned.attributes[0].name) || usualName({ ...each, direction: "toward" }).replace(/[^\p{L}\p{N}]+/gu, " ").trim().slice(0, 90) || "own";
+  const alike = all.filter(each => each.key && (each.key.startsWith(":") ? usual(each) : attributeOf(each.key).name) === usual(state));
+  const rivals = [...new Set(alike.toSorted((a, b) => a.key.startsWith(":") - b.key.startsWith(":")).map(each => (each.key.startsWith(":") ? definitionOf(each) : "")))];
+  const place = rivals.indexOf(definitionOf(state));
+  return place > 0 ? `${usual(state)} ${place + 1}` : usual(state);
+}
+
 // `cloned` holds what the row does not show, such as further attributes.
-export function conditionOf(state, name) {
+export function conditionOf(state, name, all) {
   const { attributes: [first, ...others] = [], ...cloned } = state.cloned ?? {};
   if (!state.key) return { ...cloned, name, attributes: [] };
-  const score = (first && !first.version && (first.words || first.description) && first.name) || name.replace(/^not /, "").replace(/[^\p{L}\p{N}]+/gu, " ").trim().slice(0, 90) || null;
+  const score = state.key.startsWith(":") && scoreOf(state, all);
   const inline = {
     [WORDS]: { name: score, words: listOf(state.words, first?.words) },
     [DESCRIBED]: { name: score, description: state.description, against: linesOf(state.against) },
@@ -69,7 +81,8 @@ export function conditionDraft(cloned, spec) {
   const [first, steering] = [cloned.attributes?.[0], { ...spec.steering, ...cloned.steering }];
   const key = !first ? "" : first.words ? WORDS : first.description ? DESCRIBED : keyOf(first);
   const texts = { words: first?.words?.join(", "), description: first?.description, against: first?.against?.join("\n") };
-  return { key, ...texts, direction: first?.direction, name: cloned.name, strength: String(steering.strength ?? 1), isOriginal: steering.method === "original", cloned };
+  const was = { key, ...texts, direction: first?.direction };
+  return { ...was, was, name: cloned.name === usualName(was) ? "" : cloned.name, strength: String(steering.strength ?? 1), isOriginal: steering.method === "original", cloned };
 }
 
 export function conditionFields(state, at, options, all) {
@@ -82,15 +95,17 @@ export function conditionFields(state, at, options, all) {
   // A cloned name would mislabel the samples of another attribute.
   const rename = () => (state.name = name.control.value = state.name === state.cloned?.name ? "" : (state.name ?? ""));
   const direction = choice("direction", "Direction", ["toward", "away"], { when: () => state.key });
-  for (const each of [steer, direction]) each.control.addEventListener("input", rename);
+  const words = text("words", "Own words", inline(WORDS, "words", { hint: "With commas between them", check: words => !listOf(words).length && "Write at least one word." }));
+  const description = text("description", "Own description", inline(DESCRIBED, "description", { required: true, placeholder: "a sarcastic remark" }));
+  for (const each of [steer, direction, words, description]) each.control.addEventListener("input", rename);
   name.refresh = () => (name.control.placeholder = namesOf(all)[at]);
   return [
     steer,
     direction,
     number("strength", "Strength", { max: 2, required: true, placeholder: "0 to 2", when: () => state.key && !state.isOriginal, paths: `${path}.steering` }),
     name,
-    text("words", "Own words", inline(WORDS, "words", { hint: "With commas between them", check: words => !listOf(words).length && "Write at least one word." })),
-    text("description", "Own description", inline(DESCRIBED, "description", { required: true, placeholder: "a sarcastic remark" })),
+    words,
+    description,
     lines("against", "Rather than", inline(DESCRIBED, "against", { rows: 1, placeholder: "a sincere remark", hint: "Optional. One on each line." })),
     more > 0 && note(`It is also steered by ${counted(more, "more attribute")} of the earlier job.`),
   ];

@@ -7,7 +7,7 @@ let ids = 0;
 export const numberOf = text => (String(text ?? "").trim() === "" ? null : Number(String(text).replace(",", ".")));
 export const linesOf = text => (text ?? "").split("\n").filter(line => line.trim());
 // `cloned` is the list that the text was made from, whose items may hold commas.
-export const listOf = (text, cloned) => (cloned && cloned.join(", ") === text ? cloned : (text ?? "").split(/[,\n，、]/).map(each => each.trim()).filter(Boolean));
+export const listOf = (text, cloned) => (cloned && cloned.join(", ") === text ? cloned : (text ?? "").split(/[,;\n，；、]/).map(each => each.trim()).filter(Boolean));
 
 // Browsers' own number fields silently read 0,2 as 2, so these are text.
 export function numberFault(text, { min = 0, max = Infinity, whole }) {
@@ -78,6 +78,10 @@ export function controlsOf(state) {
 
 // The model's own name comes before its maker's, so that a narrow box still shows it.
 export const modelOption = ({ name }) => [name, name.replace(/^([^/]+)\/([^/]+)$/, "$2 ($1)")];
+
+// Each version of a trained generator is an option of its own, since a classifier reads only the one it was trained for.
+export const versionOptions = ({ name, versions }) => versions.toReversed().map(each => [`${name}@${each.revision}`, `${name}, version ${each.version}`]);
+export const generatorOptions = models => models.filter(each => each.can_generate).flatMap(each => (each.versions.length ? versionOptions(each) : [modelOption(each)]));
 
 export const fields = (...children) => h("div", { class: "fields" }, children);
 export const group = (legend, hint, ...children) => h("fieldset", {}, h("legend", {}, legend), hint && h("p", { class: "note" }, hint), children);

@@ -11,23 +11,32 @@ const SOURCES = {
     const pins = model && !model_version && model_revision && { revision: model_revision, adapter_revision };
     return [{ ...spec, ...pins }, job, [link(`jobs/${id}`, "an earlier job"), ", whose other settings are kept. "]];
   },
-  kept: async id => [(await get(`datasets/${id}/more`)).spec, null, [link(`datasets/${id}`, "a dataset"), ". The rows that you kept are its examples. "]],
+  async kept(id) {
+    const { spec, metadata: { unreviewed } } = await get(`datasets/${id}/more`);
+    const others = unreviewed && `You kept none of ${unreviewed.map(each => `“${each}”`).join(", ")}, so rows that nobody has reviewed stand in for those. `;
+    return [spec, null, [link(`datasets/${id}`, "a dataset"), ". The rows that you kept are its examples. ", others]];
+  },
 };
 
 // A cloned spec under the form's model. A revision and an adapter belong to the model that they came with.
-export function withModel(base, model) {
+export function withModel(base, key) {
+  const [model, own] = key ? nameAndRevision(key) : [key];
   const { revision, adapter, adapter_revision, ...others } = base;
-  return { ...(model === base.model ? base : others), model };
+  return { ...(model === base.model ? base : others), model, ...(own && { revision: own }) };
 }
 
+// A trained generator's version is named by its revision.
+export const nameAndRevision = key => key.split(/@(?=[0-9a-f]{40}$)/);
+
 // blank: a new form's state. fromJob: the state that stands for a job's spec. It returns the `draft`, and as `base` the
-// spec of any job that was cloned, for the settings that the form does not show.
-export async function openDraft({ signal, query }, name, blank, fromJob) {
+// spec of any job that was cloned, for the settings that the form does not show. afresh: a state to begin with.
+export async function openDraft({ signal, query }, name, blank, fromJob, afresh) {
   const [key, notice] = [`draft:${name}`, h("div")];
   const filled = given => ({ ...structuredClone(blank), ...given });
   // Whatever replaces typed work can be taken back.
   const over = ({ undone, ...typed }, given) => filled({ ...given, undone: typed.isEdited ? typed : undone });
   let draft = filled(JSON.parse(localStorage.getItem(key)));
+  if (afresh) draft = over(draft, afresh);
   const asked = [...query].find(([name]) => Object.hasOwn(SOURCES, name));
   const from = asked ?? draft.from;
   const [base, job, source] = (from && (await SOURCES[from[0]](encodeURIComponent(from[1])).catch(error => (asked ? Promise.reject(error) : unlessGone(error))))) || [];
@@ -59,6 +68,7 @@ export async function openDraft({ signal, query }, name, blank, fromJob) {
     base: base ?? {},
     save,
     replace,
+    forget: () => localStorage.removeItem(key),
     // The form, under a word on where its values came from.
     keep(form) {
       save();

@@ -41,7 +41,8 @@ export function showError(errors, error) {
   }
   const message = error.errors?.length ? others.join("\n") : plainly(error.message);
   errors.textContent = message;
-  if (form && error.errors?.length && focusFault(form)) errors.textContent ||= "Change what is marked above.";
+  if (form && focusFault(form)) errors.textContent ||= "Change what is marked above.";
+  if (others.length || !form?.contains(document.activeElement.closest("[aria-invalid]"))) errors.scrollIntoView({ block: "nearest" });
   if (error.isOutage) addEventListener("recovered", () => errors.textContent === message && errors.replaceChildren(), { once: true });
 }
 
@@ -71,7 +72,7 @@ export const deletion = (what, errors, act, attributes) =>
 // Keeps up to date what in a field depends on others, and takes the mark off one that is being changed.
 export function watched(container) {
   function update(event) {
-    for (const field of container.querySelectorAll(".field, .drop")) {
+    for (const field of container.querySelectorAll(".field, .drop, .part, .verbs > button")) {
       if (field.when) field.hidden = !field.when();
       field.refresh?.();
     }
@@ -84,16 +85,17 @@ export function watched(container) {
   return container;
 }
 
-// verbs: what each button does, by its text. Enter presses the first, and the last is the main one.
-export function form(content, verbs) {
+// verbs: what each button does, by its text. applies: says whether one is offered. Enter presses the first that is, and the
+// last is the main one.
+export function form(content, verbs, applies = () => true) {
   const [errors, status, texts] = [errorLine(), h("p", { class: "note", role: "status" }), Object.keys(verbs)];
-  const buttons = texts.map(text => h("button", { class: text === texts.at(-1) && "primary", onclick: event => isSecondClick(event) && event.preventDefault() }, text));
+  const buttons = texts.map(text => h("button", { onclick: event => isSecondClick(event) && event.preventDefault() }, text));
+  for (const each of buttons) Object.assign(each, { when: () => applies(each.textContent), refresh: () => each.classList.toggle("primary", each.textContent === texts.findLast(applies)) });
   function onsubmit(event) {
     event.preventDefault();
-    const button = event.submitter ?? buttons[0];
+    const button = event.submitter?.hidden === false ? event.submitter : buttons.find(each => !each.hidden);
     attempt(button, errors, async () => {
       if (!markFaults(made, button.textContent)) return verbs[button.textContent](status);
-      focusFault(made);
       throw new Error("Change what is marked above.");
     });
   }

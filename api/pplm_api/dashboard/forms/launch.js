@@ -24,8 +24,8 @@ export function open(path, signal) {
 }
 
 // Only a worker has the model's tokenizer, so some faults show in a job's first step. The form stays until then, for at
-// most `patience` seconds, and a job that fails there is withdrawn.
-export async function launch(body, signal, status, { patience = 0 } = {}) {
+// most `patience` seconds, and a job that fails there is withdrawn. query: for the page of a dataset that it makes.
+export async function launch(body, signal, status, { patience = 0, query = "" } = {}) {
   let job = await submit(body);
   const end = Date.now() + patience * 1000;
   show(status, "Starting… ", link(`jobs/${job.id}`, "Open the job"));
@@ -34,7 +34,7 @@ export async function launch(body, signal, status, { patience = 0 } = {}) {
     job = await get(`jobs/${job.id}`).catch(() => job);
   }
   show(status);
-  if (job.result?.dataset) return open(`datasets/${job.result.dataset}`, signal);
+  if (job.result?.dataset) return open(`datasets/${job.result.dataset}${query}`, signal);
   if (signal.aborted || !["invalid_input", "empty_dataset"].includes(job.error?.code)) return open(`jobs/${job.id}`, signal);
   await remove(`jobs/${job.id}`);
   throw failureOf(job);

@@ -2,8 +2,8 @@
 
 import { get, isActive, items, poll, post } from "../api.js";
 import { h, link, note, row, section, show } from "../dom.js";
-import { wordPattern } from "../results/highlight.js";
-import { cancelOrResume, progress } from "../results/progress.js";
+import { labelsIn, wordPattern } from "../results/highlight.js";
+import { beforeFirst, cancelOrResume, progress } from "../results/progress.js";
 import { plainFailure, warnings } from "../wording.js";
 import { errorLine, showError } from "./forms.js";
 import { failureOf, submit } from "./launch.js";
@@ -20,7 +20,7 @@ export function trialPanel({ signal, draft, save, name, placeholder, wording, ti
   function draw(job, samples, pattern, names) {
     const byCondition = Map.groupBy(samples.sort((a, b) => a.index - b.index), each => each.condition);
     const waiting = isActive(job) && [h("div", { class: "pending" }), h("div", { class: "pending" })];
-    const going = isActive(job) && [row(progress(job), cancelOrResume(job, errors, "quiet")), !samples.length && note("The model is getting ready. The first time, it may have to be downloaded.")];
+    const going = isActive(job) && [row(progress(job), cancelOrResume(job, errors, "quiet")), !samples.length && note(beforeFirst(job))];
     show(state, going, job.error && h("p", { class: "error" }, plainFailure(job.error)), warnings([job.waiting, ...job.warnings].filter(Boolean)));
     const own = each => byCondition.get(each)?.map(sample => view(sample, pattern, job.resolved.task));
     show(results, names.map(each => h("div", { class: "tried" }, h("h3", {}, title(each, names)), own(each) ?? waiting)), note(link(`jobs/${job.id}`, "Open as a job")));
@@ -31,7 +31,7 @@ export function trialPanel({ signal, draft, save, name, placeholder, wording, ti
     watch = new AbortController();
     const [{ id }, own] = [draft.trial, AbortSignal.any([signal, watch.signal])];
     const spec = await get(`jobs/${id}/spec`);
-    const [pattern, names] = [await wordPattern(spec), spec.conditions?.map(each => each.name) ?? Object.keys(spec.labels)];
+    const [pattern, names] = [await wordPattern(spec), spec.conditions?.map(each => each.name) ?? labelsIn(spec)];
     compare();
     poll(own, errors, async () => {
       const job = await get(`jobs/${id}`);

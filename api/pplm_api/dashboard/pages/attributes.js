@@ -5,7 +5,7 @@ import { counted, details, empty, h, heading, link, note, percent, section, show
 import { fileChooser } from "../files/chooser.js";
 import { CLONED, fileIn, referenceOf, rowsOf } from "../files/files.js";
 import { attributeVersions } from "../forms/conditions.js";
-import { controlsOf, fields, linesOf, listOf, modelOption } from "../forms/controls.js";
+import { controlsOf, fields, generatorOptions, linesOf, listOf } from "../forms/controls.js";
 import { openDraft, withModel } from "../forms/drafts.js";
 import { action, deletion, errorLine, form } from "../forms/forms.js";
 import { launch } from "../forms/launch.js";
@@ -13,7 +13,7 @@ import { warnings } from "../wording.js";
 
 const KINDS = { bag: "word list", described: "description", head: "classifier", style: "style" };
 const MADE_FROM = [["words", "words typed here"], ["list", "words in a file"], ["described", "a description"], ["head", "labelled examples"]];
-const fromJob = spec => ({ kind: "head", name: spec.name, model: spec.model, examples: { id: CLONED } });
+const fromJob = (spec, { resolved }) => ({ kind: "head", name: spec.name, model: resolved.model_version ? `${spec.model}@${resolved.model_revision}` : spec.model, examples: { id: CLONED } });
 const pathOf = (each, rest = "") => address(`attributes/${encodeURIComponent(each.name)}${rest}`, { version: each.version });
 
 function content(each) {
@@ -28,7 +28,7 @@ function content(each) {
 }
 
 const steering = ({ name, version, labels, builtin, model }) =>
-  link(address("generate", { attribute: name, version, label: labels[0], model: builtin ? null : model?.replace(/@[0-9a-f]{40}$/, "") }), "Steer by it");
+  link(address("generate", { attribute: name, version, label: labels[0], model: builtin ? null : model }), "Steer by it");
 
 export default async function attributesPage(page) {
   const { query, signal } = page;
@@ -70,7 +70,7 @@ export default async function attributesPage(page) {
     fields(
       text("name", "Attribute name", { required: "Give the attribute a name.", maxlength: 100, check: nameFault, paths: ["name", "spec.name"] }),
       choice("kind", "Made from", MADE_FROM),
-      choice("model", "Model to steer", models.filter(each => each.can_generate).map(modelOption), of("head", { paths: "spec.model" })),
+      choice("model", "Model to steer", generatorOptions(models), of("head", { paths: "spec.model" })),
       lines("words", "Words", of("words", { hint: "With commas between them, or one on each line", paths: "words" })),
       text("description", "Description", of("described", { wide: true, placeholder: "a sarcastic remark", paths: "description" })),
       lines("against", "Rather than", of("described", { required: false, rows: 1, placeholder: "a sincere remark", hint: "Optional. One on each line.", paths: "against" })),

@@ -31,8 +31,7 @@ const fromJob = spec => ({
 export default async function buildPage(page) {
   const { query, signal } = page;
   const [succeeded, files] = await Promise.all([items("jobs", { status: "succeeded", limit: 200 }), items("files", { limit: 1000 })]);
-  const { draft, base, keep } = await openDraft(page, "build", BLANK, fromJob);
-  if (query.has("job")) draft.jobs = { [query.get("job")]: true };
+  const { draft, base, keep, forget } = await openDraft(page, "build", BLANK, fromJob, query.has("job") && { jobs: { [query.get("job")]: true } });
   const wanted = Object.keys(draft.jobs).filter(id => draft.jobs[id]);
   const older = await Promise.all(wanted.filter(id => !succeeded.some(job => job.id === id)).map(id => get(`jobs/${encodeURIComponent(id)}`).catch(unlessGone)));
   const jobs = [...older, ...succeeded].filter(job => job?.kind === "generate" && job.result && (wanted.includes(job.id) || !(job.metadata.top_up_of || job.resolved.preview_of)));
@@ -67,7 +66,7 @@ export default async function buildPage(page) {
       splits: sharesOf(draft.splits, base.splits),
       split_by: draft.split_by || (await suitableSplit()),
     };
-    return launch({ kind: "build_dataset", name: spec.name, spec }, signal, status, { patience: 10 });
+    return launch({ kind: "build_dataset", name: spec.name, spec }, signal, status, { patience: 10 }).then(forget);
   }
 
   const { text, number, choice, tick } = controlsOf(draft);

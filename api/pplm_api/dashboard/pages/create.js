@@ -1,52 +1,46 @@
-// The front door: describe the texts and their labels, read a few rows of each, and make the whole dataset.
+// The front door. With real texts it labels them. Otherwise it writes rows from a description, a few first and then all.
 
 import { items } from "../api.js";
 import { button, chip, details, empty, h, heading, section } from "../dom.js";
 import { fileChooser } from "../files/chooser.js";
-import { CLONED, fileIn, rowsOf } from "../files/files.js";
+import { CLONED, fileIn, referenceOf, rowsOf } from "../files/files.js";
 import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../forms/constraints.js";
-import { controlsOf, fields, group, listOf, modelOption, numberOf, repeated } from "../forms/controls.js";
+import { controlsOf, fields, group, listOf, numberOf, repeated } from "../forms/controls.js";
 import { openDraft, withModel } from "../forms/drafts.js";
-import { form } from "../forms/forms.js";
+import { form, markFaults } from "../forms/forms.js";
+import { isFilled, labelRows, labelsField, labelsOf } from "../forms/labels.js";
 import { launch } from "../forms/launch.js";
 import { sharesDraft, sharesOf, splitFields } from "../forms/splits.js";
 import { STARTERS } from "../forms/starters.js";
+import { languageField, maskField, modelField } from "../forms/task.js";
 import { trialPanel } from "../forms/trial.js";
 import { rowView } from "../results/highlight.js";
 
-const BLANK = { labels: [{}, {}], examples: {}, test: {}, rows: "100", vary: [], rules: {}, splits: {}, seed: 0 };
-const [TRY, MAKE, TRIED_ROWS] = ["Show me a few rows", "Make the dataset", 3];
-const labelRows = labels => Object.entries(labels).map(([name, meaning]) => ({ name, meaning }));
-const isFilled = each => Object.values(each).some(value => value.trim());
-// As the server matches a file's label to a typed one: 1 is +1 or 1.0, and true is TRUE.
-const sameLabel = (a, b) => a === b || (/^(true|false)$/i.test(a) && a.toLowerCase() === b.toLowerCase()) || ([a, b].every(each => /^[-+]?\d+(\.\d+)?$/.test(each)) && Number(a) === Number(b));
+const BLANK = { labels: [{}, {}], texts: {}, test: {}, rows: "100", vary: [], rules: {}, splits: {}, seed: 0, mask: true, other: "other" };
+const [TRY, MAKE, LABEL, TRIED_ROWS] = ["Show me a few rows", "Make the dataset", "Label my texts", 3];
+const AIMS = [["", "to suit the file"], ["label", "Label them"], ["write", "Write new rows like them"]];
+const STEPS = ["pplm labels each text from what your labels mean.", "You check the least sure, and it learns from that.", "It writes more rows for the rare labels.", "You try the classifier, and download it with the dataset."];
+const usualName = about => about.trim().replace(/^(.{1,60})(\s.*|$)/su, "$1").slice(0, 200);
+const ownRows = spec => [...(spec.examples ?? []), ...(spec.texts ?? [])];
 
-const fromJob = spec => ({
+const fromJob = (spec, job) => ({
   about: spec.about,
   labels: labelRows(spec.labels),
-  examples: { id: spec.examples?.length ? CLONED : "" },
+  texts: { id: ownRows(spec).length ? CLONED : "" },
+  aim: job?.kind === "label" ? "label" : "write",
   test: { id: spec.test?.length ? CLONED : "" },
   rows: typeof spec.per_label === "object" ? "" : String(spec.per_label ?? 100),
   vary: Object.entries(spec.vary ?? {}).map(([name, values]) => ({ name, values: values.join(", ") })),
   rules: constraintsDraft(spec.constraints),
   splits: sharesDraft(spec.splits),
+  hasOther: Boolean(spec.other),
+  other: spec.other ?? BLANK.other,
+  mask: spec.mask ?? true,
+  language: spec.language,
   model: spec.model,
-  name: spec.name,
+  name: spec.name === usualName(spec.about ?? "") ? "" : spec.name,
   seed: spec.seed,
 });
-
-function labelFields(state, at, all) {
-  const { text } = controlsOf(state);
-  const [name, meaning] = [["delivery", "their order is late or has not arrived"], ["billing", "they were charged the wrong amount"]][at] ?? [];
-  function check(own) {
-    if (own) return all.slice(0, at).some(each => each.name?.trim().toLowerCase() === own.toLowerCase()) && "Another label has this name.";
-    return (state.meaning?.trim() || (at < 2 && all.filter(isFilled).length < 2)) && "Name this label.";
-  }
-  return [
-    text("name", "Label", { maxlength: 200, placeholder: name, check, paths: at ? [] : "spec.labels" }),
-    text("meaning", "What it means", { placeholder: state.name ? "optional, but it helps" : meaning, paths: () => `spec.labels.${state.name?.trim()}` }),
-  ];
-}
 
 function listFields(state) {
   const { text } = controlsOf(state);
@@ -60,73 +54,90 @@ export default async function createPage(page) {
   const { query, signal } = page;
   const [models, files] = await Promise.all([items("models"), items("files", { limit: 1000 })]);
   const { draft, base, save, keep, replace } = await openDraft(page, "create", BLANK, fromJob);
-  if (query.has("file")) draft.examples = fileIn(query);
+  if (query.has("file")) Object.assign(draft, { texts: fileIn(query), aim: "" });
+  let reading; // of the file of texts
+  const isAllLabelled = () => reading && Object.values(reading.labels).reduce((sum, rows) => sum + rows, 0) === reading.count;
+  const labels = () => Boolean(draft.texts.id) && (draft.aim ? draft.aim === "label" : !isAllLabelled());
+  const writes = () => !labels();
+  const hasOther = () => draft.hasOther ?? (labels() && !draft.labels.some(each => each.name?.trim().toLowerCase() === draft.other));
 
+  function ownTexts() {
+    if (draft.texts.id === CLONED) return labels() && !base.texts?.length ? { texts: base.examples } : { examples: base.examples, texts: base.texts };
+    if (!reading) return {};
+    return { [writes() && isAllLabelled() ? "file" : "texts_file"]: { ...referenceOf(draft.texts), columns: { label: null, ...reading.columns } } };
+  }
   function body() {
-    const [labels, name] = [draft.labels.filter(isFilled), draft.name?.trim() || draft.about.trim().replace(/^(.{1,60})(\s.*|$)/su, "$1").slice(0, 200)];
-    const spec = {
-      ...withModel(base, draft.model || null),
-      ...rowsOf(draft.examples, "examples", "file", base),
-      ...rowsOf(draft.test, "test", "test_file", base),
-      about: draft.about,
-      labels: Object.fromEntries(labels.map(each => [each.name.trim(), each.meaning?.trim() || each.name.trim().replaceAll("_", " ")])),
+    const name = draft.name?.trim() || usualName(draft.about);
+    const { examples, texts, old_rows, ...others } = withModel(base, draft.model || null);
+    const task = { about: draft.about, labels: labelsOf(draft.labels), other: hasOther() ? draft.other.trim() : null, language: draft.language || null, splits: sharesOf(draft.splits, base.splits), seed: draft.seed, extends: null, name };
+    const writing = () => ({
+      ...others,
       per_label: numberOf(draft.rows) ?? base.per_label,
       vary: Object.fromEntries(draft.vary.filter(isFilled).map(each => [each.name.trim(), listOf(each.values, base.vary?.[each.name])])),
       constraints: constraintsOf(draft.rules, base.constraints),
-      splits: sharesOf(draft.splits, base.splits),
-      seed: draft.seed,
-      extends: null,
-      name,
-    };
-    return { kind: "synthesize", name, spec };
+      mask: draft.mask,
+    });
+    return { kind: labels() ? "label" : "synthesize", name, spec: { ...(writes() && writing()), ...ownTexts(), ...rowsOf(draft.test, "test", "test_file", base), ...task } };
   }
 
-  const labels = repeated(draft.labels, "label", () => ({}), (state, at) => labelFields(state, at, draft.labels));
-  // The labels of a file join those that were typed, and leave again with the file unless they have been given a meaning.
-  function takeLabels(found) {
-    const typed = draft.labels.filter(each => isFilled(each) && (each.meaning || !draft.found?.includes(each.name)));
-    const added = found.filter(name => !typed.some(each => sameLabel(name, each.name?.trim() ?? ""))).slice(0, 256);
-    if (JSON.stringify(found) === JSON.stringify(draft.found ?? [])) return;
-    draft.found = found;
-    const all = [...typed, ...added.map(name => ({ name }))];
-    labels.change(() => draft.labels.splice(0, Infinity, ...all, ...[{}, {}].slice(all.length)));
+  const { text, lines, number, choice, tick } = controlsOf(draft);
+  const labelFields = labelsField(draft);
+  function onRead(file) {
+    reading = file?.reading;
+    labelFields.take(reading?.labels ?? {});
+    if (draft.added?.length) markFaults(labelFields);
+    labelFields.dispatchEvent(new Event("input", { bubbles: true }));
   }
-
-  const { text, lines, number, choice } = controlsOf(draft);
-  const chats = models.filter(each => each.chat !== false).map(modelOption);
-  const table = { files, readAs: "examples", roles: ["text", "label"] };
+  const other = tick("hasOther", "Some texts fit none of these", { hint: "They get a label of their own." });
+  other.refresh = () => (other.control.checked = hasOther());
+  const whenWriting = part => Object.assign(h("div", { class: "part" }, part), { when: writes });
   const options = [
-    group("Test rows", "Real, labelled texts show what the dataset teaches. They take no part in making it.", fileChooser(draft.test, { ...table, label: "File of test rows", cloned: base.test, paths: ["spec.test_file", "spec.test"] })),
-    group("Variety", "Each list is spread evenly over a label's rows.", repeated(draft.vary, "list", () => ({}), listFields)),
-    group("Rules for every text", null, constraintFields(draft.rules)),
-    group("Splits and model", null, fields(splitFields(draft.splits), choice("model", "Model", [["", "the default"], ...chats], { paths: "spec.model" }))),
+    group("Test rows", "Real, labelled texts show what the dataset teaches. They take no part in making it.", fileChooser(draft.test, { files, readAs: "examples", roles: ["text", "label"], label: "File of test rows", cloned: base.test, paths: ["spec.test_file", "spec.test"] })),
+    whenWriting([group("Variety", "Each list is spread evenly over a label's rows.", repeated(draft.vary, "list", () => ({}), listFields)), group("Rules for every text", null, constraintFields(draft.rules))]),
+    group("Name and splits", null, fields(text("name", "Dataset name", { maxlength: 200, placeholder: "optional", paths: ["spec.name", "name"] }), splitFields(draft.splits))),
   ];
   const content = [
-    fields(lines("about", "What is one text?", { rows: 2, placeholder: "a short message from a customer to an online shop's support team", hint: "Say who writes it, and to whom.", required: "Say what one text is, such as “a short review of a restaurant”.", paths: "spec.about" })),
-    group("Labels", "Word each meaning as something that the text shows.", labels),
-    group("Examples, if you have any", "A few real texts with their labels make the rows sound right. They are never copied.", fileChooser(draft.examples, { ...table, label: "File of examples", cloned: base.examples, paths: ["spec.file", "spec.examples"], onRead: file => takeLabels(Object.keys(file?.reading.labels ?? {})) })),
+    group("Your texts, if you have any", "A sheet of real texts. Some or all may have labels already.", fileChooser(draft.texts, { files, readAs: "texts", roles: ["text", "label"], label: "File of texts", cloned: ownRows(base), paths: ["spec.texts_file", "spec.file", "spec.texts", "spec.examples"], onRead })),
     fields(
-      number("rows", "Rows per label", { whole: true, min: 1, max: 100_000, required: typeof base.per_label !== "object", placeholder: base.per_label && "as before", paths: "spec.per_label" }),
-      text("name", "Dataset name", { maxlength: 200, placeholder: "optional", paths: ["spec.name", "name"] }),
+      choice("aim", "What to do with them", AIMS, { when: () => draft.texts.id }),
+      lines("about", "What is one text?", { rows: 2, placeholder: "a short message from a customer to an online shop's support team", hint: "Say who writes it, and to whom.", required: "Say what one text is, such as “a short review of a restaurant”.", paths: "spec.about" }),
     ),
-    Object.assign(details("More options", options), { open: Boolean(draft.test.id || draft.vary.length || hasAny(draft.rules)) }),
+    group("Labels", "Word each meaning as something that the text shows.", labelFields),
+    fields(other, text("other", "Label for those", { maxlength: 200, required: true, when: hasOther, paths: "spec.other" })),
+    fields(
+      languageField(draft),
+      modelField(draft, models, { when: writes }),
+      number("rows", "Rows per label", { whole: true, min: 1, max: 1_000_000, required: typeof base.per_label !== "object", placeholder: base.per_label && "as before", when: writes, paths: "spec.per_label" }),
+    ),
+    fields(maskField(draft, { when: () => writes() && draft.texts.id })),
+    Object.assign(details("More options", options), { open: Boolean(draft.name || draft.test.id || draft.vary.length || hasAny(draft.rules)) }),
   ];
   function tryOut() {
     if (trial.isRepeat()) draft.seed += 1;
-    return trial.run(body(), Math.min(TRIED_ROWS * draft.labels.filter(isFilled).length, 1000) || 1, made.errors);
+    return trial.run(body(), Math.min(TRIED_ROWS * (draft.labels.filter(isFilled).length + hasOther()), 1000) || 1, made.errors);
   }
-  const made = form(content, { [TRY]: tryOut, [MAKE]: status => launch(body(), signal, status) });
-  const starters = Object.entries(STARTERS).map(([name, task]) => button(name, () => replace({ name, about: task.about, labels: labelRows(task.labels) }), { class: "quiet" }));
+  const start = status => launch(body(), signal, status);
+  const made = form(content, { [TRY]: tryOut, [MAKE]: start, [LABEL]: start }, verb => (verb === LABEL) === labels());
+  const starters = Object.entries(STARTERS).map(([name, task]) => button(name, () => replace({ about: task.about, labels: labelRows(task.labels) }), { class: "quiet" }));
   const trial = trialPanel({
     signal,
     draft,
     save,
     name: "A few rows",
     placeholder: empty(`Press “${TRY}” to read ${TRIED_ROWS} of each label here. Change the wording until they are what you meant.`),
-    wording: () => ["about", "labels", "examples", "vary", "rules", "model"].map(key => draft[key]),
+    wording: () => ["about", "labels", "texts", "vary", "rules", "model", "language", "hasOther", "other", "mask"].map(key => draft[key]),
     title: chip,
     view: rowView,
   });
-  made.addEventListener("input", trial.compare);
-  return [heading("Create a dataset", "Describe the texts that you need, read a few, then make them all."), h("div", { class: "halves" }, section("Describe it", h("div", { class: "row starters" }, "Or start from:", starters), keep(made)), trial.panel)];
+  const steps = section("What happens next", h("ol", { class: "steps" }, STEPS.map(each => h("li", {}, each))));
+  function suit() {
+    [trial.panel.hidden, steps.hidden] = [labels(), writes()];
+    trial.compare();
+  }
+  made.addEventListener("input", suit);
+  suit();
+  return [
+    heading("Create a dataset", "Bring real texts to label, or only describe the texts that you need."),
+    h("div", { class: "halves" }, section("Describe it", h("div", { class: "row starters" }, "Or start from:", starters), keep(made)), trial.panel, steps),
+  ];
 }

@@ -7,7 +7,7 @@ import { nameOf } from "../files/files.js";
 import { deletion, errorLine } from "../forms/forms.js";
 
 const USES = [
-  ["create", "Create a dataset like it"],
+  ["create", "Make a dataset of it"],
   ["generate", "Generate from its prompts"],
   ["attributes", "Train a classifier", "head"],
   ["attributes", "Store its words", "list"],

@@ -6,8 +6,8 @@ import { fileChooser } from "../files/chooser.js";
 import { CLONED, fileIn, plainLines, rowsOf } from "../files/files.js";
 import { attributeOptions, attributeVersions, conditionDraft, conditionFields, conditionOf, keyOf, namesOf, newCondition } from "../forms/conditions.js";
 import { constraintFields, constraintsDraft, constraintsOf, hasAny } from "../forms/constraints.js";
-import { controlsOf, fields, group, linesOf, modelOption, numberFault, numberOf, repeated } from "../forms/controls.js";
-import { openDraft, withModel } from "../forms/drafts.js";
+import { controlsOf, fields, group, generatorOptions, linesOf, numberFault, numberOf, repeated } from "../forms/controls.js";
+import { nameAndRevision, openDraft, withModel } from "../forms/drafts.js";
 import { form } from "../forms/forms.js";
 import { launch } from "../forms/launch.js";
 import { trialPanel } from "../forms/trial.js";
@@ -17,12 +17,14 @@ const BLANK = { prompts: "The lake", file: {}, conditions: [newCondition(keyOf({
 const SOURCES = [["", "typed here"], ["file", "a file"], ["nothing", "nothing: whole new texts"]];
 const sharedBy = (conditions, key) => (new Set(conditions.map(each => each[key] ?? "")).size === 1 ? conditions[0][key] : "");
 
+const usualName = names => [...names.join(", ")].slice(0, 80).join("");
+
 function fromJob(spec, job) {
   const [prompts, { conditions }] = [plainLines(spec.prompts), spec];
   return {
     ...(prompts ? { prompts } : { source: "file", file: { id: CLONED } }),
-    name: job.name,
-    model: spec.model,
+    name: job.name === usualName(conditions.map(each => each.name)) ? "" : job.name,
+    model: job.resolved.model_version ? `${spec.model}@${job.resolved.model_revision}` : spec.model,
     conditions: conditions.map(each => conditionDraft(each, spec)),
     tokens: String(spec.decoding?.max_new_tokens ?? 40),
     samples: String(spec.samples_per_prompt ?? 1),
@@ -59,7 +61,7 @@ export default async function generatePage(page) {
     return {
       ...withModel(base, draft.model),
       ...(draft.source === "file" ? rowsOf(draft.file, "prompts", "prompts_file", { prompts: base.prompts?.map(renamed) }) : { prompts: draft.source ? [""] : linesOf(draft.prompts) }),
-      conditions: draft.conditions.map((each, at) => ({ ...conditionOf(each, names[at]), ...framing })),
+      conditions: draft.conditions.map((each, at) => ({ ...conditionOf(each, names[at], draft.conditions), ...framing })),
       samples_per_prompt: numberOf(draft.samples),
       decoding: { ...base.decoding, max_new_tokens: numberOf(draft.tokens) ?? undefined },
       constraints: hasAny(draft.rules) ? constraintsOf(draft.rules, base.constraints) : undefined,
@@ -67,7 +69,7 @@ export default async function generatePage(page) {
     };
   }
 
-  const jobName = () => draft.name?.trim() || [...namesOf(draft.conditions).join(", ")].slice(0, 80).join("");
+  const jobName = () => draft.name?.trim() || usualName(namesOf(draft.conditions));
 
   function tryOut() {
     const [whole, levels] = [spec(), [...new Set(strengthsOf(draft.strengths).map(Number))]];
@@ -80,14 +82,14 @@ export default async function generatePage(page) {
   }
 
   function tokensFault(tokens) {
-    const room = models.find(each => each.name === draft.model)?.context_length;
+    const room = models.find(each => each.name === nameAndRevision(draft.model)[0])?.context_length;
     return room && numberOf(tokens) >= room && `This model holds ${room.toLocaleString("en")} tokens, the prompt included. Ask for fewer.`;
   }
   const { text, lines, number, choice } = controlsOf(draft);
   const [options, each] = [attributeOptions(versions), key => () => draft.conditions.map((_, at) => `spec.conditions[${at}].${key}`)];
   const content = [
     fields(
-      choice("model", "Model", models.filter(model => model.can_generate).map(modelOption), { paths: "spec.model" }),
+      choice("model", "Model", generatorOptions(models), { named: key => nameAndRevision(key)[0], paths: ["spec.model", "spec.revision"] }),
       choice("source", "Prompts from", SOURCES),
       lines("prompts", "Prompts", { hint: "The start of a text, one on each line", required: "Write at least one prompt, or choose “nothing” under “Prompts from”.", when: () => !draft.source, paths: "spec.prompts" }),
     ),

@@ -12,7 +12,7 @@ import { matrix } from "../results/worth.js";
 import { plainFailure, warnings } from "../wording.js";
 
 const VIEWS = { generate: samplesView, synthesize: samplesView, embed: neighboursView };
-const FORMS = { generate: "generate", synthesize: "create", embed: "use", build_dataset: "build", train_classifier: "attributes", train_vae: "models", train_masked_lm: "models" };
+const FORMS = { generate: "generate", synthesize: "create", label: "create", embed: "use", build_dataset: "build", train_classifier: "attributes", train_vae: "models", train_masked_lm: "models" };
 
 function facts({ id, created_at: created, resolved: { model, base, seed, tokens_per_second: speed, file } }) {
   const known = [model ?? base, file && `from ${file.filename}`, seed != null && `seed ${seed}`, speed && `${count(Math.round(speed))} tokens/s`, moment(created), id];
@@ -40,13 +40,13 @@ function outcome({ id, kind, result, resolved }) {
   if (!result) return null;
   if (result.dataset) return h("p", {}, link(`datasets/${result.dataset}`, `Review the dataset: ${counted(result.report.rows, "row")}`, "button primary"));
   if (kind === "generate") return h("p", {}, link(`build?job=${id}`, "Build a dataset", "button primary"));
-  if (result.attribute) return (kind === "train_style" ? style : classifier)(result, resolved.model);
+  if (result.attribute) return (kind === "train_style" ? style : classifier)(result, resolved.model_version ? `${resolved.model}@${resolved.model_revision}` : resolved.model);
   return result.model && generator(result);
 }
 
 // A trained generator's tasks other than `continue` have a form of their own.
 async function formOf({ kind, resolved }) {
-  const hasLabels = async () => (await items("models")).find(each => each.name === resolved.model)?.labels.length;
+  const hasLabels = async () => (await items("models")).find(each => each.name === resolved.model)?.versions.find(each => each.version === resolved.model_version)?.labels.length;
   return kind === "generate" && resolved.model_version && (resolved.task !== "continue" || (await hasLabels())) ? "use" : FORMS[kind];
 }
 
@@ -68,6 +68,8 @@ export default async function jobPage(page) {
       facts(job),
       curves(job),
     );
+    // Labelling has nothing to show before its dataset.
+    if (job.kind === "label" && job.result && !signal.aborted && isActive(first)) location.replace(`#/datasets/${job.result.dataset}`);
     await samples?.catchUp(job);
     return job.status !== "succeeded";
   }

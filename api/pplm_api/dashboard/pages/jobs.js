@@ -16,9 +16,10 @@ function jobRow(job, errors, refresh) {
   return [name, kindName(job), status(job), progress(job), moment(job.created_at), [cancelOrResume(job, errors, "quiet"), removal]];
 }
 
-function workerRow({ name, device, device_name: model, threads, step }) {
+function workerRow({ name, device, device_name: model, threads, step, declined, started_at: started, version }) {
   const doing = step ? h("a", { href: `#/jobs/${step.job}`, id: `step-${name}` }, `${step.phase} of ${step.job.slice(0, 8)}`) : "idle";
-  return [name, `${device} (${model})`, threads, doing];
+  const causes = declined.map(each => h("p", { class: "warning" }, "It handed back ", h("a", { href: `#/jobs/${each.job}` }, "a job"), `${each.model ? ` for ${each.model}` : ""}. ${each.detail}`));
+  return [[name, causes], `${device} (${model})`, threads, started ? doing : `nothing: release ${version} must be upgraded`];
 }
 
 export default async function jobsPage({ signal }) {

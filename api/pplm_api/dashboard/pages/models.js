@@ -1,12 +1,12 @@
 // Training generators, and the list of them.
 
-import { address, items, remove } from "../api.js";
+import { address, download, items, remove } from "../api.js";
 import { empty, figure, h, heading, link, moment, section, show, table } from "../dom.js";
 import { fileChooser } from "../files/chooser.js";
 import { CLONED, fileIn, rowsOf } from "../files/files.js";
 import { controlsOf, fields, modelOption, numberOf } from "../forms/controls.js";
 import { openDraft } from "../forms/drafts.js";
-import { deletion, errorLine, form } from "../forms/forms.js";
+import { action, deletion, errorLine, form } from "../forms/forms.js";
 import { launch } from "../forms/launch.js";
 
 const KINDS = { vae: "VAE", masked_lm: "Masked model" };
@@ -22,7 +22,8 @@ export default async function modelsPage(page) {
   function modelRow({ name, kind, tasks, labels, versions }) {
     const { version, revision, metrics, created_at: created } = versions.at(-1);
     const removal = deletion(`every version of “${name}”`, errors, () => remove(`models/${encodeURIComponent(name)}`).then(refresh), { class: "quiet" });
-    return [name, version, KINDS[kind], tasks.join(", "), labels.join(", "), figure(metrics.perplexity), moment(created), [link(address("use", { model: `${name}@${revision}` }), "Use it"), " ", removal]];
+    const saving = action("Download", errors, () => download(address(`models/${encodeURIComponent(name)}/export`, { version }), "generator.safetensors"), { class: "quiet", "aria-label": `Download “${name}”` });
+    return [name, version, KINDS[kind], tasks.join(", "), labels.join(", "), figure(metrics.perplexity), moment(created), [link(address("use", { model: `${name}@${revision}` }), "Use it"), " ", saving, removal]];
   }
   async function refresh() {
     const models = await items("models");
@@ -43,7 +44,7 @@ export default async function modelsPage(page) {
     return launch({ kind: `train_${draft.kind}`, name: `Training ${name}`, spec }, page.signal, status);
   }
   const { text, number, choice, tick } = controlsOf(draft);
-  const [bases, when] = [models.filter(each => !each.can_generate || !each.context_length).map(modelOption), () => draft.kind !== "vae"];
+  const [bases, when] = [models.filter(each => !each.name.startsWith("remote:") && (!each.can_generate || !each.context_length)).map(modelOption), () => draft.kind !== "vae"];
   const controls = [
     fields(
       text("name", "Model name", { required: "Give the model a name.", maxlength: 100, paths: "spec.name" }),
@@ -53,7 +54,7 @@ export default async function modelsPage(page) {
       number("steps", "Steps", { whole: true, min: 1, placeholder: "to suit the file", paths: "spec.steps" }),
     ),
     fields(tick("from_scratch", "Start from random weights", { when: () => !when(), hint: "It needs no pretrained model.", paths: "spec.decoder" })),
-    fileChooser(draft.file, { label: "File of texts", files, roles: ["text", "label", "source", "target"], cloned: base.examples, required: true, paths: ["spec.file", "spec.examples"] }),
+    fileChooser(draft.file, { label: "File of texts", files, readAs: "training", roles: ["text", "label", "source", "target"], cloned: base.examples, required: true, paths: ["spec.file", "spec.examples"] }),
   ];
   return [
     heading("Models", "Train a small generator on your own texts, labelled texts, or sources and targets."),

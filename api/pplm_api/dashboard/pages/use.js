@@ -3,8 +3,8 @@
 import { items } from "../api.js";
 import { heading, link, section } from "../dom.js";
 import { plainLines } from "../files/files.js";
-import { controlsOf, fields, linesOf, numberOf } from "../forms/controls.js";
-import { openDraft } from "../forms/drafts.js";
+import { controlsOf, fields, linesOf, numberOf, versionOptions } from "../forms/controls.js";
+import { nameAndRevision, openDraft } from "../forms/drafts.js";
 import { form } from "../forms/forms.js";
 import { launch } from "../forms/launch.js";
 
@@ -18,7 +18,6 @@ const LINES = {
   embed: "A text on each line.",
 };
 const CHOICES = [["", "sampled"], ["greedy", "the likeliest each time"], ["beams", "by beam search"]];
-const nameAndRevision = key => key.split(/@(?=[^@]*$)/);
 
 const fromJob = (spec, { kind, resolved }) => ({
   model: `${spec.model}@${spec.revision ?? resolved.model_revision}`,
@@ -47,14 +46,19 @@ export default async function usePage(page) {
   }
 
   const { lines, number, choice } = controlsOf(draft);
-  const versions = trained.flatMap(({ name, versions }) => versions.toReversed().map(each => [`${name}@${each.revision}`, `${name}, version ${each.version}`]));
+  const versions = trained.flatMap(versionOptions);
   const writes = () => draft.task !== "embed";
   const model = choice("model", "Model", versions, { required: "Train a generator first.", named: key => nameAndRevision(key)[0], paths: ["spec.model", "spec.revision"] });
   const [task, label] = [choice("task", "Task", Object.keys(LINES), { paths: "spec.task" }), choice("label", "Label to write in", [["", "any"], draft.label ?? ""], { when: () => writes() && label.control.length > 1, paths: "spec.conditions" })];
-  const check = typed => !typed && draft.task !== "continue" && !base.prompts && "Write at least one line.";
+  function check(typed) {
+    const parts = { interpolate: 2, analogy: 3 }[draft.task];
+    const wrong = parts ? linesOf(typed).findIndex(line => line.split("|").filter(each => each.trim()).length !== parts) : -1;
+    if (wrong >= 0) return `Line ${wrong + 1} needs ${parts} texts, with | between them.`;
+    return !typed && draft.task !== "continue" && !base.prompts && "Write at least one line.";
+  }
   const prompts = lines("prompts", "Prompts", { rows: 4, check, placeholder: base.prompts && "as in the earlier job", paths: "spec.prompts" });
   function suit() {
-    const { tasks = Object.keys(LINES), labels = [] } = trained.find(each => each.name === nameAndRevision(draft.model)[0]) ?? {};
+    const { tasks = Object.keys(LINES), labels = [] } = trained.flatMap(each => each.versions).find(each => draft.model?.endsWith(`@${each.revision}`)) ?? {};
     const offered = [...new Set(tasks.includes("rewrite") ? [...tasks, "embed"] : tasks)];
     Object.assign(draft, { task: offered.includes(draft.task) ? draft.task : "", label: labels.includes(draft.label) ? draft.label : "" });
     task.offer(offered);

@@ -1,6 +1,6 @@
 // A choice of format, and the button that downloads in it.
 
-import { address, downloadExport } from "../api.js";
+import { address, download, downloadExport } from "../api.js";
 import { h, row } from "../dom.js";
 import { setOptions } from "../forms/controls.js";
 import { action, errorLine } from "../forms/forms.js";
@@ -20,7 +20,8 @@ export function downloadRow(path, name, formats, parameters) {
   setOptions(format, formats.map(each => [each, FORMATS[each][0]]));
   async function save() {
     const query = { ...(await parameters()), format: format.value, bom: format.value === "csv" || null };
-    await downloadExport(address(`${path}/export`, query), `${name}.${FORMATS[format.value][1]}`);
+    // Training may be refused, which the page sees only if it fetches the file itself.
+    await (format.value === "classifier" ? download : downloadExport)(address(`${path}/export`, query), `${name}.${FORMATS[format.value][1]}`);
   }
   return h("div", {}, row(format, action("Download", errors, save)), errors);
 }

@@ -31,6 +31,8 @@ export function sampleView(sample, pattern, task, names) {
   return h("div", { class: "sample" }, text, names && chip(sample.condition, names), h("small", {}, about.filter(Boolean).join(" · ")));
 }
 
+export const labelsIn = ({ labels, other }) => [...Object.keys(labels), ...(other ? [other] : [])];
+
 // A sample of a `synthesize` job.
 export function rowView({ completion, condition, metadata }, pattern, _task, labels) {
   const about = Object.entries(metadata).map(([name, value]) => `${name}: ${value}`);

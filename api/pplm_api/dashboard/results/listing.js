@@ -19,9 +19,9 @@ export function listing({ path, filters, controls, toQuery = () => filters, sign
     await ready?.();
     const page = await get(path, { ...query, limit, after: isNext ? list.next : null });
     if (request !== requests) return;
-    const hasMore = page.next !== null && page.items.length === limit;
     Object.assign(list, page, { query, items: isNext ? [...list.items, ...page.items] : page.items });
-    list.hasMore = hasMore && list.items.length < (page.total ?? Infinity);
+    // A review's total falls as its rows are decided on, so only its cursor says where it ends.
+    list.hasMore = page.review ? page.next !== null : page.items.length === limit && list.items.length < page.total;
     list.errors.textContent = "";
     draw(list, isNext);
   }

@@ -49,12 +49,12 @@ export const LEGEND = "A box spans the middle 80%, its bar and number are the me
 // The keys of a condition's attributes among a sample's scores.
 const ownKeys = ({ name, attributes }) => attributes.map((each, at) => (each.name ? [each.name, each.label].filter(Boolean).join(":") : `${name}[${at}]`));
 
-// attribute: the one to plot for every condition. By default each has its own, and an unsteered one has all of them.
-export function scorePlots(samples, conditions, attribute, total) {
+// Each condition is plotted by its own attributes, and an unsteered one by all of them.
+export function scorePlots(samples, conditions, total) {
   const byCondition = Map.groupBy(samples, sample => sample.condition);
   const row = ({ name }, value) => [name, spread((byCondition.get(name) ?? []).map(value))];
-  const keys = attribute ? [attribute] : [...new Set(conditions.flatMap(ownKeys))].slice(0, 11);
-  const scored = key => conditions.filter(each => attribute || !each.attributes.length || ownKeys(each).includes(key));
+  const keys = [...new Set(conditions.flatMap(ownKeys))].slice(0, 11);
+  const scored = key => conditions.filter(each => !each.attributes.length || ownKeys(each).includes(key));
   const figures = keys.map(key => boxPlot(`Score of ${key}`, scored(key).map(each => row(each, sample => sample.scores.attributes[key])), 1));
   const fluency = boxPlot("Perplexity: lower reads more fluently", conditions.map(each => row(each, sample => sample.scores.perplexity)));
   const part = samples.length < total && ` They are of the first ${count(samples.length)} samples.`;

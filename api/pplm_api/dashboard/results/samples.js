@@ -5,10 +5,10 @@ import { count, counted, empty, h, section, show } from "../dom.js";
 import { controlsOf, numberOf } from "../forms/controls.js";
 import { action } from "../forms/forms.js";
 import { downloadRow } from "./downloads.js";
-import { rowView, sampleView, wordPattern } from "./highlight.js";
+import { labelsIn, rowView, sampleView, wordPattern } from "./highlight.js";
 import { listing } from "./listing.js";
 import { scorePlots } from "./plots.js";
-import { jobName } from "./progress.js";
+import { beforeFirst, jobName } from "./progress.js";
 
 const PLOTTED = 1000;
 const BY_SCORE = [["-score", "highest score"], ["score", "lowest score"]];
@@ -19,7 +19,7 @@ function scoreControls(filters, keys) {
   return [
     choice("sort", "Sort by", [["", "order made"], ...(keys.length ? BY_SCORE : []), ...SORTS]),
     keys.length > 0 && [
-      choice("attribute", "Score of", [["", "its own condition"], ...keys]),
+      choice("attribute", "Score of", keys),
       number("min_score", "Score at least", { max: 1, placeholder: "0 to 1", paths: "min_score" }),
       number("max_score", "Score at most", { max: 1, placeholder: "0 to 1", paths: "max_score" }),
     ],
@@ -29,7 +29,7 @@ function scoreControls(filters, keys) {
 
 export async function samplesView(job, { signal, query }) {
   const [spec, isRows, path] = [await get(`jobs/${job.id}/spec`), job.kind === "synthesize", `jobs/${job.id}`];
-  const [noun, view, names] = isRows ? ["row", rowView, Object.keys(spec.labels)] : ["sample", sampleView, spec.conditions.map(each => each.name)];
+  const [noun, view, names] = isRows ? ["row", rowView, labelsIn(spec)] : ["sample", sampleView, spec.conditions.map(each => each.name)];
   const [pattern, keys, filters] = [await wordPattern(spec), Object.keys(job.resolved.attributes ?? {}), Object.fromEntries(query)];
   const [shown, found, plots] = [h("div"), h("p", { class: "note", role: "status" }), h("div")];
   const { text, choice } = controlsOf(filters);
@@ -40,9 +40,9 @@ export async function samplesView(job, { signal, query }) {
     const { done } = job.progress;
     saving.hidden = !total;
     show(found, done > 0 && (total >= done ? counted(total, noun) : `${count(total)} of ${counted(done, noun)} match, and a download holds only these`));
-    const wait = isActive(job) ? `The model is getting ready. Each ${noun} appears here as it is finished.` : `No ${noun} was made.`;
+    const wait = isActive(job) ? `${beforeFirst(job)} Each ${noun} appears here as it is finished.` : `No ${noun} was made.`;
     show(shown, samples.map(each => view(each, pattern, spec.task, names)), !done && empty(wait), hasMore && action("Show more", errors, more, { id: "more" }));
-    if (!isRows) show(plots, plotted.length > 0 && scorePlots(plotted, spec.conditions, list.query.attribute, done));
+    if (!isRows) show(plots, plotted.length > 0 && scorePlots(plotted, spec.conditions, done));
   }
   const list = listing({
     path: `${path}/samples`,
@@ -56,10 +56,11 @@ export async function samplesView(job, { signal, query }) {
     sections: [plots, section(isRows ? "Rows" : "Samples", list.form, h("div", { class: "heading toolbar" }, found, saving), shown)],
     async catchUp(now) {
       job = now;
-      if (drawn === `${now.status} ${now.progress.done}`) return;
+      const stage = [now.status, now.progress.done, now.resolved.batch_size].join();
+      if (drawn === stage) return;
       if (!isRows && plotted.length < Math.min(now.progress.done, PLOTTED)) plotted = await items(`${path}/samples`, { limit: PLOTTED });
       await list.reload();
-      drawn = `${now.status} ${now.progress.done}`;
+      drawn = stage;
     },
   };
 }

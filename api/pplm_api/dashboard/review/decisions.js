@@ -1,8 +1,7 @@
-// Storing a review's decisions. The page shows each at once, and they reach the server in order, through any outage.
+// A review's decisions. The page shows each at once, and takes it back if the server refuses it.
 
-import { get, send } from "../api.js";
-
-const recovery = () => new Promise(resolve => addEventListener("recovered", resolve, { once: true }));
+import { get } from "../api.js";
+import { outbox, post } from "./outbox.js";
 
 function applied(row, { status = "kept", ...changes }) {
   const original = row.original ?? { text: row.text, label: row.label };
@@ -10,47 +9,29 @@ function applied(row, { status = "kept", ...changes }) {
   return { ...now, original: now.text === original.text && now.label === original.label ? null : original };
 }
 
-// draw: shows a row. onStored: takes the review's counts. onRefused: takes the error, the row and the change.
-export function decisions(path, { draw, onStored, onRefused }) {
+// find: gives the row of an id, if the page has it. draw: shows a row. onCounts: takes the review's counts. onRefused:
+// takes the outbox's entry and the error.
+export function decisions(dataset, signal, { find, draw, onCounts, onRefused }) {
   let history = [];
-  let [queue, unsent] = [Promise.resolve(), 0];
-  const warn = event => event.preventDefault();
+  const on = (name, act) => outbox.addEventListener(name, ({ detail: { entry, answer } }) => entry.dataset === dataset && act(entry, find(entry.row.row), answer), { signal });
 
-  async function store(change) {
-    try {
-      return await send("PATCH", path, { rows: [change] });
-    } catch (error) {
-      if (!error.isOutage) throw error;
-      await recovery();
-      return store(change);
-    }
-  }
-  // The row as someone else has left it. What this page had decided of it can no longer be undone or sent.
-  async function overtaken(row) {
-    const page = await get(path, { row: row.row }).catch(() => null);
-    if (page) onStored(page.review);
-    history = history.filter(([own]) => own.row !== row.row);
-    Object.assign(row, page?.items[0], { seen: null });
-  }
+  on("delayed", (_, row) => row && draw(row));
+  on("stored", (_, row, { items: [{ etag }], review }) => {
+    if (row) draw(Object.assign(row, { etag }));
+    onCounts(review);
+  });
+  // What this page had decided of the row can no longer be undone.
+  on("refused", async (entry, row, error) => {
+    history = history.filter(([own]) => own.row !== entry.row.row);
+    const page = await get(`datasets/${dataset}/rows`, { row: entry.row.row }).catch(() => null);
+    if (page) onCounts(page.review);
+    if (row) draw(Object.assign(row, page?.items[0] ?? entry.row));
+    onRefused(entry, error);
+  });
+
   function apply(row, change) {
-    row.seen ??= { etag: row.etag };
-    const [before, { seen }] = [{ ...row }, row];
+    post(dataset, row, change);
     draw(Object.assign(row, applied(row, change)));
-    if (++unsent === 1) addEventListener("beforeunload", warn);
-    queue = queue
-      .then(() => store({ row: row.row, ...change, etag: seen.etag }))
-      .then(
-        ({ items: [{ etag }], review }) => {
-          seen.etag = etag;
-          onStored(review);
-        },
-        async error => {
-          Object.assign(row, before);
-          if (error.code === "review_conflict") await overtaken(row);
-          onRefused(error, row, change);
-        },
-      )
-      .finally(() => --unsent || removeEventListener("beforeunload", warn));
   }
   return {
     decide(row, change) {
@@ -58,12 +39,14 @@ export function decisions(path, { draw, onStored, onRefused }) {
       history.push([row, status === "undecided" ? { status } : { status, text, label }]);
       apply(row, change);
     },
-    // Takes back the last decision, and returns its row.
+    // Takes back the last decision, unless its row is no longer shown, and returns that row.
     undo() {
-      const [row, change] = history.pop() ?? [];
-      if (row) apply(row, change);
+      const [earlier, change] = history.at(-1) ?? [];
+      const row = earlier && find(earlier.row);
+      if (!row) return null;
+      history.pop();
+      apply(row, change);
       return row;
     },
-    stored: () => queue,
   };
 }

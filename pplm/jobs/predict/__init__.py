@@ -1,0 +1,1 @@
+"""The `predict` job, which tries a dataset's classifier on a few texts."""
