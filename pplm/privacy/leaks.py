@@ -46,6 +46,8 @@ class KnownDetails:
         for run in DIGITS.finditer(text):
             if any(self._numbers.intersection(_pieces(each)) for each in (run[0], *run[0].split())):
                 yield Detail(*run.span(), "number")
+        if not self._phrases:
+            return
         for part in _IN_A_USER_NAME.finditer(text):
             if self._phrases.get(word := folded(part[0]), {}).get((word,)) == "name":
                 yield Detail(*part.span(), "name")

@@ -7,7 +7,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, text
 
 from pplm.errors import Unavailable
 from pplm.private_files import file_lock
@@ -62,6 +62,12 @@ def check_schema(database: Database) -> None:
     with database.read() as connection:
         if revision_of(connection) != newest:
             raise Unavailable("The database is not migrated to this version. Run `pplm migrate`.", "not_migrated")
+
+
+def has_moved(database: Database) -> bool:
+    """Whether a schema that was this release's no longer is. It is far quicker than `check_schema`."""
+    with database.read() as connection:
+        return bool(connection.scalar(text("SELECT version_num FROM alembic_version")) != _known_revisions()[0])
 
 
 def revision_of(connection: Connection) -> str | None:

@@ -36,6 +36,10 @@ def is_in(text: str, language: str) -> bool:
 
     A language that cannot be identified must only not be English.
     """
+    import py3langid
+
+    if language == ENGLISH == py3langid.classify(text[: 3 * _CHARACTERS])[0]:  # which is quicker than ranking them all
+        return True
     lead = (best := max((scores := _scores(text)).values())) - scores.get(language, best)
     if language == ENGLISH:
         return lead <= 2 * _SURE_NATS  # since codes, lists and names count as English

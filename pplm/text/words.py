@@ -21,6 +21,7 @@ _WORD = regex.compile(
 # Thai, Chinese and Japanese put no spaces between words, so their letters never continue a neighbouring word.
 _JOINING = regex.compile(rf"[{_LETTER}\p{{WB=Numeric}}_]|(?!\p{{LB=SA}}|\p{{Variation_Selector}})\p{{M}}")
 _SPACES = regex.compile(r"\s+")
+_RUN = regex.compile(r"\w+")  # Unlike the standard library's, it holds the marks that many scripts write vowels with.
 
 
 def words(text: str) -> list[str]:
@@ -48,8 +49,7 @@ def folded(text: str) -> str:
 def dedup_key(text: str) -> str:
     """A key that texts share if they differ only in case, spacing or punctuation."""
     plain = unicodedata.normalize("NFKC", text).casefold()
-    # Unlike the standard library's, this \w holds the marks that many scripts write their vowels with.
-    return " ".join(regex.findall(r"\w+", plain) or plain.split())
+    return " ".join(_RUN.findall(plain) or plain.split())
 
 
 def joins(character: str) -> bool:

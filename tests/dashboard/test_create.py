@@ -22,10 +22,10 @@ def test_a_description_is_tried_reworded_and_made_into_a_dataset(user, site):
     user.press("Show me a few rows")
     rows = user.region("A few rows").locator(".sample")
     expect(rows).to_contain_text(["skyward"] * 3 + ["seaward"] * 3)
-    user.fill({"What it means": "żagiel"}, at=1)
+    user.fill({"What it means": "café"}, at=1)
     user.sees("You have changed the form")
     user.press("Show me a few rows")
-    expect(rows.last).to_contain_text("żagiel")
+    expect(rows.last).to_contain_text("café")
     expect(user.page.get_by_text("You have changed the form")).to_be_hidden()
 
     user.press("Add a list")
@@ -42,10 +42,10 @@ def test_a_description_is_tried_reworded_and_made_into_a_dataset(user, site):
     assert [job["progress"]["total"] for job in site.jobs()] == [10, 6, 6]
     spec = site.last_spec()
     assert (spec["vary"], spec["constraints"]["exclude"]) == ({"tone": ["calm"]}, ["war", "rain"])
-    assert sum("żagiel" in row["text"] for row in user.download_rows()) == 5
+    assert sum("café" in row["text"] for row in user.download_rows()) == 5
 
     user.go("Change the wording")
-    expect(user.field("What it means", 1)).to_have_value("żagiel")
+    expect(user.field("What it means", 1)).to_have_value("café")
     user.press("Make the dataset")
     user.sees("Review the dataset")
     assert site.last_spec() == spec

@@ -8,7 +8,7 @@ from tests.support.browsing import MARKUP
 from tests.support.encoder import TASK, pile, word_encoder
 from tests.support.saving import as_csv, as_xlsx
 
-PILE = pile((40, 30, 6))
+PILE = pile((35, 35, 6))
 STRAYS = [f"A zebra and a lion met in {at}" for at in range(6)]
 PRIVATE = f"The moon, a star and a comet 🌙 {MARKUP} mail ada.q@mail.example"
 
@@ -41,20 +41,21 @@ def test_a_sheet_is_labelled_reviewed_and_filled_out_and_gives_a_classifier(user
     first = site.get("datasets")["items"][0]
     expect(user.region("Labels")).to_contain_text(f"{first['labels']['other']} of 83 texts fit none")
     unsure = site.get(f"datasets/{first['id']}")["report"]["labelling"]["unsure"]
-    user.keys("j", "3", "3", "Enter", "s")
+    user.keys("j", "1", "2", "Enter", "s")
     user.sees(f"Unsure texts went from {unsure} to")
     user.sees("80 of 83 rows match")
     user.audit()
 
     counts = site.get("datasets")["items"][0]["labels"]
-    user.fill({"Rows for each label, at least": "20"})
+    wanted = min(counts["sky"], counts["sea"])
+    user.fill({"Rows for each label, at least": str(wanted)})
     user.choose("Model", site.model)
     user.press("Write more rows")
     user.page.get_by_role("link", name="Review the dataset").click()
     beside = user.region("Written rows beside yours")
     expect(beside.locator(".chip")).to_have_text(["land"])
     expect(beside.locator(".sample")).to_contain_text(["the"] * 3 + ["landward"] * 3)
-    assert site.get("datasets")["items"][0]["labels"] == counts | {"land": 20}
+    assert site.get("datasets")["items"][0]["labels"] == counts | {"land": wanted}
     user.page.get_by_text("Show what was masked").click()
     expect(user.region("Personal details").locator("mark")).to_have_text(["ada.q@mail.example email"])
 
@@ -69,7 +70,7 @@ def test_a_sheet_is_labelled_reviewed_and_filled_out_and_gives_a_classifier(user
     expect(user.region("Try the classifier").locator("dd").first).to_have_text(f"{chance:.0%}")
     with user.page.expect_download() as download:
         user.press("Download the dataset")
-    assert download.value.path().read_text().count("landward") == 20 - counts["land"]
+    assert download.value.path().read_text().count("landward") == wanted - counts["land"]
     user.go("Datasets")
     expect(user.page.locator("tbody tr")).to_have_count(1)
 

@@ -42,7 +42,7 @@ def leave_in_mid_run(stack):
     start("train_vae", vae, 2)
     start("embed", {"model": "reviews", "prompts": [each["text"] for each in REVIEWS[:5]]}, 2)
     start("build_dataset", {"name": "set", "jobs": [source], "per_label": 5, "top_up": True, "seed": 0}, 4)
-    start("synthesize", CHAT_TASK | {"seed": 0}, 4)
+    start("synthesize", CHAT_TASK | {"seed": 0}, 6)
 
 
 def record(file):

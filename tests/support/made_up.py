@@ -19,7 +19,7 @@ def made_up_job(stack, samples, **spec):
     phases.complete_prepare(stack.database, claim(), {"device": "cpu"}, [[(0, len(samples))]], [])
     made = [fake_sample(at, **fields) for at, fields in enumerate(samples)]
     phases.complete_chunk(stack.database, claim(), made[::-1], 1)
-    phases.complete_job(stack.database, claim(), {})
+    phases.complete_job(stack.database, claim(), {"conditions": {each.condition: {} for each in made}})
     return job_id
 
 

@@ -86,7 +86,7 @@ addEventListener("hashchange", route);
 addEventListener("click", event => {
   if (!event.target.closest("nav summary")) menu.open = false;
 });
-menu.onkeydown = event => event.key === "Escape" && Object.assign(menu, { open: false }).firstElementChild.focus();
+menu.addEventListener("keydown", event => event.key === "Escape" && Object.assign(menu, { open: false }).firstElementChild.focus());
 // A file that misses its box goes to the first one that shows, and would otherwise replace the page.
 for (const name of ["dragover", "drop"]) addEventListener(name, event => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", ({ target, dataTransfer: { files } }) => {

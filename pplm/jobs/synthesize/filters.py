@@ -93,7 +93,7 @@ def _is_whole_letter(text: str, prompt: Prompt) -> bool:
 def _repeats_the_prompt(text: str, prompt: Prompt) -> bool:
     plain, about, meaning = map(dedup_key, (text, prompt.about, prompt.meaning))
     parts = (about, _LEAST_ECHO), (meaning, _LEAST_MEANING_ECHO)
-    return plain == meaning or any(count_words(part) >= least and part in plain for part, least in parts)
+    return plain == meaning or any(part in plain and count_words(part) >= least for part, least in parts)
 
 
 def _lists_the_keywords(folded: str, prompt: Prompt) -> bool:

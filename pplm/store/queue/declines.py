@@ -44,6 +44,10 @@ def decline(database: Database, lease: Lease, error: PplmError) -> None:
 def abandoned(database: Database) -> set[int]:
     """The active jobs that every live worker has given up."""
     with database.read() as connection:
+        if not connection.scalar(
+            select(exists().where(declines.c.job_number == jobs.c.number, jobs.c.status.in_(ACTIVE)))
+        ):
+            return set()
         fleet = Fleet(connection)
         return {job.number for job in fleet.declined_jobs() if _is_abandoned(fleet, job) and fleet.able(job)}
 

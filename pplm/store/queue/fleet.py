@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from packaging.version import Version
@@ -16,6 +16,7 @@ from pplm.store.tables import declines, jobs, workers
 
 MAX_FAILURES = 3  # of one worker on one job, with which it gives up
 WorkerRow = Row[Any]
+_release = cache(Version)
 
 
 @dataclass
@@ -118,8 +119,8 @@ def _leaders(among: Sequence[WorkerRow], model: str | None) -> list[WorkerRow]:
 
     def setup(worker: WorkerRow) -> tuple[Any, ...]:
         if model and is_remote(model):
-            return False, Version(worker.version)
-        return _device_type(worker) != "cpu", Version(worker.version), worker.dtype, worker.folders.get(model)
+            return False, _release(worker.version)
+        return _device_type(worker) != "cpu", _release(worker.version), worker.dtype, worker.folders.get(model)
 
     if not (setups := list(map(setup, among))):
         return []

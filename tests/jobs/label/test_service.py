@@ -5,12 +5,14 @@ import io
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 import pplm
 from pplm.cli.predict import predict
 from pplm.jobs.label import pipeline
 from tests.support.encoder import TASK, pile
+from tests.support.fake_writer import use_fake_writer
 from tests.support.made_up import client_of, made_up_job
 
 ROWS = pile()
@@ -97,3 +99,41 @@ def test_any_dataset_s_classifier_learns_its_training_split_as_reviewed(stack, t
     rows = [(row["text"], row["label"], row["metadata"]) for row in json.loads(capsys.readouterr().out)]
     assert rows == [("=a hill", "land", {"label": "old"}), ("", None, {"label": "empty"}), ("the tide", "sea", {})]
     assert out.read_text().splitlines()[1].startswith("'=a hill,land,0.")
+
+
+def test_written_rows_join_the_training_split_and_predict_answers_as_the_exported_classifier(
+    stack, tmp_path, monkeypatch
+):
+    use_fake_writer(monkeypatch)
+    client, texts = client_of(stack), [f"{row['text']} {at}" for at, row in enumerate(pile((30, 30, 8)))]
+
+    def made(job):
+        stack.work()
+        return stack.job(job.id)["result"]
+
+    first = made(client.label(**TASK, texts=texts, splits={"train": 0.7, "test": 0.3}))["dataset"]
+    real = list(client.rows(first))
+    second = made(job := client.synthesize(**TASK, model=stack.model, extends=first, per_label=32))["dataset"]
+    read = {each["text"] for each in stack.http.get(f"/v1/jobs/{job.id}/spec").json["texts"]}
+    assert read == {row.text for row in real if row.split == "train"}
+
+    written = [row for row in client.rows(second) if row.confidence is None]
+    assert (len(written), {row.split for row in written}) == (96 - len(real), {"train"})
+    client.decide(second, [{"row": written[0].row, "status": "rejected"}, {"row": real[0].row, "label": "land"}])
+    third = made(client.revise(second))
+    assert third["report"]["labelling"]["written"] == len(written) - 1
+    assert [(e.label, e.confidence) for e in client.rows(third["dataset"])][len(real) :] == [
+        (row.label, None) for row in written[1:]
+    ]
+
+    asked = ["landward", "a whale and a moon"]
+    for status in ("kept", "rejected"):
+        client.decide(second, [{"row": next(client.rows(second, row=written[1].row)).row, "status": status}])
+        answer = made(client.submit({"kind": "predict", "spec": {"dataset": second, "texts": asked}}))
+        client.export_dataset(second, tmp_path / status)
+        classifier = pplm.load_classifier(tmp_path / status)
+        assert answer["predictions"] == classifier.predict(asked)
+        assert np.allclose(answer["probabilities"], classifier.predict_proba(asked), atol=1e-4)
+    about = json.loads((tmp_path / "kept/dataset.json").read_text())
+    assert [each["kind"] for each in about["jobs"].values()] == ["label", "synthesize"]
+    assert f"wrote {len(written)} more rows" in (tmp_path / "kept/README.md").read_text() and texts[0] not in str(about)

@@ -9,7 +9,7 @@ from pplm.errors import Unavailable
 from pplm.store.queue.declines import abandoned, fail_abandoned
 from pplm.store.queue.retries import free_expired
 from pplm.store.queue.workers import announce
-from pplm.store.schema import check_schema
+from pplm.store.schema import has_moved
 from pplm_workers.worker import Worker
 
 _INTERVAL = 1.0
@@ -34,7 +34,9 @@ class Sweeper:
     def sweep(self) -> None:
         worker = self._worker
         try:
-            check_schema(worker.database)
+            if has_moved(worker.database):
+                worker.unfit = "Another release has migrated the database. Upgrade pplm."
+                return
             self._announce()
             worker.look_around()
             if time.monotonic() >= self._trusted_from:
@@ -46,8 +48,6 @@ class Sweeper:
             if self._heartbeat_file:
                 self._heartbeat_file.touch()
         except Unavailable as error:
-            if error.code in ("newer_database", "not_migrated"):
-                worker.unfit = str(error)
             # While the database was away nobody could renew, so give live workers one lease to do so.
             self._trusted_from = time.monotonic() + _INTERVAL + worker.claimant.lease_seconds
             self._abandoned.clear()

@@ -73,7 +73,7 @@ export const deletion = (what, errors, act, attributes) =>
 export function watched(container) {
   function update(event) {
     for (const field of container.querySelectorAll(".field, .drop, .part, .verbs > button")) {
-      if (field.when) field.hidden = !field.when();
+      if (Object.hasOwn(field, "when") && field.when) field.hidden = !field.when();
       field.refresh?.();
     }
     const changed = event?.target.closest(".field");

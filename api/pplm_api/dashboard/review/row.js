@@ -49,7 +49,7 @@ export function labelList(row, labels, close) {
     close(label, isLeft);
   }
   setOptions(list, labels, row.label);
-  list.onclick = event => event.target.matches("option") && end(event.target.value);
+  list.addEventListener("click", event => event.target.matches("option") && end(event.target.value));
   list.onblur = () => afterClick(() => end(null, true));
   list.onkeydown = event => {
     if (!["Enter", "Escape"].includes(event.key)) return;
