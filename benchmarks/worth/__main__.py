@@ -69,7 +69,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.baselines:
         meanings = {name: [{"text": v, "label": k} for k, v in task["labels"].items()] for name, task in tasks.items()}
         print(_line("The meanings alone", {name: [scored(name, rows, ())] for name, rows in meanings.items()}))
-        for title, each in (("Five real rows a label", lambda _: 5), ("160 real rows", lambda labels: 160 // labels)):
+        for title, each in (
+            ("Five real rows a label", lambda _: 5),
+            (f"{options.rows} real rows", lambda labels: options.rows // labels),
+        ):
             real = {n: [real_rows(train[n], each(len(meanings[n])), seed) for seed in options.seeds] for n in tasks}
             print(_line(title, {name: [scored(name, rows, rows) for rows in real[name]] for name in tasks}))
 

@@ -48,7 +48,8 @@ class Run:
 def real_rows(train: Sequence[Row], each: int, seed: int) -> list[Row]:
     """So many of each label's real training rows."""
     draw, labels = Random(seed), sorted({row["label"] for row in train})
-    chosen = (draw.sample([row for row in train if row["label"] == label], each) for label in labels)
+    by_label = ([row for row in train if row["label"] == label] for label in labels)
+    chosen = (draw.sample(rows, min(each, len(rows))) for rows in by_label)
     return [{"text": row["text"], "label": row["label"]} for rows in chosen for row in rows]
 
 

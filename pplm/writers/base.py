@@ -1,5 +1,6 @@
 """What a writer is asked, and what it answers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ from pplm.writers.forms import Form
 
 Keywords = dict[str, float]  # with their weights
 ByLabel = Mapping[str, Sequence[str]]  # texts
+_SENDER = re.compile(r"\bfrom (?:an?|the) (?:\w+ )??(\w+) to\b")
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,18 @@ class Prompt:
     traits: Mapping[str, str] = field(default_factory=dict)  # such as its values of `vary`
     signer: str = ""  # of a letter
 
+    @property
+    def sender(self) -> str | None:
+        """The role that `about` gives to whoever writes."""
+        return found[1] if (found := _SENDER.search(self.about)) else None
+
     def __str__(self) -> str:
         traits = "".join(f" {name[0].upper()}{name[1:]}: {value}." for name, value in self.traits.items())
         keywords = f" Use the words {', '.join(self.keywords)}" if self.keywords else ""
         meaning = f" It must show this: {self.meaning.rstrip('.')}." if self.meaning else ""
-        signed = f" Sign it as {self.signer}." if self.signer else ""
+        # A small model would often write to the sender.
+        role = f" You are the {self.sender}, so write about your own case." if self.sender else ""
+        signed = f"{role} Sign it as {self.signer}." if self.signer else ""
         return f"Write {self.about.rstrip('.')}.{meaning}{traits}{signed}{keywords}"
 
 

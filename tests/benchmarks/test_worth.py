@@ -7,19 +7,21 @@ from benchmarks.worth import __main__ as command
 from benchmarks.worth.ablations import VARIANTS
 from benchmarks.worth.runs import Run, make
 from benchmarks.worth.students import Students
-from tests.support.chat_model import chat_backbone
+from pplm.models.loading import LoadedBackbones
 from tests.support.encoder import word_encoder
 from tests.support.models import WORDS
-from tests.support.synthesis import tiny_chat_model
+from tests.support.synthesis import CHAT, tiny_chat_model
 
 TASK = {"about": "a note", "labels": {"sky": "moon star", "sea": "sea tide"}}
 
 
 def test_each_ablation_makes_other_rows_than_the_rest():
-    runs = [Run("tiny", "float32", variant, 8, 0, "notes", 0, texts=40) for variant, kind in VARIANTS.items() if kind]
+    runs = [Run(CHAT, "float32", variant, 8, 0, "notes", 0, texts=40) for variant, kind in VARIANTS.items() if kind]
     texts = [{"text": f" {a} {b}", "label": "any"} for own in (WORDS[:5], WORDS[8:]) for a, b in permutations(own, 2)]
     with tiny_chat_model(), word_encoder():
-        made = [make(run, chat_backbone(), TASK | {"constraints": {"max_words": 6}}, texts)["rows"] for run in runs]
+        made = [
+            make(run, LoadedBackbones("cpu"), TASK | {"constraints": {"max_words": 6}}, texts)["rows"] for run in runs
+        ]
     assert all(made) and len({json.dumps([row["text"] for row in rows]) for rows in made}) == len(runs)
 
 

@@ -21,12 +21,13 @@ def test_one_command_shows_rows_early_then_the_worth_and_writes_the_folder(pplm,
         "synthesize", "task.json", "-o", "out", "-m", tiny_model, "--per-label", 5, "--test", "real.jsonl", whole=True
     )
     marks = [
-        "  land: landward",
+        "  sky: skyward",
         "12/15 writing",
         "15 rows from 24 samples",
-        "0.833 on 10 real",
+        "0.750 on 10 real",
         '"land" for "sea" (50%)',
     ]
+    assert not [mark for mark in marks if mark not in printed], printed
     assert [printed.index(mark) for mark in marks] == sorted(printed.index(mark) for mark in marks)
     assert json.loads((tmp_path / "out/dataset.json").read_text())["name"] == "out"
 

@@ -15,6 +15,7 @@ from pplm.decode import batching
 from pplm.decode.beams import BeamSearch
 from pplm.errors import PplmError
 from pplm.jobs.generate.generation import Generation
+from pplm.jobs.synthesize.rounds import Round, Share
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.jobs.synthesize.synthesizer import Synthesizer, writer_task
 from pplm.labelling.languages import task_language
@@ -154,8 +155,10 @@ def gpu_run():
         BeamSearch(fast, [make_sequence(fast, num_beams=2, greedy=True, max_new_tokens=2)], {}).run()
         spec = SynthesizeSpec(about="a text", labels=["sea", "war"], per_label=1, constraints={"max_words": 2})
         synthesizer = Synthesizer(PromptedWriter(general, writer_task(spec)), spec, task_language(spec), general.device)
-        for _ in ("keywords", "texts"):
-            synthesizer.replay(synthesizer.draw(4, lambda: None).record)
+        read, _ = synthesizer.read(lambda: None)
+        synthesizer.study(read, synthesizer.prepare(read, 4, lambda: None))
+        first = Round(chunks=[{"sea": Share(0, [0]), "war": Share(0, [0])}], earlier={"sea": ["tide"], "war": []})
+        synthesizer.write(first, 0, 4, lambda: None)
     return gpu.operators
 
 

@@ -33,9 +33,10 @@ def shorter(make_stack, monkeypatch):
         "conditions": [{"name": "plain", "selection": {"rank_by": rankers}}],
         "prompts": ["The lake", "A"],
         "batch_size": 4,
+        "seed": 1,
     }
     decoding = {"stop_at_eos": False, "top_k": 0}
-    whole, cut = (stack.run(**spec, samples_per_prompt=6, decoding=decoding | {"max_new_tokens": n}) for n in (9, 4))
+    whole, cut = (stack.run(**spec, samples_per_prompt=12, decoding=decoding | {"max_new_tokens": n}) for n in (9, 4))
     pairs = [(a["completion"], b) for a, b in zip(stack.samples(whole), stack.samples(cut), strict=True)]
     # A token may hold part of a character, and then the text does not show where the shorter sample ends.
     short = {text: each for text, each in pairs if tiny_tokenizer().decode(each["token_ids"][-1]).isalnum()}

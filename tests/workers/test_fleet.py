@@ -156,14 +156,14 @@ def test_a_job_begins_on_a_gpu_and_on_the_newest_release_while_one_is_alive(flee
     assert fleet.finish(job_id)["status"] == "succeeded"
 
 
-def test_a_worker_that_cannot_rescore_hands_a_build_on(fleet):
+def test_a_worker_that_cannot_rescore_hands_a_build_on(fleet, monkeypatch):
     def rows():
-        build = fleet.finish(fleet.stack.submit_build([job_id], trim_to_sentence=True).json["id"])
+        build = fleet.finish(fleet.stack.submit_build([job_id], trim_to_sentence=True, extends=False).json["id"])
         return build["warnings"], [(row["text"], row["scores"]) for row in fleet.stack.rows(build)]
 
     fleet.add("good")
-    rules = {"regex": r" Go on\. And so"}
-    job_id = fleet.run(conditions=[{"name": "c", "constraints": rules}], decoding={"max_new_tokens": 20})["id"]
+    monkeypatch.setattr("pplm.datasets.pool.whole_sentences", lambda text, _: text[:-1])
+    job_id = fleet.run()["id"]
     expected = rows()
     fleet.add("offline1"), fleet.add("offline2")
     fleet.members = dict(reversed(fleet.members.items()))

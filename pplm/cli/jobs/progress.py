@@ -102,4 +102,5 @@ def _stage(job: Job) -> str:
         return "generating"
     if job.status == "queued":
         return "waiting for a worker"
-    return "loading the model" if "model" in job.resolved and "device" not in job.resolved else kind.activity
+    is_loading = "model" in job.resolved and job.resolved.keys().isdisjoint(("device", "remote_style"))
+    return "loading the model" if is_loading else kind.activity

@@ -44,9 +44,12 @@ _LETTERS: tuple[tuple[Prompt, *tuple[str, ...]], ...] = (
     ),
     (
         Prompt(
-            "a letter to a sports club", "they are fed up and leaving", ["cancelled", "membership"], signer="Tom Becker"
+            "a letter from a member to their sports club",
+            "they are fed up and leaving",
+            ["cancelled", "membership"],
+            signer="Tom Becker",
         ),
-        "Hello,",
+        "Dear Riverside Leisure team,",
         "Three of my last four swimming lessons were cancelled, and each time I only found out at the front desk. "
         "That is forty minutes of driving for nothing!",
         "I have had enough. End my membership today and pay back the fee for March. Don't bother offering me "
@@ -84,7 +87,7 @@ DEMONSTRATED_PHRASES: tuple[str, ...] = (
     "damp sheets",
     "overpriced breakfast",
 )
-DEMONSTRATED_PHRASES += ("mr okafor", "priya nair", "tom becker", "boiler in flat")
+DEMONSTRATED_PHRASES += ("mr okafor", "priya nair", "tom becker", "boiler in flat", "riverside leisure")
 
 
 def built_in(form: Form) -> Sequence[Demonstration]:

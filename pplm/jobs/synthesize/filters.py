@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from pplm.jobs.synthesize.demonstrations import DEMONSTRATED_PHRASES
 from pplm.spec.constraints.rules import Constraints
+from pplm.text.frequency import rank
 from pplm.text.language import ENGLISH, is_in
 from pplm.text.sentences import whole_sentences
-from pplm.text.words import count_words, dedup_key
+from pplm.text.words import count_words, dedup_key, words
 from pplm.writers.base import Draft, Prompt
 from pplm.writers.forms import QUOTATION_MARKS, Form
 
@@ -20,8 +21,9 @@ _PREAMBLE = re.compile(r"^((sure|certainly|okay)\W+)?here( is|'s| are) [^.!?]*:|
 _INSTRUCTION = re.compile("|".join([r"\bit must show\b", r"\buse the words?\b", *DEMONSTRATED_PHRASES]))
 _PLACEHOLDER = re.compile(r"\[[^\W\d](?:[^\W\d]|[' ])*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
 _ENCLOSED = re.compile(f"[{QUOTATION_MARKS}]([^{QUOTATION_MARKS}]+)[{QUOTATION_MARKS}]")
-_SUBJECT, _SENDER = re.compile(r"(?i)subject:"), re.compile(r"\bfrom (?:an?|the) (?:\w+ )??(\w+) to\b")
+_SUBJECT = re.compile(r"(?i)subject:")
 _LONGEST_SIGN_OFF = 4  # words, as a greeting has too
+_COMMON_ENGLISH, _FOREIGN = 400, 8  # a rank, and how many times lower a word that is only borrowed stands
 # In words, since a short description or meaning may well stand in a real text.
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
 
@@ -40,14 +42,18 @@ def _shortened(lines: list[str], most_words: int | None) -> list[str]:
     """A signed letter without as many of the last sentences of its body as make it too long."""
     while most_words and count_words(" ".join(lines)) > most_words:
         body = [at for at, line in enumerate(lines[:-1]) if count_words(line) > _LONGEST_SIGN_OFF]
-        if not body:
+        if not body or not ((shorter := whole_sentences(lines[body[-1]][:-2])) or body[1:]):
             break
-        lines[body[-1]] = whole_sentences(lines[body[-1]][:-2])
+        lines[body[-1]] = shorter
     return lines
 
 
 def _is_signature(line: str, signer: str) -> bool:
-    return bool(signer) and line.rstrip(".").endswith(signer) and count_words(line) <= count_words(signer) + 3
+    return (
+        bool(signer)
+        and line.rstrip(".").casefold().endswith(signer.casefold())
+        and count_words(line) <= count_words(signer) + 3
+    )
 
 
 def drop_reasons(
@@ -75,16 +81,22 @@ def drop_reasons(
     if is_free and _PLACEHOLDER.search(folded):
         yield "placeholder"
     yield from constraints.violated(text)
-    if is_free and language and not is_in(text, language):
+    if is_free and language and (not is_in(text, language) or _opens_in_english(text, language)):
         yield "wrong_language"
     if draft.is_off_label:
         yield "wrong_label"
 
 
+def _opens_in_english(text: str, language: str) -> bool:
+    """A model that is asked in English may begin in it, and then go on so that the whole passes for the language."""
+    first, *_ = *words(text[:40]), ""
+    return rank(first) < _COMMON_ENGLISH and rank(first, language) > _FOREIGN * (rank(first) + 10)
+
+
 def _is_whole_letter(text: str, prompt: Prompt) -> bool:
     """Whether it ends with its signature, and is not addressed to the one who signs it."""
     first, *_, last = text.split("\n") * 2
-    senders = prompt.signer, *_SENDER.findall(prompt.about)
+    senders = filter(None, (prompt.signer, prompt.sender))
     return _is_signature(last, prompt.signer) and not any(
         re.search(rf"(?i)\b{re.escape(e)}\W*$", first) for e in senders
     )

@@ -19,7 +19,6 @@ from pplm.text.language import ENGLISH
 from pplm.text.words import WORD_PART
 from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Task
 
-KEYWORDS = 2  # in each prompt. Three rarely fit one text of a narrow label.
 # A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
 _WEIGHT_POWER = 0.4
 _NAMES_TRIED = 20
@@ -28,12 +27,17 @@ _SHARED_EXAMPLES = 3  # that open every chat of a chunk. One of the label's own 
 _UNLABELLED = MOST_DEMONSTRATIONS - len(DEMONSTRATIONS)  # texts that a chat shows, if none has a label
 
 
-def assign_keywords(weights: Keywords, earlier: int, prompts: int, draw: Random) -> list[list[str]]:
+def keywords_a_prompt(language: str) -> int:
+    """Three rarely fit one text of a narrow label. Where words inflect, a model forces even two in as they are."""
+    return 2 if language == ENGLISH else 1
+
+
+def assign_keywords(weights: Keywords, earlier: int, prompts: int, draw: Random, each: int = 2) -> list[list[str]]:
     """The keywords that are due for so many prompts after the earlier ones. Each gets a rare one and a typical one.
 
     Two rare words lead a text away from its label, and two forms of one word make it clumsy.
     """
-    due = sorted(islice(_keywords_due(weights, earlier * KEYWORDS), prompts * KEYWORDS), key=weights.__getitem__)
+    due = sorted(islice(_keywords_due(weights, earlier * each), prompts * each), key=weights.__getitem__)
     assigned: list[dict[str, str]] = [{} for _ in range(prompts)]
     for first in range(0, len(due), prompts):
         for own, word in zip(assigned, draw.sample(due[first : first + prompts], prompts), strict=True):
@@ -70,7 +74,7 @@ def demonstrations(
     """For each of these labels. They are the user's examples where there are any, since those show the register too."""
     draw, having = Random(stream), [label for label in spec.labels if real.read[label]]
     if not having:
-        named = KEYWORDS * any(keywords.values())
+        named = keywords_a_prompt(task.language) * any(keywords.values())
         language = {} if task.language == ENGLISH else {"language": "English"}
         shown = [
             (
@@ -93,7 +97,9 @@ def demonstrations(
         example = draw.choice(real.read[label])
         words = set(WORD_PART.findall(redacted(*example).casefold()))
         held = [word for word in keywords[label] if word.casefold() in words]
-        prompt = task.prompt(spec.labels[label], draw.sample(held, min(len(held), KEYWORDS)), is_stated=False)
+        prompt = task.prompt(
+            spec.labels[label], draw.sample(held, min(len(held), keywords_a_prompt(task.language))), is_stated=False
+        )
         return prompt, real.masking.with_surrogates(example, stream)
 
     first = (draw.sample(having, len(having)) * _SHARED_EXAMPLES)[:_SHARED_EXAMPLES]

@@ -16,7 +16,7 @@ from pplm.datasets.worth import Labelled
 from pplm.errors import PplmError
 from pplm.jobs.synthesize.filters import drop_reasons, tidied
 from pplm.jobs.synthesize.other import subjects_of_other
-from pplm.jobs.synthesize.prompts import assign_keywords, demonstrations, signer
+from pplm.jobs.synthesize.prompts import assign_keywords, demonstrations, keywords_a_prompt, signer
 from pplm.jobs.synthesize.real_texts import RealTexts, texts_read
 from pplm.jobs.synthesize.records import Record, StoredDraft
 from pplm.jobs.synthesize.rounds import Round, Share, traits_of
@@ -138,7 +138,8 @@ class Synthesizer:
         if self.writer.takes_demonstrations:
             shown = demonstrations(spec, task, shares, real, self._keywords, stream)
         for label, (first, rows) in shares.items():
-            assigned = assign_keywords(self._keywords[label], first, len(rows), Random(f"{stream}/{label}"))
+            draw = Random(f"{stream}/{label}")
+            assigned = assign_keywords(self._keywords[label], first, len(rows), draw, keywords_a_prompt(task.language))
             for number, (row, keywords) in enumerate(zip(rows, assigned, strict=True), first):
                 meaning = spec.labels.get(label) or self._subjects[number % len(self._subjects)]
                 prompt, own = task.prompt(meaning, keywords, self._traits(label, row)), f"{spec.seed}/{label}/{number}"

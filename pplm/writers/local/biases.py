@@ -31,6 +31,10 @@ class BiasWeights:
     subject_balance: float = 0.4
 
 
+# A bias falls on one form of a word, and where words inflect, that is often the wrong one.
+GENTLE = BiasWeights(keyword=0, contrast=0.75, novelty=0.2, word_balance=0, subject_balance=0.2)
+
+
 class TokenBiases:
     """Labels go by their positions, and tensors are on the CPU."""
 

@@ -19,6 +19,7 @@ from pplm.writers.forms import QUOTATION_MARKS
 _BANNED = -1e4  # finite, so that a constraint that allows nothing else prevails
 _LEAST_TOKENS, _USUAL_TOKENS, _MOST_TOKENS = 4, 22, 56  # in English, where nothing gives a length
 _TOKENS_A_WORD = 1.25  # in English, with its punctuation
+_TOKENS_BEFORE_CLOSING = 1.1  # of a letter, for each word that it must have
 _MARKUP = frozenset("[]{}*\\<>")  # which opens placeholders and Markdown
 # A model may sign off at any line break. So a paragraph that is under way between these shares of the usual length
 # goes on until the second, unless `min_words` is still further.
@@ -38,7 +39,7 @@ class TextLimits:
             usual = form.words * _TOKENS_A_WORD * scale
             least, most = usual / 2, 1.6 * usual + 16
             if form.is_signed:
-                fewest = (constraints.min_words or 0) * scale
+                most, fewest = 1.25 * most, (constraints.min_words or 0) * _TOKENS_BEFORE_CLOSING * scale
                 self._unbroken = range(int(_LAST_PARAGRAPH[0] * usual), int(max(_LAST_PARAGRAPH[1] * usual, fewest)))
                 usual, ranks = self._unbroken.stop, backbone.vocabulary.ranks(task.language)
                 self._goes_on = ((ranks > 0) & (ranks < FUNCTION_WORDS)).to(backbone.device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from pydantic import JsonValue, TypeAdapter
@@ -10,8 +10,9 @@ from pydantic import JsonValue, TypeAdapter
 from pplm.decode.outputs import SequenceOutput
 from pplm.models.requests import Context
 from pplm.steering.base import ProcessorFactory
+from pplm.text.language import ENGLISH
 from pplm.writers.base import MOST_DEMONSTRATIONS, ByLabel, Draft, Keywords, Plan, Request
-from pplm.writers.local.biases import BiasWeights, TokenBiases
+from pplm.writers.local.biases import GENTLE, BiasWeights, TokenBiases
 from pplm.writers.local.chats import example_tokens, excerpt, keywords_context, text_context
 from pplm.writers.local.keywords import Lexicon, list_lexicons
 from pplm.writers.local.limits import TextLimits
@@ -22,7 +23,10 @@ from pplm.writers.local.writer import LocalWriter
 
 class PromptedWriter(LocalWriter):
     shortlist, no_repeat_tokens = SHORTLIST, 3
-    weights = BiasWeights()
+
+    @cached_property
+    def weights(self) -> BiasWeights:
+        return BiasWeights() if self.task.language == ENGLISH else GENTLE
 
     def plan(self, longest: Sequence[Request], raise_if_cancelled: Callable[[], None]) -> Plan:
         for request in longest:

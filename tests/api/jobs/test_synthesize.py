@@ -108,7 +108,7 @@ def test_a_label_that_cannot_be_filled_is_reported_and_no_row_at_all_is_a_failur
     )
     assert stack.http.get(f"/v1/jobs/{job['id']}/samples").json["done"]
     assert job["result"]["report"]["worth"]["measured_on"] == "own_rows"
-    assert run(stack, labels={"a": "nothing", "b": "nothing"})["error"]["code"] == "empty_dataset"
+    assert run(stack, constraints={"max_words": 1})["error"]["code"] == "empty_dataset"
 
 
 def test_a_preview_projects_the_time_and_leaves_no_dataset(make_stack):

@@ -155,7 +155,7 @@ def test_every_parameter_of_the_sdk_is_honoured_or_refused_by_name(ours, theirs)
 @pytest.mark.parametrize(
     ("change", "parameter", "code"),
     [
-        ({"frequency_penalty": 0.5}, "frequency_penalty", "unsupported_parameter"),
+        ({"logit_bias": {"1": 5}}, "logit_bias", "unsupported_parameter"),
         ({"tools": [{"type": "function"}]}, "tools", "unsupported_parameter"),
         (
             {"messages": [{"role": "user", "content": [{"type": "file"}]}]},
@@ -170,9 +170,9 @@ def test_every_parameter_of_the_sdk_is_honoured_or_refused_by_name(ours, theirs)
         ({"model": "gpt-4o"}, "model", "model_not_found"),
         ({"pplm": {"attributes": [{"name": "spaec"}]}}, "pplm.attributes[0].name", "invalid_value"),
         ({"pplm": {"decoding": {"top_k": -1}}}, "pplm.decoding.top_k", "invalid_value"),
-        ({"messages": [{"role": "user", "content": "1" * 4000}]}, "messages", "context_length_exceeded"),
+        ({"messages": [{"role": "user", "content": "1" * 4200}]}, "messages", "context_length_exceeded"),
         (
-            {"messages": [{"role": "user", "content": "1" * 4000}], "stream": True},
+            {"messages": [{"role": "user", "content": "1" * 4200}], "stream": True},
             "messages",
             "context_length_exceeded",
         ),
@@ -257,4 +257,4 @@ def test_a_chat_takes_what_other_servers_take_and_has_no_limit_but_its_context(c
 
     assert 4195 <= reply(reasoning_effort="low").usage.total_tokens <= 4201
     assert text() == text(temperature=0.7, extra_body={"top_k": 20}) != text(temperature=1, extra_body={"top_k": 50})
-    assert text(temperature=0) == text(extra_body={"top_k": 1}) != text(temperature=0, presence_penalty=-2)
+    assert text(temperature=0) == text(extra_body={"top_k": 1}) != text(temperature=0, frequency_penalty=2)

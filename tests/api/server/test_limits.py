@@ -121,7 +121,7 @@ CASES = [
         "spec.decoding.max_new_tokens",
         limits.NEW_TOKENS,
         VAST,
-        lambda n: job(model=CHAT, decoding={"max_new_tokens": n}),
+        lambda n: job(model="HuggingFaceTB/SmolLM3-3B", decoding={"max_new_tokens": n}),
     ),
     ("spec.decoding.stop", 64, MANY, lambda n: job(decoding={"stop": ["a"] * n})),
     ("spec.decoding.stop[0]", 200, FULL, lambda n: job(decoding={"stop": ["a" * n]})),

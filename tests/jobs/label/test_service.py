@@ -67,7 +67,7 @@ def test_its_exports_say_that_the_texts_are_real_and_keep_rejected_ones_out(stac
     client.decide(job, [{"row": 44, "status": "rejected"}, {"row": 0, "status": "kept"}])
     client.export_dataset(job, folder := tmp_path / "labelled")
     card, about = (folder / "README.md").read_text(), (folder / "dataset.json").read_text()
-    assert "44 real texts" in card and "synthetic" not in card and "wrote" not in card
+    assert "Real texts, labelled" in card and "synthetic" not in card and "wrote" not in card
     assert not any(word in card + about for word in ("4821", "Ann", "This is the"))
     client.export_dataset(job, path := tmp_path / "labelled.csv")
     rows = list(csv.DictReader(io.StringIO(path.read_text())))

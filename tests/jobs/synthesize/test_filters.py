@@ -41,3 +41,18 @@ def test_a_text_that_holds_a_long_meaning_word_for_word_is_an_echo():
     prompt = Prompt("a message", "they were sent the wrong size of shoe")
     assert list(drop_reasons(Draft("Hello, they were sent the wrong size of shoe!"), prompt, Constraints())) == ["echo"]
     assert not list(drop_reasons(Draft("Hello, I was sent the wrong size of shoe!"), prompt, Constraints()))
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "faults"),
+    [
+        ("de", "Set an alarm für Mittag, bitte, und wecke mich dann.", ["wrong_language"]),
+        ("de", "Was läuft heute im Kino, vielleicht The Social Network?", []),
+        ("de", "Hey, wie wird das Wetter morgen?", []),
+        ("es", "No quiero que suene la alarma mañana.", []),
+        ("it", "I miei amici vogliono prenotare un tavolo.", []),
+        ("fr", "On va au cinéma ce soir ?", []),
+    ],
+)
+def test_a_text_that_only_opens_in_english_is_in_the_wrong_language(language, text, faults):
+    assert list(drop_reasons(Draft(text), PROMPT, Constraints(), language)) == faults
