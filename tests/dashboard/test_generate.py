@@ -211,7 +211,7 @@ def test_a_build_starts_afresh_for_each_job_and_says_what_it_left_out(user, site
     user.open(f"build?job={first}")
     user.fill({"Dataset name": "one", "Words at least": "1", "Validation, %": "", "Test, %": ""})
     user.press("Build")
-    expect(user.region("Labels")).to_contain_text("5 of 8 texts (63%) were left out: 5 with no whole sentence")
+    expect(user.region("Labels")).to_contain_text("5 of 8 texts were left out: 5 with no whole sentence")
     user.open(f"build?job={second}")
     for label in ("Dataset name", "Words at least"):
         expect(user.field(label)).to_have_value("")

@@ -180,6 +180,8 @@ def test_a_key_or_a_click_does_only_what_was_meant(user, site):
     user.page.locator(f"#Reject-{rows[3]['row']}").click(delay=100)
     user.sees("1 kept, 1 rejected, 1 edited")
     assert statuses(site, dataset, rows[:4]) == ["undecided", "kept", "undecided", "rejected"]
+    sizes = [str(6 - (label == rows[3]["label"])) for label in TASK["labels"]]
+    expect(user.region("Labels").locator("dd")).to_have_text(sizes)
 
 
 def test_every_row_that_is_left_to_review_is_shown_and_counted(user, site):

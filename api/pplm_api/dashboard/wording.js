@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 
 const PHRASES = [
   [/set "split_by": "sample"/g, "choose “nothing” under “Keep together in a split”"],
-  [/give some real labelled rows as test_file/g, "give it some real labelled rows as test rows"],
+  [/give some real labelled rows in --test or test_file/g, "measure it on real rows"],
   [/set "encoding"/g, "choose another “Encoding”"],
   [/Change "encoding", or remove it to have it guessed/g, "Choose another “Encoding”"],
   [/set "delimiter"(?:,? to "none" for whole lines| to "," or ";")?/g, "change “Columns are split by”"],

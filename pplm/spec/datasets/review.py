@@ -79,6 +79,7 @@ class Review(BaseModel):
 class DecidedRows(BaseModel):
     items: list[ReviewedRow]
     review: Review
+    labels: dict[str, int] = Field(default={}, description="The rows of each, as the decisions leave them.")
 
 
 class RowPage(DecidedRows):

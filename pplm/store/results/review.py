@@ -59,7 +59,10 @@ def find_rows(database: Database, dataset_id: str, wanted: RowFilter, limit: int
         else:
             total = getattr(review, wanted.status) if wanted.status else dataset.about["rows"]
         items = list(map(_reviewed, _fetch(connection, dataset.job_number, ids[:limit])))
-    return RowPage(items=items, next=str(ids[limit - 1]) if ids[limit:] else None, total=total, review=review)
+        labels = _labels(connection, dataset)
+    return RowPage(
+        items=items, next=str(ids[limit - 1]) if ids[limit:] else None, total=total, review=review, labels=labels
+    )
 
 
 def first_rows(database: Database, dataset_id: str, wanted: RowFilter, limit: int) -> list[ReviewedRow]:
@@ -109,7 +112,7 @@ def decide(database: Database, dataset_id: str, given: Sequence[GivenDecision], 
         decided = list(map(_reviewed, _fetch(connection, dataset.job_number, ids)))
         for row in decided:  # to agree with another's decision by chance gives no leave to undo it
             row.etag = unaware.get(row.row, row.etag)
-        return DecidedRows(items=decided, review=_review(connection, dataset))
+        return DecidedRows(items=decided, review=_review(connection, dataset), labels=_labels(connection, dataset))
 
 
 def list_decisions(database: Database, dataset_id: str) -> list[Decision]:
@@ -245,6 +248,21 @@ def _review(connection: Connection, dataset: Row[Any]) -> Review:
     )
     found = connection.execute(counts.where(decisions.c.job_number == dataset.job_number)).one()
     return Review(undecided=dataset.about["rows"] - found.kept - found.rejected, **found._mapping)
+
+
+def _labels(connection: Connection, dataset: Row[Any]) -> dict[str, int]:
+    moved = (
+        decisions.c.job_number == dataset.job_number,
+        (decisions.c.status == "rejected") | decisions.c.label.is_not(None),
+    )
+    # Looked up for each decision, since a join may read every row.
+    before = select(rows.c.label).where(_ITS_DECISION).scalar_subquery()
+    counts = dict(dataset.about["labels"])
+    for old, new, status in connection.execute(select(before, decisions.c.label, decisions.c.status).where(*moved)):
+        counts[old] -= 1
+        if status == "kept":
+            counts[new] += 1
+    return counts
 
 
 def _original(found: Row[Any]) -> DatasetRow:

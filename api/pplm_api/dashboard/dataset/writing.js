@@ -10,8 +10,8 @@ import { maskField, modelField } from "../forms/task.js";
 const BESIDE = 3;
 const FEWEST_ROWS = 20;
 
-// stored: resolves once the server has every decision.
-export function writingSection({ id, name, spec, labels: counts }, labels, models, signal, stored) {
+// counts: each label's rows, which the review keeps up to date. stored: resolves once the server has every decision.
+export function writingSection({ id, name, spec }, labels, counts, models, signal, stored) {
   const own = labels.filter(label => label !== spec.other);
   const usual = Math.max(FEWEST_ROWS, Math.round(own.reduce((sum, label) => sum + counts[label], 0) / own.length));
   const state = { rows: String(usual), mask: true, language: spec.language, model: models.some(each => each.name === spec.model) ? spec.model : "" };
@@ -24,7 +24,8 @@ export function writingSection({ id, name, spec, labels: counts }, labels, model
     const task = { about: spec.about, labels: spec.labels, other: spec.other, language: spec.language, model: state.model || null, mask: state.mask };
     return launch({ kind: "synthesize", name, spec: { ...task, extends: id, per_label: quotas } }, signal, status);
   }
-  return section("Write more for rare labels", note("A model writes rows like yours. They join the next version."), form([fields(rows, modelField(state, models)), fields(maskField(state))], { "Write more rows": write }));
+  const made = form([fields(rows, modelField(state, models)), fields(maskField(state))], { "Write more rows": write });
+  return Object.assign(section("Write more for rare labels", note("A model writes rows like yours. They join the next version."), made), { refresh: rows.refresh });
 }
 
 // A label's newest rows are the written ones.

@@ -9,7 +9,7 @@ const isRemote = name => name?.startsWith("remote:");
 export function languageField(state, options) {
   const codes = [...new Set([...CODES, state.language].filter(Boolean))];
   const named = codes.map(code => [code, NAMES.of(code)]).sort(([, a], [, b]) => a.localeCompare(b));
-  return controlsOf(state).choice("language", "Language", [["", "as in my texts or words"], ...named], { paths: "spec.language", ...options });
+  return controlsOf(state).choice("language", "Language", [["", "detect it"], ...named], { paths: "spec.language", ...options });
 }
 
 export function modelField(state, models, options) {

@@ -18,7 +18,7 @@ import { rowView } from "../results/highlight.js";
 
 const BLANK = { labels: [{}, {}], texts: {}, test: {}, rows: "100", vary: [], rules: {}, splits: {}, seed: 0, mask: true, other: "other" };
 const [TRY, MAKE, LABEL, TRIED_ROWS] = ["Show me a few rows", "Make the dataset", "Label my texts", 3];
-const AIMS = [["", "to suit the file"], ["label", "Label them"], ["write", "Write new rows like them"]];
+const AIMS = [["label", "Label them"], ["write", "Write new rows like them"]];
 const STEPS = ["pplm labels each text from what your labels mean.", "You check the least sure, and it learns from that.", "It writes more rows for the rare labels.", "You try the classifier, and download it with the dataset."];
 const usualName = about => about.trim().replace(/^(.{1,60})(\s.*|$)/su, "$1").slice(0, 200);
 const ownRows = spec => [...(spec.examples ?? []), ...(spec.texts ?? [])];
@@ -80,7 +80,7 @@ export default async function createPage(page) {
     return { kind: labels() ? "label" : "synthesize", name, spec: { ...(writes() && writing()), ...ownTexts(), ...rowsOf(draft.test, "test", "test_file", base), ...task } };
   }
 
-  const { text, lines, number, choice, tick } = controlsOf(draft);
+  const { text, lines, number, tick } = controlsOf(draft);
   const labelFields = labelsField(draft);
   function onRead(file) {
     reading = file?.reading;
@@ -88,6 +88,10 @@ export default async function createPage(page) {
     if (draft.added?.length) markFaults(labelFields);
     labelFields.dispatchEvent(new Event("input", { bubbles: true }));
   }
+  // Until one is chosen, the file decides.
+  const aim = controlsOf({}).choice("aim", "What to do with them", AIMS, { wide: true, when: () => draft.texts.id });
+  aim.control.addEventListener("input", () => (draft.aim = aim.control.value));
+  aim.refresh = () => (aim.control.value = labels() ? "label" : "write");
   const other = tick("hasOther", "Some texts fit none of these", { hint: "They get a label of their own." });
   other.refresh = () => (other.control.checked = hasOther());
   const whenWriting = part => Object.assign(h("div", { class: "part" }, part), { when: writes });
@@ -99,7 +103,7 @@ export default async function createPage(page) {
   const content = [
     group("Your texts, if you have any", "A sheet of real texts. Some or all may have labels already.", fileChooser(draft.texts, { files, readAs: "texts", roles: ["text", "label"], label: "File of texts", cloned: ownRows(base), paths: ["spec.texts_file", "spec.file", "spec.texts", "spec.examples"], onRead })),
     fields(
-      choice("aim", "What to do with them", AIMS, { when: () => draft.texts.id }),
+      aim,
       lines("about", "What is one text?", { rows: 2, placeholder: "a short message from a customer to an online shop's support team", hint: "Say who writes it, and to whom.", required: "Say what one text is, such as “a short review of a restaurant”.", paths: "spec.about" }),
     ),
     group("Labels", "Word each meaning as something that the text shows.", labelFields),

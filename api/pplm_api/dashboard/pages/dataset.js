@@ -3,7 +3,7 @@
 import { get, items, unlessGone } from "../api.js";
 import { besideSection, writingSection } from "../dataset/writing.js";
 import { classifierSection } from "../dataset/classifier.js";
-import { labelsSection } from "../dataset/labels.js";
+import { labelsView } from "../dataset/labels.js";
 import { maskedSection } from "../dataset/masked.js";
 import { chip, count, counted, details, facts, h, heading, link, moment, note, percent, row, section, show } from "../dom.js";
 import { fileChooser } from "../files/chooser.js";
@@ -64,9 +64,12 @@ export default async function datasetPage(page) {
   const [labels, { labelling }] = [[...new Set([...Object.keys(dataset.spec.labels ?? {}), ...Object.keys(dataset.labels)])], dataset.report];
   const name = dataset.version > 1 ? `${dataset.name} v${dataset.version}` : dataset.name;
   const [tally, errors, problems, status] = [h("div"), errorLine(), errorLine(), h("p", { class: "note", role: "status" })];
-  let counts;
-  function onCounts(review) {
+  const [sizes, byLabel] = [h("div"), { ...dataset.labels }];
+  let [counts, writing] = [];
+  function onCounts({ review, labels: now }) {
     counts = review;
+    show(sizes, labelsView(dataset, labels, Object.assign(byLabel, now)));
+    writing?.refresh();
     const { undecided, kept, rejected, relabelled, edited } = review;
     const done = dataset.rows - undecided;
     const numbers = Object.entries({ kept, rejected, relabelled, edited }).filter(([, rows]) => rows).map(([name, rows]) => `${count(rows)} ${name}`);
@@ -92,12 +95,13 @@ export default async function datasetPage(page) {
   const chooser = fileChooser(test, { label: "File of test rows", files, readAs: "examples", roles: ["text", "label"], required: true, paths: ["spec.test_file", "spec.test"] });
   const measuring = details("Measure it on real rows", note("This saves a new version, with your decisions."), form(chooser, { Measure: said => revise(said, { test_file: referenceOf(test) }) }));
   const removal = deletion("this dataset", problems, () => deleteDataset(id).then(() => open("datasets", signal)));
-  const next = [labelling && writingSection(dataset, labels, models, signal, settled), classifierSection(dataset, name, labels, settled), worthSection(dataset.report.worth, labels, measuring)];
+  writing = labelling && writingSection(dataset, labels, byLabel, models, signal, settled);
+  const next = [writing, classifierSection(dataset, name, labels, settled), worthSection(dataset.report.worth, labels, measuring)];
   const about = [maskedSection(dataset), giveawaysSection(dataset.report.giveaways, labels), settingsSection(dataset, labels)];
   return [
     heading(dataset.name, `Version ${dataset.version} · ${counted(dataset.rows, "row")} · ${moment(dataset.created_at)}`, again, removal),
     problems,
     labelling?.written && besideSection(dataset, labels),
-    h("div", { class: "with-side" }, h("div", {}, labelsSection(dataset, labels), decided), review, h("div", {}, next, about)),
+    h("div", { class: "with-side" }, h("div", {}, section("Labels", sizes), decided), review, h("div", {}, next, about)),
   ];
 }

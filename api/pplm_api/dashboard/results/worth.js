@@ -21,7 +21,7 @@ function inWords({ baseline, chance, rows }) {
 export function worthSection(worth, labels, measuring) {
   if (!worth) return section("What it teaches", note("This has not been measured."), measuring);
   const confusions = Object.assign(details("Confusions", matrix(worth.labels, worth.confusion_matrix)), { open: worth.confusions.length > 0 });
-  if (!worth.baseline) return section("What it teaches", note("This has not been measured on real texts."), warnings(worth.advice), confusions, measuring);
+  if (!worth.baseline) return section("What it teaches", note("This has not been measured on real texts."), measuring, details("Confusions among its own rows", warnings(worth.advice), matrix(worth.labels, worth.confusion_matrix)));
   const bar = label => [h("progress", { value: worth.per_label[label].recall, "aria-label": `Right for ${label}` }), h("span", {}, percent(worth.per_label[label].recall))];
   const tested = worth.labels.filter(label => worth.per_label[label].support);
   const bars = facts(tested.map(label => [chip(label, labels), bar(label)]), "bars");

@@ -9,22 +9,22 @@ function applied(row, { status = "kept", ...changes }) {
   return { ...now, original: now.text === original.text && now.label === original.label ? null : original };
 }
 
-// find: gives the row of an id, if the page has it. draw: shows a row. onCounts: takes the review's counts. onRefused:
+// find: gives the row of an id, if the page has it. draw: shows a row. onCounts: takes an answer with the counts. onRefused:
 // takes the outbox's entry and the error.
 export function decisions(dataset, signal, { find, draw, onCounts, onRefused }) {
   let history = [];
   const on = (name, act) => outbox.addEventListener(name, ({ detail: { entry, answer } }) => entry.dataset === dataset && act(entry, find(entry.row.row), answer), { signal });
 
   on("delayed", (_, row) => row && draw(row));
-  on("stored", (_, row, { items: [{ etag }], review }) => {
-    if (row) draw(Object.assign(row, { etag }));
-    onCounts(review);
+  on("stored", (_, row, answer) => {
+    if (row) draw(Object.assign(row, { etag: answer.items[0].etag }));
+    onCounts(answer);
   });
   // What this page had decided of the row can no longer be undone.
   on("refused", async (entry, row, error) => {
     history = history.filter(([own]) => own.row !== entry.row.row);
     const page = await get(`datasets/${dataset}/rows`, { row: entry.row.row }).catch(() => null);
-    if (page) onCounts(page.review);
+    if (page) onCounts(page);
     if (row) draw(Object.assign(row, page?.items[0] ?? entry.row));
     onRefused(entry, error);
   });

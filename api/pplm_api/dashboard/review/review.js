@@ -17,7 +17,7 @@ const KEYS = [["J", "start"], ["↓ ↑", "move"], ["Enter", "keep"], ["X", "rej
 const legend = (labels, learns) =>
   h("p", { class: "keys note" }, [KEYS.map(([key, does]) => [key, key === "S" && learns ? "learn" : does]), labels.slice(0, 9).map((label, at) => [at + 1, label])].map(keys => [keys.map(([key, does]) => [h("span", {}, h("kbd", {}, key), " ", does), " "]), h("br")]));
 
-// onCounts: takes the numbers of each decision whenever they change. onSave: makes the next version.
+// onCounts: takes the numbers of each decision and label whenever they change. onSave: makes the next version.
 export async function reviewSection(dataset, name, labels, { signal, query }, { onCounts, onSave }) {
   const [path, filters, splits] = [`datasets/${dataset.id}`, Object.fromEntries(query), Object.keys(dataset.splits)];
   const [rows, found, end] = [h("ol", { class: "review", "aria-label": "Rows" }), h("p", { class: "note", role: "status" }), h("div")];
@@ -92,8 +92,8 @@ export async function reviewSection(dataset, name, labels, { signal, query }, { 
     else showError(list.errors, error);
   }
   // The rows that match change as they are decided on, so the server counts them again.
-  async function recount(review) {
-    onCounts(review);
+  async function recount(answer) {
+    onCounts(answer);
     const { query } = list;
     if (!(query.status || query.label || query.q) || unsent(dataset.id).some(each => !each.refusal)) return;
     const page = await get(`${path}/rows`, { ...query, limit: 1 }).catch(() => null);
@@ -122,14 +122,14 @@ export async function reviewSection(dataset, name, labels, { signal, query }, { 
     const which = total === dataset.rows ? `${counted(total, "row")}. A download has your changes, and no rejected row.` : `${count(total)} of ${counted(dataset.rows, "row")} ${total === 1 ? "matches" : "match"}, and a download here holds only these${filters.status === "rejected" ? "" : ", less any that you reject"}.`;
     show(found, which, splits.length > 1 && !filters.split && " A classifier, or a file for fine-tuning, has only the training split.");
   }
-  function drawPage({ items, total, review, hasMore, errors, more }, isNext) {
+  function drawPage({ items, total, hasMore, errors, more }, isNext) {
     const fresh = items.slice(isNext ? rows.children.length : 0).map(row => draw(row, h("li", { id: `row-${row.row}`, tabindex: 0 })));
     rows[isNext ? "append" : "replaceChildren"](...fresh);
     drawTotal(total);
     drawApart();
     show(end, !total && empty("No row matches."), hasMore && action("Show more", errors, more, { id: "more" }));
     saving.hidden = !total;
-    if (!isNext) onCounts(review);
+    if (!isNext) onCounts(list);
   }
   const { text, choice } = controlsOf(filters);
   const search = text("q", "Search", { type: "search" });
