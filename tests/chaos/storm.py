@@ -18,13 +18,12 @@ class Storm:
     """Restarts a process that has ended, as its supervisor would. Without servers, it is the embedded stack."""
 
     def __init__(self, deployment, seed, changes, redis=None, postgres=None, bad=()):
-        """bad: a change for each further worker. No fault strikes those."""
+        """bad: a change for each further worker. Those are struck only by `changes` and by the servers' faults."""
         self._deployment, self._draw, self._changes = deployment, random.Random(seed), changes
         self._redis, self._postgres = redis, postgres
         self._api, self._workers = deployment.start_api(), [self._new_worker() for _ in range(WORKERS)]
         wait_for(lambda: len(deployment.workers()) == WORKERS)
-        for change in bad:
-            deployment.start("worker", changes=[changes[0], change])
+        self._bad = {change: self._new_worker(change) for change in bad}
         self._mends = {}  # by what is broken: when it is mended, and how
         self.faults = Counter()
         self.kinds = [self.kill_worker, self.freeze_worker, self.terminate_worker, self.kill_api]
@@ -47,6 +46,7 @@ class Storm:
             if "api" not in self._mends and not self._api.is_alive():
                 self._api = self._deployment.start("api", "--port", self._deployment.port)
             self._workers = [worker if worker.is_alive() else self._new_worker() for worker in self._workers]
+            self._bad = {bad: each if each.is_alive() else self._new_worker(bad) for bad, each in self._bad.items()}
             time.sleep(0.1)
 
     def calm(self):
@@ -77,8 +77,8 @@ class Storm:
         mode = self._draw.choice(["fast", "immediate"])
         return self._break("postgres", lambda: self._postgres.stop(mode), self._postgres.start)
 
-    def _new_worker(self):
-        return self._deployment.start("worker", changes=self._changes)
+    def _new_worker(self, *more):
+        return self._deployment.start("worker", changes=[*self._changes, *more])
 
     def _signal_a_worker(self, number):
         """One that is at work, unless the API names none for a while."""

@@ -3,6 +3,7 @@
 import copy
 import shutil
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
@@ -15,6 +16,7 @@ from pplm.jobs.generate.generation import Generation
 from pplm.models import loading, memory
 from pplm.models.pretrained import files
 from pplm.store import tables
+from pplm.store.database import now
 from pplm.store.queue import leases, workers
 from pplm_workers.runtime import sweeper
 from tests.support.models import stock_model
@@ -140,7 +142,7 @@ def test_a_job_outlasts_the_restart_of_its_only_good_worker_but_not_its_loss(fle
     job_id = fleet.stack.submit(model=MODEL)
     fleet.turn("good"), fleet.remove("good"), fleet.turn(), sweeps.sweep(), sweeps.sweep()
     assert (job := fleet.stack.job(job_id))["status"] == "running" and "unreachable" in job["waiting"]
-    monkeypatch.setattr(sweeper, "_RESTART_LEASES", 0)
+    monkeypatch.setattr(sweeper, "RESTART_LEASES", 0)
     sweeps.sweep()
     assert "(Worker offline.)" in fleet.stack.job(job_id)["error"]["detail"]
 
@@ -154,6 +156,24 @@ def test_a_job_begins_on_a_gpu_and_on_the_newest_release_while_one_is_alive(flee
     assert fleet.stack.job(job_id)["status"] == "queued"
     workers.retire(fleet.stack.database, "better")
     assert fleet.finish(job_id)["status"] == "succeeded"
+
+
+def test_a_job_does_not_begin_on_other_weights_while_the_usual_workers_may_be_restarting(fleet):
+    def fall_silent(seconds):
+        with fleet.stack.database.write() as connection:
+            ended = now(connection) - timedelta(seconds=seconds)
+            life = {
+                "started_at": ended - timedelta(hours=1),
+                "seen_at": ended - timedelta(seconds=30),
+                "expires_at": ended,
+            }
+            connection.execute(update(tables.workers).where(tables.workers.c.name.startswith("good")).values(life))
+        fleet.turn("other weights")
+        return fleet.stack.job(job_id)["status"]
+
+    fleet.add("other weights"), fleet.add("good1"), fleet.add("good2")
+    job_id = fleet.stack.submit(model=MODEL)
+    assert [fall_silent(seconds) for seconds in (1, 121)] == ["queued", "running"]
 
 
 def test_a_worker_that_cannot_rescore_hands_a_build_on(fleet, monkeypatch):

@@ -30,7 +30,10 @@ def test_a_letter_keeps_its_paragraphs_and_ends_with_its_one_signature():
     letter = "Dear team,\n\nThank you for the quick help.\n\nBest,\nJo Marsh"
     kept = tidied(Draft(letter.replace("\n\nB", " \n\n\n\nB") + "\n\nRegards,\nJo Mar", is_cut_off=True), prompt, form)
     assert (kept.text, list(drop_reasons(kept, prompt, Constraints()))) == (letter, [])
-    for faulty in (letter.removesuffix("\nJo Marsh"), letter.replace("team", "Jo Marsh")):
+    half = " ".join(["The card that you sent me last week has not come."] * 4)
+    long = tidied(Draft(letter.replace("Thank you for the quick help.", f"{half} {half}")), prompt, form).text
+    assert long.count("\n\n") == 3 and long.count("come.") == 8
+    for faulty in (f"{half}\n\nJo Marsh", letter.removesuffix("\nJo Marsh"), letter.replace("team", "Jo Marsh")):
         assert list(drop_reasons(Draft(faulty), prompt, Constraints())) == ["unsigned"]
 
 
@@ -41,8 +44,10 @@ def test_a_function_word_is_known_by_its_spelling_in_the_task_s_language(languag
 
 def test_a_letter_that_is_too_long_loses_the_end_of_its_body_and_one_to_its_own_sender_is_dropped():
     prompt = Prompt("an e-mail from an angry customer to a bank", "fees", signer="Jo Marsh")
-    letter = "Dear Customer Service,\n\nYou charged me for it twice.{}\n\nBest,\nJo Marsh"
-    long = Draft("Subject: Fees\n\n" + letter.format(" I want it all back.\n\nThank you for your time."))
-    assert (kept := tidied(long, prompt, Form(True), 14)).text == letter.format("")
+    letter = "Dear Customer Service,\n\nYou charged me for it twice in May.{}\n\nBest,\nJo Marsh"
+    long = Draft(
+        "Subject: Fees\n\n" + letter.format(" I want it all back.\n\nThank you for your time and your patience.")
+    )
+    assert (kept := tidied(long, prompt, Form(True), 15)).text == letter.format("")
     assert not list(drop_reasons(kept, prompt, Constraints()))
     assert list(drop_reasons(Draft(kept.text.replace(" Service", "")), prompt, Constraints())) == ["unsigned"]

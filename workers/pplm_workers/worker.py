@@ -84,7 +84,7 @@ class Worker:
 
     def look_around(self) -> None:
         """Find what to leave to the other workers."""
-        self.claimant.standing = workers.standing(self.database, self.claimant.name)
+        self.claimant.standing = workers.standing(self.database, self.claimant.name) or self.claimant.standing
 
     def work(self) -> None:
         """The one Celery task."""

@@ -22,7 +22,7 @@ _INSTRUCTION = re.compile("|".join([r"\bit must show\b", r"\buse the words?\b", 
 _PLACEHOLDER = re.compile(r"\[[^\W\d](?:[^\W\d]|[' ])*\]|\bxyz\b|\blorem ipsum\b|\binsert \w+ here\b")
 _ENCLOSED = re.compile(f"[{QUOTATION_MARKS}]([^{QUOTATION_MARKS}]+)[{QUOTATION_MARKS}]")
 _SUBJECT = re.compile(r"(?i)subject:")
-_LONGEST_SIGN_OFF = 4  # words, as a greeting has too
+_LONGEST_SIGN_OFF, _LONGEST_GREETING, _LONGEST_PARAGRAPH = 6, 8, 60  # words
 _COMMON_ENGLISH, _FOREIGN = 400, 8  # a rank, and how many times lower a word that is only borrowed stands
 # In words, since a short description or meaning may well stand in a real text.
 _LEAST_ECHO, _LEAST_MEANING_ECHO = 4, 6
@@ -33,18 +33,34 @@ def tidied(draft: Draft, prompt: Prompt, form: Form, most_words: int | None = No
     lines = [" ".join(line.split()) for line in draft.text.strip().split("\n")]
     if signed := [at for at, line in enumerate(lines) if at > 1 and _is_signature(line, prompt.signer)]:
         lines, draft = lines[: signed[0] + 1], replace(draft, is_cut_off=False)
-        lines = _shortened(lines[_SUBJECT.match(lines[0]) is not None and "subject" not in prompt.about :], most_words)
+        lines = lines[_SUBJECT.match(lines[0]) is not None and "subject" not in prompt.about :]
+        lines = _in_paragraphs(_shortened(lines, most_words))
     text = re.sub("\n{3,}", "\n\n", "\n".join(lines).strip()) if form.has_lines else " ".join(filter(None, lines))
     return replace(draft, text=enclosed[1].strip() if (enclosed := _ENCLOSED.fullmatch(text)) else text)
+
+
+def _body(lines: list[str]) -> list[int]:
+    """The places of a signed letter's lines between its greeting and its sign-off."""
+    inner = [at for at, line in enumerate(lines) if line][1:-1]
+    return inner[:-1] if inner and count_words(lines[inner[-1]]) <= _LONGEST_SIGN_OFF else inner
 
 
 def _shortened(lines: list[str], most_words: int | None) -> list[str]:
     """A signed letter without as many of the last sentences of its body as make it too long."""
     while most_words and count_words(" ".join(lines)) > most_words:
-        body = [at for at, line in enumerate(lines[:-1]) if count_words(line) > _LONGEST_SIGN_OFF]
+        body = _body(lines)
         if not body or not ((shorter := whole_sentences(lines[body[-1]][:-2])) or body[1:]):
             break
         lines[body[-1]] = shorter
+    return lines
+
+
+def _in_paragraphs(lines: list[str]) -> list[str]:
+    """A signed letter whose body is one long paragraph gets a break near its middle."""
+    body = _body(lines)
+    if len(body) == 1 and count_words(line := lines[body[0]]) > _LONGEST_PARAGRAPH:
+        first = whole_sentences(line[: len(line) * 2 // 3])
+        lines[body[0]] = f"{first}\n\n{line[len(first) :].lstrip()}".lstrip()
     return lines
 
 
@@ -94,8 +110,10 @@ def _opens_in_english(text: str, language: str) -> bool:
 
 
 def _is_whole_letter(text: str, prompt: Prompt) -> bool:
-    """Whether it ends with its signature, and is not addressed to the one who signs it."""
+    """Whether it has a greeting and a signature on lines of their own, and is not addressed to the one who signs it."""
     first, *_, last = text.split("\n") * 2
+    if len(first.split()) > _LONGEST_GREETING and not _SUBJECT.match(first):
+        return False
     senders = filter(None, (prompt.signer, prompt.sender))
     return _is_signature(last, prompt.signer) and not any(
         re.search(rf"(?i)\b{re.escape(e)}\W*$", first) for e in senders

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 
 from packaging.version import Version
@@ -15,8 +16,9 @@ from pplm.store.database import now
 from pplm.store.tables import declines, jobs, workers
 
 MAX_FAILURES = 3  # of one worker on one job, with which it gives up
+RESTART_LEASES = 4  # for which a worker that has gone may yet return
 WorkerRow = Row[Any]
-_release = cache(Version)
+_release, _START = cache(Version), attrgetter("started_at")
 
 
 @dataclass
@@ -31,10 +33,12 @@ class Standing:
 class Fleet:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._time = connection, now(connection)
-        alive = select(workers).where(workers.c.expires_at >= self._time)
-        self.alive = connection.execute(alive.order_by(workers.c.name)).all()
+        rows = connection.execute(select(workers).order_by(workers.c.name)).all()
+        self.alive = [each for each in rows if each.expires_at >= self._time]
         # The others are of a release from before this schema.
         self.working = [each for each in self.alive if each.started_at]
+        silent = (each for each in rows if each.started_at and each.expires_at < self._time)
+        self._awaited = [e for e in silent if e.expires_at + RESTART_LEASES * (e.expires_at - e.seen_at) > self._time]
 
     @cached_property
     def declines(self) -> Sequence[Row[Any]]:
@@ -72,20 +76,39 @@ class Fleet:
         own = [each for each in self._by_job.get(job.number, ()) if each.worker in able]
         return str(min(own, key=lambda each: each.failures).error["detail"]) if len(own) == len(able) else None
 
-    def standing(self, name: str) -> Standing:
-        standing = Standing()
+    def standing(self, name: str) -> Standing | None:
+        """None if the worker is not known to be alive."""
         if not (own := next((each for each in self.working if each.name == name), None)):
-            return standing
+            return None
+        standing = Standing()
         for model in (None, *own.models):
             chosen = self._least_troubled(self._serving(model), model)
             if model and own not in chosen and any(_device_type(each) == _device_type(own) for each in chosen):
                 standing.avoided.add(model)
-            if own not in _leaders(chosen, model):
+            if not self._leads(own, chosen, model):
                 standing.deferred.add(model)
         for job in self.declined_jobs():
-            if own in _leaders(self._least_troubled(self.willing(job), job.model), job.model):
+            if self._leads(own, self._least_troubled(self.willing(job), job.model), job.model):
                 standing.inherited.add(job.number)
         return standing
+
+    def _leads(self, own: WorkerRow, among: list[WorkerRow], model: str | None) -> bool:
+        """Whether it may prepare a job, which pins its device, number format and files for all of the job's steps.
+
+        The best set-up has a GPU, then the newest release, the most workers, the most memory and the longest run.
+        A worker that has just gone silent counts too, until another like it has started.
+        """
+        setups = {each.name: _setup(each, model) for each in (*self.working, *self._awaited)}
+        awaited = [each for each in self._awaited if model is None or model in each.models]
+        started = {setups[each.name]: each.started_at for each in sorted(awaited + self.working, key=_START)}
+        awaited = [each for each in awaited if max(each.seen_at, each.started_at) >= started[setups[each.name]]]
+        counts = Counter(setups[each.name] for each in (*self._serving(model), *awaited))
+
+        def rank(worker: WorkerRow) -> tuple[Any, ...]:
+            setup = setups[worker.name]
+            return *setup[:2], counts[setup], worker.memory_bytes, self._time - worker.started_at
+
+        return own in among and setups[own.name] == setups[max(among + awaited, key=rank).name]
 
     @cached_property
     def _by_job(self) -> dict[int, list[Row[Any]]]:
@@ -111,23 +134,7 @@ def _device_type(worker: WorkerRow) -> str:
     return str(worker.device.partition(":")[0])
 
 
-def _leaders(among: Sequence[WorkerRow], model: str | None) -> list[WorkerRow]:
-    """Those that may prepare a job, which pins their device, number format and files for all of its steps.
-
-    They have a GPU if any has, then the newest release, then the commonest set-up, the most memory and the longest run.
-    """
-
-    def setup(worker: WorkerRow) -> tuple[Any, ...]:
-        if model and is_remote(model):
-            return False, _release(worker.version)
-        return _device_type(worker) != "cpu", _release(worker.version), worker.dtype, worker.folders.get(model)
-
-    if not (setups := list(map(setup, among))):
-        return []
-    counts = Counter(setups)
-    ranks = [
-        (*own[:2], counts[own], each.memory_bytes, -each.started_at.timestamp())
-        for each, own in zip(among, setups, strict=True)
-    ]
-    best = setups[ranks.index(max(ranks))]
-    return [each for each, own in zip(among, setups, strict=True) if own == best]
+def _setup(worker: WorkerRow, model: str | None) -> tuple[Any, ...]:
+    if model and is_remote(model):
+        return False, _release(worker.version)
+    return _device_type(worker) != "cpu", _release(worker.version), worker.dtype, worker.folders.get(model)

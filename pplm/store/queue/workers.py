@@ -7,7 +7,7 @@ from sqlalchemy import delete, insert, inspect, select, update
 
 from pplm.spec.worker import Declined, LiveWorker, WorkerProfile, WorkerStep
 from pplm.store.database import Database, now
-from pplm.store.queue.fleet import Fleet, Standing
+from pplm.store.queue.fleet import RESTART_LEASES, Fleet, Standing
 from pplm.store.tables import chunks, jobs, workers
 from pplm.version import __version__
 
@@ -19,7 +19,8 @@ def announce(database: Database, profile: WorkerProfile, seconds: float) -> None
         values = profile.model_dump() | {"seen_at": time, "expires_at": time + timedelta(seconds=seconds)}
         if not connection.execute(update(workers).where(workers.c.name == profile.name).values(values)).rowcount:
             connection.execute(insert(workers).values(values))
-        stale = select(workers.c.name).where(workers.c.expires_at < time).with_for_update(skip_locked=True)
+        forgotten = workers.c.expires_at < time - timedelta(seconds=RESTART_LEASES * seconds)
+        stale = select(workers.c.name).where(forgotten).with_for_update(skip_locked=True)
         connection.execute(delete(workers).where(workers.c.name.in_(stale)))
 
 
@@ -28,7 +29,7 @@ def retire(database: Database, name: str) -> None:
         connection.execute(delete(workers).where(workers.c.name == name))
 
 
-def standing(database: Database, name: str) -> Standing:
+def standing(database: Database, name: str) -> Standing | None:
     with database.read() as connection:
         return Fleet(connection).standing(name)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pplm.errors import Unavailable
 from pplm.store.queue.declines import abandoned, fail_abandoned
+from pplm.store.queue.fleet import RESTART_LEASES
 from pplm.store.queue.retries import free_expired
 from pplm.store.queue.workers import announce
 from pplm.store.schema import has_moved
 from pplm_workers.worker import Worker
 
 _INTERVAL = 1.0
-_RESTART_LEASES = 4
 log = logging.getLogger(__name__)
 
 
@@ -38,8 +38,8 @@ class Sweeper:
                 worker.unfit = "Another release has migrated the database. Upgrade pplm."
                 return
             self._announce()
-            worker.look_around()
             if time.monotonic() >= self._trusted_from:
+                worker.look_around()
                 free_expired(worker.database)
                 self._fail_abandoned()
             if not worker.busy:
@@ -67,5 +67,5 @@ class Sweeper:
         """Only after a while, since a worker that can run such a job may be restarting."""
         worker, now = self._worker, time.monotonic()
         self._abandoned = {number: self._abandoned.get(number, now) for number in abandoned(worker.database)}
-        due = now - _RESTART_LEASES * worker.claimant.lease_seconds
+        due = now - RESTART_LEASES * worker.claimant.lease_seconds
         fail_abandoned(worker.database, [number for number, since in self._abandoned.items() if since <= due])
