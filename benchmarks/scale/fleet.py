@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 import wordfreq
-import yaml
+from ruamel.yaml import YAML
 from sqlalchemy import text
 
 from benchmarks.scale.measures import peak_megabytes, seconds_to_run
@@ -25,7 +25,7 @@ from tests.support.forks import Deployment
 from tests.support.remote import KEY, MODEL, MockServer
 from tests.support.servers import Postgres, Redis, installed, wait_for
 
-TASK = yaml.safe_load((Path(__file__).parents[2] / "examples/support.yaml").read_text())
+TASK = YAML(typ="safe").load((Path(__file__).parents[2] / "examples/support.yaml").read_text())
 FAKE, SECONDS_A_ROW, REPLY_SECONDS = f"remote:{MODEL}", 0.1, 0.2
 
 

@@ -65,8 +65,8 @@ class MockServer(ThreadingHTTPServer):
         with self._lock:
             self._at_once -= 1
         draw = Random(json.dumps(body))
-        text = ", ".join(draw.sample(_WORDS, 4))
+        text = "\n".join(f'{at}. "{word}"' for at, word in enumerate(draw.sample(_WORDS, 4)))
         if "List " not in body["messages"][-1]["content"]:
-            text = f"I saw the {' and the '.join(draw.sample(_WORDS, 5))} at {draw.randrange(10**6)}."
+            text = f"I saw the {' and the '.join(draw.sample(_WORDS, 3))} at {draw.randrange(10**20)}."
         choice = {"message": {"role": "assistant", **self.wrap(text)}, "finish_reason": "stop"}
         return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 7}}

@@ -44,7 +44,7 @@ def test_a_function_word_is_known_by_its_spelling_in_the_task_s_language(languag
 
 def test_a_letter_that_is_too_long_loses_the_end_of_its_body_and_one_to_its_own_sender_is_dropped():
     prompt = Prompt("an e-mail from an angry customer to a bank", "fees", signer="Jo Marsh")
-    letter = "Dear Customer Service,\n\nYou charged me for it twice in May.{}\n\nBest,\nJo Marsh"
+    letter = "Dear Customer Service,\n\nYou charged me for it twice this year.{}\n\nBest,\nJo Marsh"
     long = Draft(
         "Subject: Fees\n\n" + letter.format(" I want it all back.\n\nThank you for your time and your patience.")
     )

@@ -50,6 +50,7 @@ def test_rows_are_written_many_at_once_with_their_tokens_counted_and_the_key_now
     job = run(stack := stack_for())
     assert (job["status"], job["progress"]["done"], server.most_at_once) == ("succeeded", 48, 4)
     assert job["result"]["report"]["tokens"] == {"prompt": 100 * len(server.paid), "completion": 7 * len(server.paid)}
+    assert "Use the words" in server.paid[-1]["messages"][-1]["content"]
     folder = ZipFile(io.BytesIO(stack.http.get(f"/v1/datasets/{job['result']['dataset']}/export?format=hf").data))
     seen = [caplog.text.encode(), *map(folder.read, folder.namelist())]
     seen += [each.read_bytes() for each in stack.settings.home.glob("pplm.db*")]

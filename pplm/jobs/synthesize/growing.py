@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pplm.datasets.candidates import Candidate
 from pplm.datasets.classifier import training_split
-from pplm.spec.datasets.dataset import Dataset
+from pplm.spec.datasets.dataset import Dataset, DatasetRow
 from pplm.spec.datasets.examples import OwnText
 
 _MOST_TEXTS, _FEWEST_OF_A_LABEL = 5_000, 20
@@ -17,7 +17,7 @@ def old_rows(rows: Sequence[Candidate]) -> dict[str, int]:
 
 def real_texts_of(dataset: Dataset, rows: Sequence[Candidate]) -> list[OwnText]:
     """The surest real texts of each label in the training split. Only a label that a person gave goes with one."""
-    by_label, split = defaultdict(list), training_split(dataset)
+    by_label, split = defaultdict[str, list[DatasetRow]](list), training_split(dataset)
     for row in (each.reviewed() for each in rows if each.reviewed_label and each.split == split):
         by_label[row.label] += [] if row.confidence is None else [row]
     most = max(_FEWEST_OF_A_LABEL, _MOST_TEXTS // len(dataset.labels))

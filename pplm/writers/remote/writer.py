@@ -28,6 +28,7 @@ _LEAST_TOKENS, _TOKENS_A_WORD = 200, 5  # with room for any language, since only
 _KEYWORDS, _NEIGHBOURS, _LIST_TOKENS = 80, 24, 600
 _EXAMPLE_CHARACTERS = 3_000
 _SAVE_SECONDS = 0.25
+_LIST_MARKS = ' \t\r-*•.)"“”0123456789'
 _KEYWORD = regex.compile(r"[\p{L}\p{M}][\p{L}\p{M}'’-]{1,29}")
 
 
@@ -88,10 +89,9 @@ class RemoteWriter(Writer):
             "such texts often contain, the most typical first. Answer with the words alone, separated by commas."
             for meaning in task.meanings.values()
         ]
-        lists = (
-            regex.split(r"\s*[,，、\n]\s*", each) for each in self._lists("keywords", questions, raise_if_cancelled)
-        )
-        return [[word for word in own if _KEYWORD.fullmatch(word)][:_KEYWORDS] for own in lists]
+        lists = self._lists("keywords", questions, raise_if_cancelled)
+        items = ((each.strip(_LIST_MARKS) for each in regex.split("[,，、\n]", own)) for own in lists)
+        return [list(dict.fromkeys(filter(_KEYWORD.fullmatch, own)))[:_KEYWORDS] for own in items]
 
     def neighbours(self, batch_size: int, raise_if_cancelled: Callable[[], None]) -> list[str]:
         question = (
@@ -99,7 +99,7 @@ class RemoteWriter(Writer):
             f"List {_NEIGHBOURS} other things that one may show. Answer in English, with a few words on each line."
         )
         (listed,) = self._lists("neighbours", [question], raise_if_cancelled)
-        return [line for each in listed.splitlines() if 3 < len(line := each.strip(" -*.0123456789")) < 100]
+        return [line for each in listed.splitlines() if 3 < len(line := each.strip(_LIST_MARKS)) < 100]
 
     def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
         lists = TypeAdapter(list[list[str]]).validate_python(notes)

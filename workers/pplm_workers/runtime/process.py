@@ -58,7 +58,7 @@ def run_worker(settings: Settings, slot: WorkerSlot, heartbeat_file: Path | None
     database, broker = when_available(partial(open_database, settings)), Broker(settings)
     worker = Worker(settings, database, broker)
     gpu = worker.backbones.device if worker.backbones.device.type == "cuda" else None
-    sweeper = Sweeper(worker, heartbeat_file, gpu and partial(share_card, gpu, slot))
+    sweeper = Sweeper(worker, heartbeat_file, partial(share_card, gpu, slot) if gpu else None)
     sweeping = Thread(target=sweeper.run, name="sweeper", daemon=True)
 
     def work() -> None:
