@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from hashlib import sha256
 from itertools import chain
 from threading import BoundedSemaphore
@@ -20,7 +21,7 @@ from pplm.store.database import Database
 from pplm.store.queue.jobs import get_job
 from pplm.store.results.datasets import get_dataset
 from pplm_api.operations import Query, Routes, query_string
-from pplm_api.services import EXPORTS, services
+from pplm_api.services import EXPORTS, end_turn, services
 
 routes = Routes("downloads", "/v1/downloads")
 LINK_SECONDS = 300
@@ -77,15 +78,21 @@ def send(pieces: Iterator[bytes], form: str, stem: str, query: DownloadQuery) ->
 
 
 def download(pieces: Iterator[bytes], media_type: str, filename: str) -> Response:
-    response, slots = Response(_in_turns(pieces, services().export_turns), mimetype=media_type), services().export_slots
-    response.headers.set("Content-Disposition", "attachment", filename=filename)
+    """The first piece is made here, so that an error in it is answered as any other is."""
+    slots, slices = services().export_slots, _in_turns(pieces, services().export_turns)
     if not slots.acquire(blocking=False):
         raise TooManyRequests(f"{EXPORTS} exports are under way already. Try again shortly.", retry_after=5)
-    response.call_on_close(slots.release)
+    with ExitStack() as held:
+        held.callback(slots.release)
+        held.callback(slices.close)
+        end_turn()
+        response = Response(chain([next(slices, b"")], slices), mimetype=media_type)
+        response.headers.set("Content-Disposition", "attachment", filename=filename)
+        response.call_on_close(held.pop_all().close)
     return response
 
 
-def _in_turns(pieces: Iterator[bytes], turns: BoundedSemaphore) -> Iterator[bytes]:
+def _in_turns(pieces: Iterator[bytes], turns: BoundedSemaphore) -> Generator[bytes, None, None]:
     """Make each piece in a turn, and hand it on in slices, so that the next is made only once this one is read."""
     while True:
         with turns:

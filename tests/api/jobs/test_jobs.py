@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pplm
+from pplm.errors import Unavailable
 from pplm.models.linear import CAN_PACK
 from pplm_api.services import EXPORTS
 from tests.support.stack import job_body
@@ -121,3 +122,13 @@ def test_jobs_are_listed_newest_first_by_page_and_status(stack):
     first, cursor = listed("limit=2&status=&after=")
     assert (first, listed(f"limit=2&after={cursor}")) == (ids[:0:-1], ([ids[0]], None))
     assert listed("status=cancelled&limit=1") == ([ids[1]], None)
+
+
+def test_an_export_whose_first_read_meets_an_outage_is_to_be_tried_again(stack, monkeypatch):
+    def away(*_):
+        raise Unavailable("The database did not answer.", "database_unavailable")
+        yield
+
+    job_id = stack.run()
+    monkeypatch.setattr("pplm.store.results.sample_search.read_in_order", away)
+    assert {stack.http.get(f"/v1/jobs/{job_id}/export").status_code for _ in range(EXPORTS + 1)} == {503}
