@@ -82,7 +82,7 @@ def fill_synthesis(stack):
     """A dataset from a description with its worth, and the same job cancelled after its first rows."""
     test = [{"text": "the moon", "label": "sky"}, {"text": "the tide", "label": "sea"}]
     body = {"kind": "synthesize", "name": SYNTHESIS, "spec": CHAT_TASK | {"test": test}}
-    for steps in (1000, 4):
+    for steps in (1000, 6):
         job_id = stack.http.post("/v1/jobs", json=body).json["id"]
         with tiny_chat_model():
             stack.work(steps)
@@ -108,7 +108,7 @@ def fill_fitted(stack):
     for kind, spec, steps in (
         ("train_style", {"name": "manner", "model": MODEL, "texts": texts}, 1000),
         ("generate", styled, 1000),
-        ("synthesize", CHAT_TASK | {"texts": texts, "constraints": {"max_words": 6}}, 4),
+        ("synthesize", CHAT_TASK | {"texts": texts, "constraints": {"max_words": 6}}, 6),
     ):
         job_id = stack.http.post("/v1/jobs", json={"kind": kind, "name": OWN_TEXTS, "spec": spec}).json["id"]
         with tiny_chat_model(), word_encoder(), patch.object(synthesize, "FEWEST_TO_FIT", len(texts) // 2):
