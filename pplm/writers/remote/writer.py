@@ -23,11 +23,11 @@ _INSTRUCTION = (
     "introduction, no Markdown, no quotation marks around it and no gaps to fill in."
 )
 _TEMPERATURE = 0.9
-_REPLIES_A_BATCH = 32  # for each request in flight, so that a chunk's last few leave the server idle only briefly
+_REPLIES_A_BATCH = 64  # for each request in flight, so that a chunk's last few leave the server idle only briefly
 _LEAST_TOKENS, _TOKENS_A_WORD = 200, 5  # with room for any language, since only those that are written are paid for
 _KEYWORDS, _NEIGHBOURS, _LIST_TOKENS = 80, 24, 600
 _EXAMPLE_CHARACTERS = 3_000
-_SAVE_SECONDS = 0.25
+_SAVE_SECONDS = 0.5
 _LIST_MARKS = ' \t\r-*•.)"“”0123456789'
 _KEYWORD = regex.compile(r"[\p{L}\p{M}][\p{L}\p{M}'’-]{1,29}")
 
