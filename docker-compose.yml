@@ -89,7 +89,7 @@ services:
   # A worker for each card. It fails if it finds none.
   gpu-worker:
     <<: *worker
-    command: [worker, --devices, "cuda${PPLM_GPU:+:}${PPLM_GPU:-}", --heartbeat-file, /tmp/heartbeat]
+    command: [worker, --devices, cuda, --heartbeat-file, /tmp/heartbeat]
     profiles: [gpu]
     shm_size: 1gb  # NVIDIA advises more than Docker's default of 64 MB for torch.
     build:
@@ -101,7 +101,7 @@ services:
         reservations:
           devices:
             - driver: nvidia
-              count: all
+              device_ids: ["${PPLM_GPU:-all}"]
               capabilities: [gpu]
 
 volumes:
