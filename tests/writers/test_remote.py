@@ -78,14 +78,14 @@ def test_no_personal_detail_and_no_test_row_is_sent(stack_for, server, monkeypat
 @pytest.mark.parametrize(
     ("settings", "model", "words"),
     [
-        ({"remote_key": "sk-wrong-9876"}, SPEC["model"], "Check PPLM_REMOTE_KEY"),
+        ({"remote_key": "sk-wrong-zq76"}, SPEC["model"], "Check PPLM_REMOTE_KEY"),
         ({}, "remote:bog", 'has no model "bog". Did you mean "big"?'),
         ({"remote_url": None}, SPEC["model"], "needs PPLM_REMOTE_URL"),
     ],
 )
 def test_a_wrong_key_or_model_fails_at_once(stack_for, server, settings, model, words):
     job = run(stack_for(**settings), model=model)
-    assert words in job["error"]["detail"] and "9876" not in job["error"]["detail"] and not server.paid
+    assert words in job["error"]["detail"] and "zq76" not in job["error"]["detail"] and not server.paid
 
 
 @pytest.mark.both_databases

@@ -63,12 +63,13 @@ def test_a_new_version_learns_from_the_decisions_and_keeps_them(stack, tmp_path)
 
 def test_its_exports_say_that_the_texts_are_real_and_keep_rejected_ones_out(stack, tmp_path):
     client = client_of(stack)
-    job = ended(stack, client.label(**TASK, texts=[*TEXTS, "My PIN is 4821"], other="rest"))
+    job = ended(stack, client.label(**TASK, texts=[*TEXTS, "My PIN is 48xq21"], other="rest"))
     client.decide(job, [{"row": 44, "status": "rejected"}, {"row": 0, "status": "kept"}])
     client.export_dataset(job, folder := tmp_path / "labelled")
     card, about = (folder / "README.md").read_text(), (folder / "dataset.json").read_text()
     assert "Real texts, labelled" in card and "synthetic" not in card and "wrote" not in card
-    assert not any(word in card + about for word in ("4821", "Ann", "This is the"))
+    # Each has a letter that no id or digest can, or it would turn up in one by chance.
+    assert [word for word in ("48xq21", "Ann", "This is the") if word in card + about] == []
     client.export_dataset(job, path := tmp_path / "labelled.csv")
     rows = list(csv.DictReader(io.StringIO(path.read_text())))
     assert [(row["text"], 0 < float(row["confidence"]) < 1) for row in rows] == [(each["text"], True) for each in ROWS]
