@@ -158,6 +158,16 @@ def test_jobs_take_turns_and_priority_goes_first(stack, me, prepared):
     assert [leases.claim(stack.database, me).job_id for _ in range(3)] == [urgent, urgent, huge]
 
 
+@pytest.mark.parametrize(("came", "first"), [(30, "new"), (90, "long")])
+def test_a_stream_of_new_jobs_does_not_starve_a_long_one(stack, me, prepared, came, first):
+    ids = {"long": prepared(9), "new": stack.submit()}
+    times = {"long": {"served_at": LONG_AGO}, "new": {"created_at": LONG_AGO + timedelta(seconds=came)}}
+    with stack.database.write() as connection:
+        for name, job_id in ids.items():
+            connection.execute(update(tables.jobs).where(tables.jobs.c.id == job_id).values(times[name]))
+    assert leases.claim(stack.database, me).job_id == ids[first]
+
+
 def test_a_loaded_model_is_preferred_until_another_job_has_waited_a_minute(stack, me, prepared):
     loaded, other = prepared(), stack.submit(model="gpt2")
     assert leases.claim(stack.database, me, [stack.model]).job_id == loaded

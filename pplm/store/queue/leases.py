@@ -75,19 +75,26 @@ def claim(
     """Lease a job's next step, if there is one for this claimant.
 
     By priority; then a loaded model, unless another job has waited a minute; then the least recently served.
+    A new job goes first, but not past one that had already waited a minute when it came.
     passing_over: the jobs that could share its batch come last at their priority.
     """
     with database.read() as connection:
         time = now(connection)
+        claimable = _claimable(claimant, time).where(*only)
+        first_new = claimable.where(jobs.c.served_at.is_(None)).with_only_columns(func.min(jobs.c.created_at))
+        is_overdue = jobs.c.served_at.is_not(None) & (
+            jobs.c.served_at < (connection.scalar(first_new) or time) - _PATIENCE
+        )
         waited = func.coalesce(jobs.c.served_at, jobs.c.created_at) < time - _PATIENCE
         order = (
             jobs.c.priority.desc(),
             *([_could_join(passing_over)] if passing_over else []),
             (jobs.c.model.is_(None) | jobs.c.model.in_(loaded_models) | waited).desc(),
+            is_overdue.desc(),
             jobs.c.served_at.asc().nulls_first(),
             jobs.c.number,
         )
-        numbers = connection.scalars(_claimable(claimant, time).where(*only).order_by(*order).limit(_CANDIDATES)).all()
+        numbers = connection.scalars(claimable.order_by(*order).limit(_CANDIDATES)).all()
     return next(filter(None, (_claim_from(database, claimant, number) for number in numbers)), None)
 
 
