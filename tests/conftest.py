@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption("--require-programs", action="store_true", help="Fail, not skip, where a program is missing.")
     parser.addoption("--both-databases", action="store_true", help="As if every test had the mark of that name.")
     parser.addoption("--chaos-faults", type=int, default=14, help="How many the chaos test injects on each stack.")
+    parser.addoption("--chaos-jobs", type=int, default=1, help="The fewest of each kind that it runs.")
     parser.addoption("--chaos-seed", type=int, default=0)
     parser.addoption("--schemathesis-examples", type=int, default=8, help="How many it draws for each route.")
 

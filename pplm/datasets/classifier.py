@@ -147,8 +147,8 @@ def train_classifier(
         )
     texts, encoder, mean, directions = [row.text for row in rows], None, np.zeros(0, np.float32), None
     if embeddings and dataset.has_real_texts:
-        source, own = next(iter(dataset.sources.values())), embeddings_of(rows, embeddings)
-        encoder, mean = {"name": source["model"], "revision": str(source["model_revision"])}, own.mean(0, np.float32)
+        (name, revision), own = dataset.encoder, embeddings_of(rows, embeddings)
+        encoder, mean = {"name": name, "revision": revision}, own.mean(0, np.float32)
         # An edited row's embedding is of the text that it had before, so the row teaches by its words alone.
         directions = centred(own, mean) * np.array([[not is_edited(row)] for row in rows])
     tfidf = Tfidf.fit(texts, _WEIGHTS // len(labels))

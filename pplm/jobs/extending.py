@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from pplm.errors import NotFound, invalid, quoted
+from pplm.errors import invalid, quoted
 from pplm.jobs.deployment import Deployment
+from pplm.jobs.kind import named_dataset
 from pplm.spec.datasets.dataset import Dataset
 from pplm.spec.datasets.labels import listed
 from pplm.spec.datasets.task import TaskSpec
@@ -12,10 +13,7 @@ from pplm.spec.resolved import Resolved
 
 
 def dataset_to_extend(deployment: Deployment, dataset_id: str, kind: str) -> Dataset:
-    try:
-        dataset = deployment.dataset(dataset_id)
-    except NotFound as error:
-        raise invalid("spec.extends", str(error)) from None
+    dataset = named_dataset(deployment, dataset_id, "spec.extends")
     if dataset.kind != kind and (dataset.kind, kind) != ("label", "synthesize"):
         cause = f"was made by {quoted(dataset.kind)}, so a job of kind {quoted(kind)} cannot add to it"
         raise invalid("spec.extends", f"{cause}. Name another dataset, or remove this.")

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from pplm.catalog.resolve import Pinned
 from pplm.catalog.trained import TrainedModel, chosen_model
-from pplm.errors import invalid
+from pplm.errors import NotFound, invalid
 from pplm.jobs.deployment import Deployment
+from pplm.spec.datasets.dataset import Dataset
 from pplm.spec.files import FileField
 from pplm.spec.job import Job, Submitted, Table
 from pplm.spec.resolved import Resolved
@@ -46,6 +47,7 @@ class Kind(Generic[SpecT]):
     stores_samples: ClassVar[bool] = False
     decodes: ClassVar[bool] = False  # so that its tokens count towards the deployment's metrics
     reads_jobs: ClassVar[bool] = False  # so that their progress is its own
+    has_chunks: ClassVar[bool] = True  # or else its last step does all, so it pins no set-up and counts no progress
     fewest_to_time: ClassVar[int] = 1  # samples that a preview must make to project the whole job's time
 
     def admit(self, spec: SpecT, deployment: Deployment) -> Needs:
@@ -74,6 +76,13 @@ def model_needs(
     if version is not None:
         resolved["model_version"] = version
     return Needs(model if version is None else None, attributes, resolved=resolved, warnings=warnings)
+
+
+def named_dataset(deployment: Deployment, dataset_id: str, field: str) -> Dataset:
+    try:
+        return deployment.dataset(dataset_id)
+    except NotFound as error:
+        raise invalid(field, str(error)) from None
 
 
 class _NamesAModel(Protocol):

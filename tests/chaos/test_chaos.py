@@ -1,6 +1,6 @@
 """Jobs of every kind run while their processes and servers are killed, frozen and wiped.
 
---chaos-faults makes it longer.
+--chaos-faults and --chaos-jobs make it longer.
 """
 
 import time
@@ -63,7 +63,7 @@ def run_storm(tmp_path, calm, program, request):
             own.callback(storm.calm)
             storm.kinds = [getattr(storm, only)] if only else storm.kinds
             users = [User(deployment.http, kind, calm.users[kind].spec) for kind in kinds]
-            work_through(storm, users, faults, patience)
+            work_through(storm, users, faults, request.config.getoption("--chaos-jobs"), patience)
             check_promises(deployment, users, calm.users)
             freed = sum("Freed" in record["message"] for record in deployment.records())
         jobs = {user.kind: len(user.outcomes) for user in users}
@@ -72,14 +72,14 @@ def run_storm(tmp_path, calm, program, request):
     return run
 
 
-def work_through(storm, users, faults, patience):
+def work_through(storm, users, faults, least, patience):
     with ThreadPoolExecutor(len(users)) as pool:
-        running = [pool.submit(user.keep_submitting) for user in users]
+        running = [pool.submit(user.keep_submitting, least) for user in users]
         try:
             storm.strike(faults)
             for user in users:
                 user.last_job.set()
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + patience * least
             while not all(each.done() for each in running) and time.monotonic() < deadline:
                 storm.pause(0.2)
         finally:

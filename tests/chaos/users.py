@@ -48,9 +48,8 @@ class User:
         self.last_job, self.gives_up = Event(), Event()
         self.outcomes = []
 
-    def keep_submitting(self):
-        self.run_job()
-        while not self.last_job.is_set():
+    def keep_submitting(self, least):
+        while len(self.outcomes) < least or not self.last_job.is_set():
             self.run_job()
 
     def run_job(self):

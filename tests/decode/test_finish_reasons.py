@@ -36,7 +36,7 @@ def written(constraints, script, budgets):
     conditions = [{"name": str(each), "decoding": {"max_new_tokens": each}} for each in budgets]
     spec = GenerateSpec(model="tiny", prompts=["A"], conditions=conditions, constraints=constraints, decoding=decoding)
     job = Generation(backbone, spec, {})
-    rows = job.sequences([(job.place(index), 0) for index in range(len(budgets))])
+    rows = job.candidates.sequences([(job.candidates.place(index), 0) for index in range(len(budgets))])
     return decode(backbone, [replace(each, processors=[Scripted, *each.processors]) for each in rows])
 
 

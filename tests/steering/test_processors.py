@@ -141,5 +141,5 @@ def test_sequences_also_join_a_trained_generators_batch(kind):
     backbone = generators.backbone(kind)
     decoding = {"max_new_tokens": 6, "order": "random" if kind == "permutation" else "forward"}
     job = generators.generation(backbone, ["The", "The soup here", ""], decoding=decoding)
-    waves = [job.sequences([(job.place(index), 0)]) for index in range(3)]
+    waves = [job.candidates.sequences([(job.candidates.place(index), 0)]) for index in range(3)]
     assert_same(joined(backbone, waves, [1, 2], {})[0], [decode(backbone, wave)[0] for wave in waves])

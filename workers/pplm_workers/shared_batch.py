@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from pplm.decode.scheduler import Scheduler
 from pplm.errors import Unavailable
-from pplm.jobs.generate.generation import Run
 from pplm.jobs.generate.pipeline import GeneratePipeline
+from pplm.jobs.generate.run import Run
 from pplm.store.database import Database
 from pplm.store.queue import leases
 from pplm.store.queue.leases import Claimant, Lease

@@ -92,6 +92,5 @@ def _pretrained(name: str) -> LanguageModel:
 
 
 def _trained(versions: list[StoredModel]) -> LanguageModel:
-    listed = [ModelVersion.model_validate(vars(each) | {"tasks": each.tasks}) for each in versions]
-    newest = vars(versions[-1]) | {"tasks": versions[-1].tasks}
-    return LanguageModel.model_validate(newest | {"can_generate": True, "versions": listed})
+    listed = [vars(each) | {"tasks": each.tasks} for each in versions]
+    return LanguageModel.model_validate(listed[-1] | {"can_generate": True, "versions": listed})

@@ -44,7 +44,7 @@ _REAL_COLUMNS = """\
 `text`, `label`, `confidence` and `split` are the data. `index` is a text's place among those that were given. Any
 `metadata` (as JSON) holds the other columns of their file."""
 _UNCHECKED = "Nothing records that a person has checked the labels or the texts."
-_CHANGES = "rejected {rejected:,} rows, relabelled {relabelled:,} and edited {edited:,}"
+_CHANGES = "rejected {rejected:,}, relabelled {relabelled:,} and edited {edited:,}"
 _COLUMNS = """\
 `text`, `label` and `split` are the data. `job`, `index`, `model`, `condition`, `prompt_id`, `prompt` and `metadata`
 (as JSON) say where a row came from. The `scores.` columns are from the models that wrote and steered it, not an
@@ -65,7 +65,7 @@ def card(
 
 def _reviews(dataset: Dataset, wanted: ExportFilter, review: Review | None) -> Iterator[str]:
     if earlier := dataset.report.get("review"):
-        yield f"This is version {dataset.version}. A review of the one before {_CHANGES.format(**earlier)}."
+        yield f"This is version {dataset.version}. Of the last one's rows, a review {_CHANGES.format(**earlier)}."
     if not review or review.undecided == dataset.rows:
         return
     decided = f"{review.kept + review.rejected:,} of its {dataset.rows:,} rows were reviewed."
@@ -121,10 +121,11 @@ def _paragraphs(dataset: Dataset, counts: Mapping[str, Counter[str]], checked: s
 def _front_matter(dataset: Dataset, splits: Sequence[str], digest: str) -> str:
     # Names are quoted, since the Hub reads YAML 1.1, in which `no` and `on` are not words.
     files = [{"split": DoubleQuotedScalarString(each), "path": f"data/{each}.parquet"} for each in splits]
+    is_synthetic = not dataset.has_real_texts or dataset.report["labelling"].get("written")
     metadata = {
         "pretty_name": DoubleQuotedScalarString("".join(mark if mark.isprintable() else " " for mark in dataset.name)),
         "task_categories": ["text-classification"],
-        "tags": ["synthetic"] if dataset.report.get("labelling", {"written": 1}).get("written") else [],
+        "tags": ["synthetic"] if is_synthetic else [],
         # `datasets` keys its cache by the folder's name and this configuration, so other rows need another one.
         "configs": [{"config_name": "default", "description": f"sha256 {digest}", "data_files": files}],
     }

@@ -30,6 +30,7 @@ class BuildDataset(Kind[DatasetSpec]):
     activity = "building"
     output = "dataset"
     reads_jobs = True
+    has_chunks = False
 
     def admit(self, spec: DatasetSpec, deployment: Deployment) -> Needs:
         jobs = [_source_job(deployment, job_id, at, spec.partial) for at, job_id in enumerate(spec.jobs)]

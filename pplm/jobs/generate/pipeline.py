@@ -5,7 +5,8 @@ from typing import Any
 from pplm.decode.batching import Ranges
 from pplm.jobs.generate.batch_lines import plan_without_refused
 from pplm.jobs.generate.contexts import is_too_short
-from pplm.jobs.generate.generation import ChunkResult, Generation
+from pplm.jobs.generate.generation import Generation
+from pplm.jobs.generate.run import ChunkResult
 from pplm.jobs.generate.summary import Summary
 from pplm.jobs.pipeline import Output, Pipeline, Plan, Result, Step, provenance
 from pplm.models.base import Backbone
@@ -28,7 +29,9 @@ class GeneratePipeline(Pipeline[GenerateSpec]):
         else:
             plan = generation.plan(step.raise_if_cancelled)
         resolved = provenance(backbone) | {"batch_size": plan.batch_size, "batch_bytes": plan.batch_bytes}
-        return Plan(resolved | ({"thinks": True} if generation.may_think else {}), plan.chunks, plan.warnings)
+        return Plan(
+            resolved | ({"thinks": True} if generation.candidates.may_think else {}), plan.chunks, plan.warnings
+        )
 
     def run(self, chunk: Ranges, step: Step) -> Output:
         generation = self.generation(step.backbone(), step)

@@ -37,9 +37,9 @@ class _TeacherForcing(LogitsProcessor):
 
 def rescored(generation: Generation, trimmed: abc.Sequence[tuple[Sample, str]]) -> list[Scores]:
     """What one batch of a job's samples would have scored, had each ended with this beginning of its completion."""
-    places = [generation.place(sample.index) for sample, _ in trimmed]
+    places = [generation.candidates.place(sample.index) for sample, _ in trimmed]
     reasoning = {place: sample.reasoning or "" for place, (sample, _) in zip(places, trimmed, strict=True)}
-    drawn = generation.sequences([(place, 0) for place in places], reasoning)
+    drawn = generation.candidates.sequences([(place, 0) for place in places], reasoning)
     forced = [_forced(generation, own, *each) for own, each in zip(drawn, trimmed, strict=True)]
     outputs = Decoder(generation.backbone, forced, generation.attributes.models).run()
     for place, sequence, (sample, _), output in zip(places, drawn, trimmed, outputs, strict=True):

@@ -35,8 +35,7 @@ class LabelPipeline(Pipeline[LabelSpec]):
         language, device = task_language(self.spec), step.backbones.device
         name, revision = language.encoder, None
         if "extends" in step.resolved:  # whose embeddings these must be comparable with
-            first = next(iter(extended_dataset(step.deployment, step.resolved["extends"]).sources.values()))
-            name, revision = first["model"], first["model_revision"]
+            name, revision = extended_dataset(step.deployment, step.resolved["extends"]).encoder
         self._encoder = Encoder(name, revision, device)
         resolved: Resolved = {"model": self._encoder.name, "model_revision": self._encoder.revision}
         resolved |= {"language": language.code, "device": device.type}

@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from pplm.errors import NotFound, invalid
 from pplm.jobs.deployment import Deployment
-from pplm.jobs.kind import Kind, Needs
+from pplm.jobs.kind import Kind, Needs, named_dataset
 from pplm.spec import limits
 from pplm.spec.fields import Name, Request, refuse_blank
 from pplm.spec.job import Job, Submitted, Table
@@ -34,12 +33,10 @@ class Predict(Kind[PredictSpec]):
     body = NewPredictJob
     unit = "texts"
     activity = "labelling"
+    has_chunks = False
 
     def admit(self, spec: PredictSpec, deployment: Deployment) -> Needs:
-        try:
-            return Needs(resolved={"dataset": deployment.dataset(spec.dataset).id})
-        except NotFound as error:
-            raise invalid("spec.dataset", str(error)) from None
+        return Needs(resolved={"dataset": named_dataset(deployment, spec.dataset, "spec.dataset").id})
 
     def summary(self, job: Job) -> Iterator[str | Table]:
         result = job.result or {}

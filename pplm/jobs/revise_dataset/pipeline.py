@@ -51,11 +51,7 @@ def _revised(spec: RevisionSpec, version: Parent, step: Step) -> Built:
         splits[each.split].append(each)
     labelling, warnings = {}, list[str]()
     if parent.has_real_texts:
-        source = next(iter(parent.sources.values()))
-        encoder, read = (
-            Encoder(source["model"], source["model_revision"], step.backbones.device),
-            step.deployment.embeddings,
-        )
+        encoder, read = Encoder(*parent.encoder, step.backbones.device), step.deployment.embeddings
         labelling["labelling"], warnings = label_rows(
             rows, read, parent.spec, spec.examples, encoder, raise_if_cancelled
         )

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from pplm.datasets.wording import dataset_summary
 from pplm.datasets.worth import overlap_warnings, unseen
-from pplm.errors import NotFound, invalid
+from pplm.errors import invalid
 from pplm.jobs.deployment import Deployment
-from pplm.jobs.kind import Kind, Needs
+from pplm.jobs.kind import Kind, Needs, named_dataset
 from pplm.spec import limits
 from pplm.spec.datasets.build import TEST_FILE, TestRows, check_test
 from pplm.spec.datasets.examples import Example
@@ -56,13 +56,11 @@ class ReviseDataset(Kind[RevisionSpec]):
     unit = "decisions"
     activity = "revising"
     output = "dataset"
+    has_chunks = False
 
     def admit(self, spec: RevisionSpec, deployment: Deployment) -> Needs:
         """The decisions are written into the spec. Those made while the job runs start the new version's review."""
-        try:
-            dataset = deployment.dataset(spec.dataset)
-        except NotFound as error:
-            raise invalid("spec.dataset", str(error)) from None
+        dataset = named_dataset(deployment, spec.dataset, "spec.dataset")
         spec.name = spec.name or dataset.name
         follows_review = spec.decisions is None
         spec.decisions = deployment.decisions(dataset.id) if spec.decisions is None else spec.decisions

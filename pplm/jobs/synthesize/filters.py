@@ -105,8 +105,10 @@ def drop_reasons(
 
 def _opens_in_english(text: str, language: str) -> bool:
     """A model that is asked in English may begin in it, and then go on so that the whole passes for the language."""
+    if language == ENGLISH:
+        return False
     first, *_ = *words(text[:40]), ""
-    return rank(first) < _COMMON_ENGLISH and rank(first, language) > _FOREIGN * (rank(first) + 10)
+    return (own := rank(first)) < _COMMON_ENGLISH and rank(first, language) > _FOREIGN * (own + 10)
 
 
 def _is_whole_letter(text: str, prompt: Prompt) -> bool:

@@ -34,11 +34,11 @@ def more_like_kept(
             "unsuited_labels",
         )
     most = min(_MOST_OF_A_LABEL, limits.SYNTHESIS_EXAMPLES // len(dataset.labels))
+    kept = {label: read(RowFilter(label=label, status="kept"), most) for label in dataset.labels}
     examples = [
         {"text": row.text.replace("\0", ""), "label": label}
         for label in dataset.labels
-        for row in read(RowFilter(label=label, status="kept"), most)
-        or read(RowFilter(label=label, status="undecided", sort="doubt"), _STAND_INS)
+        for row in kept[label] or read(RowFilter(label=label, status="undecided", sort="doubt"), _STAND_INS)
     ]
     is_described = "about" in dataset.spec
     spec = {name: dataset.spec[name] for name in _INHERITED if is_described and name in dataset.spec}
@@ -50,7 +50,7 @@ def more_like_kept(
     }
     if test := [each for each in spec_of(dataset.job).get("test", ()) if each["label"] in spec["labels"]]:
         spec["test"] = test
-    unreviewed = [label for label in dataset.labels if not read(RowFilter(label=label, status="kept"), 1)]
+    unreviewed = [label for label in dataset.labels if not kept[label]]
     return {"kind": "synthesize", "spec": spec, "metadata": {"unreviewed": unreviewed} if unreviewed else {}}
 
 

@@ -92,8 +92,8 @@ class SynthesizePipeline(Pipeline[SynthesizeSpec]):
         tally = self._tally(ledger, Setup.of(step))
         built = build_synthesized(self.spec, step.job_id, step.samples(), tally, step.raise_if_cancelled, parent)
         if parent and parent.dataset.has_real_texts:  # whose classifier reads every row's embedding
-            first, texts = next(iter(parent.dataset.sources.values())), [each.completion for each in step.samples()]
-            encoder = Encoder(first["model"], first["model_revision"], step.backbones.device)
+            texts = [each.completion for each in step.samples()]
+            encoder = Encoder(*parent.dataset.encoder, step.backbones.device)
             embeddings = pack_embeddings(encoder.embed(texts, step.raise_if_cancelled))
         sources = {step.job_id: step.resolved}
         return Result({}, built.warnings, new_version(parent, built, self.spec, sources, embeddings))

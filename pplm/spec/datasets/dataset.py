@@ -76,3 +76,9 @@ class Dataset(DatasetSummary):
     def has_real_texts(self) -> bool:
         """Whether it has the user's own texts, which a `label` job was given."""
         return "labelling" in self.report
+
+    @property
+    def encoder(self) -> tuple[str, str]:
+        """The name and revision of the one that embedded its real texts, as it must any that join them."""
+        first = next(iter(self.sources.values()))
+        return first["model"], str(first["model_revision"])

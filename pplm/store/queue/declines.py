@@ -10,7 +10,7 @@ from pplm.errors import PplmError, WorkerFault, as_failure
 from pplm.spec.job import ACTIVE
 from pplm.store.database import Database, now
 from pplm.store.queue.fleet import MAX_FAILURES, Fleet
-from pplm.store.queue.leases import ALONE_AFTER_ATTEMPTS, Lease, settling
+from pplm.store.queue.leases import ALONE_AFTER_ATTEMPTS, Lease, declined_by, settling
 from pplm.store.queue.transitions import JobRow, chunk_of, fail_job
 from pplm.store.tables import chunks, declines, jobs
 
@@ -22,7 +22,7 @@ def decline(database: Database, lease: Lease, error: PplmError) -> None:
 
     An error that is no WorkerFault may be a mishap, so the worker tries again before it gives up.
     """
-    own = (declines.c.job_number == lease.job_number) & (declines.c.worker == lease.worker)
+    own = declined_by(lease.worker, lease.job_number)
     with settling(database, lease, "pending") as (connection, job):
         failures = connection.scalar(delete(declines).where(own).returning(declines.c.failures)) or 0
         if not isinstance(error, WorkerFault):

@@ -10,6 +10,7 @@ from uuid import uuid4
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, func, literal, select, update
 
 from pplm.errors import PplmError
+from pplm.jobs.registry import KINDS
 from pplm.spec.job import ACTIVE, Phase
 from pplm.spec.resolved import Resolved
 from pplm.store.database import Database, now
@@ -24,7 +25,7 @@ _PATIENCE = timedelta(minutes=1)
 _CANDIDATES = 8
 _SMALL_BUILD = 20_000  # samples
 _FINISHES = 256
-_PIN_NOTHING = "build_dataset", "revise_dataset", "predict"  # so that any worker may prepare one
+_PIN_NOTHING = [name for name, kind in KINDS.items() if not kind.has_chunks]  # so that any worker may prepare one
 _STEP = "job_number", "number", "phase", "ranges", "attempts"
 
 
@@ -186,7 +187,7 @@ def settling(database: Database, lease: Lease, state: str) -> Iterator[tuple[Con
         if job is None or connection.execute(ending).rowcount != 1:
             raise LeaseLost
         if state == "done":
-            connection.execute(delete(declines).where(_declined_by(lease.worker, job.number)))
+            connection.execute(delete(declines).where(declined_by(lease.worker, job.number)))
             if job.retries:
                 update_job(connection, job, retries=0)
         yield connection, job
@@ -199,7 +200,7 @@ def holding(database: Database, lease: Lease) -> Iterator[tuple[Connection, JobR
         job = connection.execute(select(jobs).where(jobs.c.number == lease.job_number).with_for_update()).first()
         if job is None or connection.execute(select(chunks.c.number).where(lease.held())).first() is None:
             raise LeaseLost
-        connection.execute(delete(declines).where(_declined_by(lease.worker, job.number), declines.c.failures == 0))
+        connection.execute(delete(declines).where(declined_by(lease.worker, job.number), declines.c.failures == 0))
         yield connection, job
 
 
@@ -270,7 +271,7 @@ def _is_for(claimant: Claimant, time: datetime) -> ColumnElement[bool]:
 def _served_by(claimant: Claimant, time: datetime) -> ColumnElement[bool]:
     on_its_device = jobs.c.device_type.is_(None) | (jobs.c.device_type == claimant.device_type)
     can_run = jobs.c.model.in_(claimant.models) | (jobs.c.model.is_(None) & ~awaits_a_source())
-    has_declined = exists().where(_declined_by(claimant.name, jobs.c.number), declines.c.retry_at > time)
+    has_declined = exists().where(declined_by(claimant.name, jobs.c.number), declines.c.retry_at > time)
     served = jobs.c.status.in_(ACTIVE) & can_run & on_its_device & ~has_declined
     return served & ~_is_left(claimant, claimant.standing.avoided) if claimant.standing.avoided else served
 
@@ -288,5 +289,5 @@ def _is_left(claimant: Claimant, models: Collection[str | None]) -> ColumnElemen
     return is_theirs & jobs.c.number.not_in(claimant.standing.inherited)
 
 
-def _declined_by(worker: str, job_number: int | ColumnElement[int]) -> ColumnElement[bool]:
+def declined_by(worker: str, job_number: int | ColumnElement[int]) -> ColumnElement[bool]:
     return (declines.c.job_number == job_number) & (declines.c.worker == worker)

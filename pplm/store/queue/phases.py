@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
 from pplm.jobs.kind import Accepted
+from pplm.jobs.registry import kind_of
 from pplm.spec.attributes.base import Definition
 from pplm.spec.job import Phase
 from pplm.spec.resolved import Resolved
@@ -155,7 +156,7 @@ def complete_generator(
 def _succeed(connection: Connection, job: JobRow, result: Mapping[str, Any], warnings: Sequence[str]) -> None:
     replace_blobs(connection, job.number, None)
     connection.execute(delete(checkpoints).where(checkpoints.c.job_number == job.number))
-    done = job.total if job.kind == "predict" else job.done  # which has no chunks to count
+    done = job.done if kind_of(job.kind).has_chunks else job.total
     end_job(connection, job, "succeeded", result=result, done=done, warnings=[*job.warnings, *warnings])
 
 

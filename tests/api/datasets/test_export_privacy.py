@@ -116,7 +116,7 @@ def test_the_card_says_what_became_of_the_review(stack):
     owner = f"datasets/{(dataset := named_dataset(stack))}"
     assert "Nothing records that a person" in export(stack, owner, "hf")
     client.decide(dataset, [{"row": 0, "status": "rejected"}, {"row": 1, "text": "mended"}])
-    assert "The review rejected 1 rows, relabelled 0 and edited 1" in export(stack, owner, "hf")
+    assert "The review rejected 1, relabelled 0 and edited 1" in export(stack, owner, "hf")
     assert "leave that review out" in export(stack, owner, "hf", reviewed=False)
     assert [json.loads(line)["text"] for line in export(stack, owner, "jsonl", status="kept").splitlines()] == [
         "mended"

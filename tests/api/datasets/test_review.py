@@ -115,7 +115,7 @@ def test_decisions_make_a_new_version_and_leave_the_old_one(stack, client, datas
     folder = ZipFile(io.BytesIO(exported(stack, new.id, format="hf", q="żółw")))
     (data,) = (name for name in folder.namelist() if name.startswith("data/"))
     assert pq.read_table(io.BytesIO(folder.read(data)))["text"].to_pylist() == ["=Żółw wave"]
-    assert "| sea | 1 |" in (card := folder.read("README.md").decode()) and "rejected 1 rows" in card
+    assert "| sea | 1 |" in (card := folder.read("README.md").decode()) and "rejected 1," in card
 
     client.delete_dataset(dataset)
     assert exported(stack, new.id) == reviewed

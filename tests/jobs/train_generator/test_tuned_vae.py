@@ -53,7 +53,9 @@ def test_a_rewrite_changes_only_what_gives_the_label_away():
 def test_an_interpolation_s_templates_cross_from_one_text_to_the_other():
     a, b, model = "The pizza here was great.", "The wine today was lovely.", backbone("tuned")
     job = generation(model, [{"texts": [a, b]}], task="interpolate", samples_per_prompt=3)
-    first, middle, last = (each.context[:-1] for each in job.sequences([(job.place(at), 0) for at in range(3)]))
+    first, middle, last = (
+        each.context[:-1] for each in job.candidates.sequences([(job.candidates.place(at), 0) for at in range(3)])
+    )
     opening, ending, *ends = model.encode(["The wine", "was great.", a, b])
     assert [first, last] == ends and middle == [*opening, model.network.about["tokens"]["blank"], *ending]
 
