@@ -117,6 +117,17 @@ def test_a_bad_worker_changes_no_job_and_shows_its_cause(fleet, kind, words):
     assert words in cause["detail"] and cause["model"] == MODEL and not any(declined.values())
 
 
+@pytest.mark.parametrize(("samples", "messages"), [(2, 2), (9, 3)])
+def test_a_plan_wakes_a_worker_for_each_of_its_chunks(fleet, samples, messages):
+    for name in ("good1", "good2", "good3"):
+        fleet.add(name)
+    alone = {"prompts": ["A"], "conditions": [{"name": "plain"}], "batch_size": 1}
+    fleet.stack.submit(model=MODEL, samples_per_prompt=samples, decoding={"stop_at_eos": False}, **alone)
+    with patch.object(fleet.stack.broker, "wake") as wake:
+        fleet.turn("good1")
+    assert wake.call_count == messages
+
+
 def test_a_worker_leaves_a_model_that_it_declined_to_others_for_as_long_as_there_are_any(fleet):
     bad, _ = fleet.add("offline"), fleet.add("good")
     fleet.run()

@@ -94,7 +94,9 @@ class Worker:
                 return
             if lease := leases.claim(self.database, self.claimant, self.backbones.names(), self._gave_way):
                 self._take_up(lease)
-                self.ask_for_work()
+                # A plan or a merge adds many chunks at once, and the slowest worker to start holds up a whole round.
+                others = 0 if lease.phase == "work" else self.claimant.standing.others
+                self.ask_for_work(min(1 + others, leases.count_pending(self.database, lease)) if others else 1)
                 if lease.phase == "finish":
                     clear_discarded(self.database)
         except Unavailable as error:
@@ -102,9 +104,10 @@ class Worker:
         finally:
             self.busy, self.heartbeat = False, None
 
-    def ask_for_work(self) -> None:
+    def ask_for_work(self, messages: int = 1) -> None:
         if model := leases.claimable_model(self.database, self.claimant):
-            self.broker.wake(model)
+            for _ in range(max(1, messages)):
+                self.broker.wake(model)
 
     def _take_up(self, lease: Lease) -> None:
         self._gave_way = None

@@ -25,6 +25,7 @@ _release, _START = cache(Version), attrgetter("started_at")
 class Standing:
     """What a worker leaves to others."""
 
+    others: int = 0  # live workers
     avoided: set[str] = field(default_factory=set)  # models
     deferred: set[str | None] = field(default_factory=set)  # models whose jobs it does not prepare
     inherited: set[int] = field(default_factory=set)  # jobs that it takes all the same, as those others gave them up
@@ -80,7 +81,7 @@ class Fleet:
         """None if the worker is not known to be alive."""
         if not (own := next((each for each in self.working if each.name == name), None)):
             return None
-        standing = Standing()
+        standing = Standing(others=len(self.working) - 1)
         for model in (None, *own.models):
             chosen = self._least_troubled(self._serving(model), model)
             if model and own not in chosen and any(_device_type(each) == _device_type(own) for each in chosen):

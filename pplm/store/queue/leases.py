@@ -155,6 +155,13 @@ def claimable_model(database: Database, claimant: Claimant) -> str | None:
     return model
 
 
+def count_pending(database: Database, lease: Lease) -> int:
+    """The steps of the lease's job that no worker holds."""
+    pending = select(func.count()).where(chunks.c.job_number == lease.job_number, chunks.c.state == "pending")
+    with database.read() as connection:
+        return connection.execute(pending).scalar_one()
+
+
 def renew(database: Database, lease: Lease, seconds: float) -> bool:
     """Whether the lease is still held. It locks the chunk's row alone, so it never waits for another's commit."""
     with database.write() as connection:
