@@ -16,6 +16,7 @@ from pplm.text.words import folded, words
 _TRAINING_ROWS = 100_000
 _CHARACTERS = 1_000  # read of each text
 _COUNTS = 2**22  # labels × features
+_KEPT_FEATURES = 2**22  # from training for scoring, at 16 bytes each
 _SMOOTHING = 0.1
 _STEM = 5  # characters
 
@@ -31,17 +32,19 @@ def score_labels(
             yield rows, [(0, None)] * len(rows)
         return
     width, trained, scored = min(2**18, _COUNTS // len(labels)), 0, 0
-    counts = np.zeros((width, len(labels)))
-    for rows in pages():
+    counts, kept = np.zeros((width, len(labels))), dict[int, tuple[Any, Any]]()
+    for page, rows in enumerate(pages()):
         raise_if_cancelled()
         features, own = _vectorized(rows, labels, width)
+        if sum(each.nnz for each, _ in kept.values()) < _KEPT_FEATURES:
+            kept[page] = features, own
         np.add.at(counts, (features.col, own[features.row]), features.data)
         if (trained := trained + len(rows)) >= _TRAINING_ROWS:
             break
     log_counts = np.log(counts + _SMOOTHING)
     label_totals = counts.sum(0) + _SMOOTHING * (np.count_nonzero(counts.any(1)) + 1)
-    for rows in pages():
-        features, own = _vectorized(rows, labels, width)
+    for page, rows in enumerate(pages()):
+        features, own = kept.pop(page) if page in kept else _vectorized(rows, labels, width)
         each, masses = np.arange(len(rows)), np.bincount(features.row, features.data, len(rows))
         logits, totals = features.tocsr() @ log_counts, np.tile(label_totals, (len(rows), 1))  # [rows, labels]
         if scored < trained:
