@@ -206,3 +206,15 @@ def test_a_top_up_asks_for_what_is_lacking_at_the_rate_seen_or_says_why_not():
     assert plan.stopped == {"earth": "none of its last 100 samples gave a row"}
     greedy = plan_top_up(pool_of(samples, job | {"decoding": {"greedy": True}}, per_label=80, top_up=True))
     assert not greedy.jobs and "greedily" in greedy.stopped["sky"]
+
+
+@pytest.mark.parametrize(
+    ("whole", "rest"),
+    [
+        ("Das Essen war gestern wirklich sehr gut.", " Wir treffen uns wieder am 3. Mai und gehen dann"),
+        ("La comida de ayer estaba muy buena.", " Después hablé con la Sra. García y con"),
+        ("Le repas d'hier soir était vraiment très bon.", " Nous avons ensuite parlé avec Mme. Dupont et"),
+    ],
+)
+def test_a_sentence_does_not_end_at_an_abbreviation_of_its_own_language(whole, rest):
+    assert whole_sentences(whole + rest) == whole

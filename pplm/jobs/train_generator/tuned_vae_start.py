@@ -19,7 +19,7 @@ from pplm.models.trained.tokenizer import WORD, TextTokenizer
 from pplm.models.trained.tuned import cues
 from pplm.models.trained.tuned.network import Z_GAIN, TunedNetwork
 
-_COMMON_TOKENS = 4000  # that are kept beside the examples' own. BPE numbers its tokens from the commonest.
+_COMMON_TOKENS = 3744  # that are kept beside the examples' own and the single letters
 _BLANK_STAND_IN = "..."
 _FITTED_TEXTS = 10_000
 _SHRINKAGE = 0.5  # of the mean variance, added to each before whitening

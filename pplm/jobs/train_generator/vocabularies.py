@@ -51,12 +51,12 @@ def last_tokens(tokenizer: Any, words: Sequence[str]) -> list[int]:
     return [tokenizer.encode(f" {word}", add_special_tokens=False)[-1] for word in words]
 
 
-def cut_down(saved: dict[str, Any], texts: Iterable[str], first: int = 0) -> tuple[dict[str, Any], list[int]]:
+def cut_down(saved: dict[str, Any], texts: Iterable[str], commonest: int = 0) -> tuple[dict[str, Any], list[int]]:
     """A vocabulary that spells these texts as before, and the old number of each of its tokens.
 
-    It also keeps so many `first` tokens, and the single letters, so that any other word is spelt in smaller pieces.
+    It also keeps the single letters, so that any other word is spelt in smaller pieces, and BPE's `commonest` tokens.
     """
-    used = set(range(first)).union(*TextTokenizer(saved).encode(list(set(texts))))
+    used = set[int]().union(*TextTokenizer(saved).encode(list(set(texts))))
     tokenizer = saved["tokenizer"]
     model, added = dict(tokenizer["model"]), tokenizer["added_tokens"]
     kept = {piece for piece, number in model["vocab"].items() if number in used}
@@ -65,6 +65,7 @@ def cut_down(saved: dict[str, Any], texts: Iterable[str], first: int = 0) -> tup
         kept |= {piece for piece in model["vocab"] if len(piece.removeprefix("##")) == 1 and piece.isascii()}
     else:
         kept |= {piece for piece in model["vocab"] if len(piece) == 1}
+        kept.update(list(dict.fromkeys(map("".join, model["merges"])))[:commonest])  # which were learnt in that order
         for left, right in sorted(model["merges"], key=lambda pair: -len("".join(pair))):
             if left + right in kept:
                 kept |= {left, right}

@@ -55,6 +55,18 @@ def test_a_cut_vocabulary_spells_its_texts_as_before_and_other_words_in_pieces(n
     assert len(other) > len(whole.encode(["A Giraffe"])[0]) and cut.decode(other).lower() == "a giraffe"
 
 
+def test_the_commonest_tokens_are_kept_however_they_are_numbered():
+    usual = vocabularies.learnt(["the cat"] * 9 + ["a dog"] * 2)
+    model = usual["tokenizer"]["model"]
+    backwards = {
+        piece: number if number < 2 else len(model["vocab"]) + 1 - number for piece, number in model["vocab"].items()
+    }
+    for vocabulary in (model["vocab"], backwards):
+        saved = {"tokenizer": usual["tokenizer"] | {"model": model | {"vocab": vocabulary}}}
+        cut = TextTokenizer(vocabularies.cut_down(saved, ["a"], 6)[0])
+        assert list(map(len, cut.encode(["the cat", "dog"]))) == [2, 4]
+
+
 @given(st.text(st.characters(codec="utf-8"), min_size=1).filter(lambda text: text[0] != " "))
 def test_a_learnt_vocabulary_spells_any_text(text):
     learnt = TextTokenizer(cache(vocabularies.learnt)(tuple(TEXTS)))
