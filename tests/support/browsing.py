@@ -17,6 +17,18 @@ MARKUP = "<img src=x><b>"
 _SERIOUS_FINDINGS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
   .filter(each => ["serious", "critical"].includes(each.impact))
   .map(each => [each.id, each.nodes.map(node => node.html)])"""
+_BROKEN_WORDS = """() => {
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
+  while (walker.nextNode()) {
+    for (const word of walker.currentNode.data.matchAll(/(?<!\\S)[A-Za-z]{2,12}(?!\\S)/g)) {
+      range.setStart(walker.currentNode, word.index);
+      range.setEnd(walker.currentNode, word.index + word[0].length);
+      const { parentElement } = walker.currentNode, isShown = parentElement.getBoundingClientRect().width > 1;
+      if (isShown && !parentElement.closest("thead") && range.getClientRects().length > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
 _DROP = """(place, [name, bytes]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -160,9 +172,11 @@ class User:
         raise AssertionError("the keyboard does not reach it")
 
     def audit(self):
-        """The page fits a phone, and has no serious finding of axe-core there."""
+        """The page fits a phone, and has no serious finding of axe-core there. No width breaks a short word."""
         size = self.page.viewport_size
-        self.page.set_viewport_size({"width": 340, "height": 640})
+        for width in (1100, 1000, 780, 340):
+            self.page.set_viewport_size({"width": width, "height": 640})
+            assert not (broken := self.page.evaluate(_BROKEN_WORDS)), (width, broken)
         assert self.page.locator("html").evaluate("html => html.scrollWidth") <= 340
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate(AXE_SCRIPT)
