@@ -89,7 +89,9 @@ def test_a_wrong_key_or_model_fails_at_once(stack_for, server, settings, model, 
 
 
 @pytest.mark.both_databases
-@pytest.mark.parametrize("fault", [(503, {"error": {"message": f"Loading, {KEY}"}}), (200, {"a": "login page"})])
+@pytest.mark.parametrize(
+    "fault", [(503, {"error": {"message": f"Loading, {KEY}"}}), (500, {}), (200, {"a": "login page"})]
+)
 def test_a_server_that_is_down_pauses_the_job_and_no_reply_is_paid_for_twice(stack_for, server, database_url, fault):
     expected, paid = texts(stack := stack_for(database_url=database_url), run(stack)), len(server.paid)
     server.paid.clear()
@@ -101,6 +103,17 @@ def test_a_server_that_is_down_pauses_the_job_and_no_reply_is_paid_for_twice(sta
     server.fault, stack.worker = lambda _: None, stack.new_worker()
     wait_for(lambda: stack.work() or stack.job(job_id)["status"] == "succeeded")
     assert (texts(stack, stack.job(job_id)), len(server.paid)) == (expected, paid)
+
+
+def test_a_request_that_the_server_always_fails_on_does_not_hold_the_job_up(stack_for, server):
+    expected = run(stack := stack_for())
+    poison = server.paid[-1]
+    server.paid.clear()
+    server.fault = lambda body: body == poison and (500, {"error": {"message": "Failed to parse."}})
+    job = run(stack, extends=False)
+    assert (job["status"], job["progress"]) == ("succeeded", expected["progress"])
+    report = job["result"]["report"]
+    assert (report["removed"]["refusal"], report["tokens"]["prompt"]) == (1, 100 * len(server.paid))
 
 
 def test_nothing_is_sent_until_retry_after_has_passed(stack_for, server, monkeypatch):

@@ -17,7 +17,7 @@ _REPLY_SECONDS, _CONNECT_SECONDS = 600, 10
 _TICK_SECONDS = 0.1
 # A step waits so long with no reply, and then leaves its worker to other jobs.
 _PATIENCE_SECONDS, _PAUSE_SECONDS, _LONGEST_PAUSE = 8, 5, 3600
-_FIRST_WAIT = 0.25
+_FIRST_WAIT, _TRIES = 0.25, 3
 _THOUGHT = re.compile(r"(?s)\s*(?:<think>(.*?)(?:</think>|\Z)|(.*?)</think>)")
 _WORKER_FAULTS = {
     401: ("remote_unauthorized", "refused the key", "Check PPLM_REMOTE_KEY"),
@@ -47,6 +47,7 @@ class Reply(NamedTuple):
 class _Busy(Exception):
     cause: str
     seconds: float | None = None  # that the server asks for
+    status: int | None = None
 
 
 @dataclass
@@ -126,12 +127,30 @@ class RemoteServer:
 
         def ask() -> None:
             try:
-                future.set_result(self._reply(client, body))
+                future.set_result(self._reply_or_refusal(client, body))
             except Exception as error:
                 future.set_exception(error)
 
         Thread(target=ask, name="remote", daemon=True).start()
         return future
+
+    def _reply_or_refusal(self, client: Any, body: Mapping[str, Any]) -> Reply:
+        """A request that gets a 500 each time, while a trivial one does not, would hold its job up for ever."""
+        trivial = {name: 1 if name.endswith("_tokens") else value for name, value in body.items()}
+        trivial["messages"], replies = [{"role": "user", "content": "Hello"}], []
+        for _ in range(_TRIES):
+            try:
+                replies.append(reply := self._reply(client, body))
+                break
+            except _Busy as busy:
+                if busy.status != 500 or busy.seconds:
+                    raise
+                replies.append(self._reply(client, trivial))
+                reply = Reply(refusal=busy.cause)
+        return reply._replace(
+            prompt_tokens=sum(each.prompt_tokens for each in replies),
+            completion_tokens=sum(each.completion_tokens for each in replies),
+        )
 
     def _reply(self, client: Any, body: Mapping[str, Any]) -> Reply:
         import openai
@@ -152,7 +171,7 @@ class RemoteServer:
                 said = "" if known[0] == "remote_unauthorized" else f" It said: {said}"
                 raise WorkerFault(f"{cause}. {known[2]}, and resume the job.{said}", known[0]) from None
             if status in (408, 409, 429) or status >= 500:
-                raise _Busy(f"answers {status} ({said})", _retry_after(error.response.headers)) from None
+                raise _Busy(f"answers {status} ({said})", _retry_after(error.response.headers), status) from None
             return Reply(refusal=said or str(status))
         except (AttributeError, LookupError, TypeError, ValueError):
             raise _Busy("answers with something other than a chat completion") from None
