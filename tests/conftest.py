@@ -27,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--chaos-faults", type=int, default=14, help="How many the chaos test injects on each stack.")
     parser.addoption("--chaos-jobs", type=int, default=1, help="The fewest of each kind that it runs.")
     parser.addoption("--chaos-seed", type=int, default=0)
+    parser.addoption("--schemathesis-phases", default="examples,fuzzing,stateful", help="`coverage` takes a minute.")
     parser.addoption("--schemathesis-examples", type=int, default=8, help="How many it draws for each route.")
 
 

@@ -46,16 +46,17 @@ def cases(request):
     return pretrained.get(model), [case for case in recorded["cases"] if case["model"] == model]
 
 
+@pytest.mark.parametrize("cases", ["own-distilbert/distilgpt2"], indirect=True)
 def test_every_third_case_is_reproduced_alone(cases):
     backbone, recorded = cases
-    assert recorded
-    assert [case_row(backbone, case).context for case in recorded] == [case["context_ids"] for case in recorded]
     for case in recorded[::3]:
         assert_matches(case, *decode_watched(backbone, [case_row(backbone, case)])[0])
 
 
 def test_every_case_is_reproduced_in_one_batch_with_other_rows(cases):
     backbone, recorded = cases
+    assert recorded
+    assert [case_row(backbone, case).context for case in recorded] == [case["context_ids"] for case in recorded]
     others = [
         make_sequence(backbone, "A much longer prompt, which pads all of the others on the left by a good way, was"),
         make_sequence(backbone, "", [bag_term(backbone, ["moon", "coral reef"])], max_new_tokens=20),

@@ -19,15 +19,14 @@ def test_workers_started_together_share_the_cores_and_a_dead_one_is_not_counted(
     def threads(worker):
         return int(wait_for(lambda: re.search(r"threads: (\d+)", worker.output()))[1])
 
-    cores = devices.usable_cores()
-    with Processes(tmp_path) as processes:
-        assert processes.run("migrate")[0] == 0
+    with Processes(tmp_path, OMP_NUM_THREADS="2") as processes:
         workers = [processes.start("worker") for _ in range(2)]
-        assert [threads(worker) for worker in workers] == [max(1, cores // 2)] * 2
+        assert [threads(worker) for worker in workers] == [1, 1]
+        assert (own := WorkerSlot(Settings(home=tmp_path / "home"))).workers() == 3
         for worker in workers:
             worker.kill()
             worker.wait()
-        assert threads(processes.start("worker")) == cores
+    assert own.workers() == 1
 
 
 def test_each_worker_takes_a_gpu_of_its_own_until_there_are_no_more(tmp_path, monkeypatch):

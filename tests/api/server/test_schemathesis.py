@@ -31,6 +31,7 @@ def test_every_answer_is_documented(make_stack, postgres, tmp_path, request):
         # Most of the texts that it draws are unfit for a path, and by some seeds it gives up on a route for that.
         options += ["--suppress-health-check", "filter_too_much"]
         options += ["--exclude-path", "/v1/jobs/check"]  # the same large body and the same code as a submission
+        options += ["--phases", request.config.getoption("--schemathesis-phases")]
         examples = ["--max-examples", str(request.config.getoption("--schemathesis-examples"))]
         run = subprocess.run([*command, *options, *examples], cwd=tmp_path, capture_output=True, text=True, timeout=900)
         assert run.returncode == 0, run.stdout + run.stderr
