@@ -152,6 +152,10 @@ class Writer(ABC):
         """Meanings that further labels of the task might have."""
         return []
 
+    def translations(self, texts: Sequence[str], batch_size: int, raise_if_cancelled: Callable[[], None]) -> list[str]:
+        """Of short English texts, into the task's language. None if it writes as well after English answers."""
+        return []
+
     def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
         """Get ready to write, and offer keywords for each label's prompts.
 

@@ -88,6 +88,13 @@ def test_a_chat_shows_the_start_of_each_example_on_one_line_and_ends_where_no_to
     assert ":A 'comet' by the moon<" in chat and 150 < chat.count("tank") <= 160 and chat.endswith("<|end|>")
 
 
+@pytest.mark.parametrize(("room", "count"), [(1024, 2), (150, 0)])
+def test_texts_are_translated_one_line_each_if_the_model_has_room(room, count):
+    _, writer = with_local_writer(chat_backbone(TEMPLATE, room), language="de")
+    made = writer.translations(["the moon", "a red sea"], 8, lambda: None)
+    assert len(made) == count and not any("\n" in each for each in made)
+
+
 def test_contrast_raises_a_labels_words_and_texts_of_its_rivals_words_are_off_label():
     plain, steered = drafts(), drafts(replace(PLAIN, contrast=1.5))
     assert share(steered, SKY) > share(plain, SKY) + 0.1 and share(steered, SEA) < share(plain, SEA) - 0.1

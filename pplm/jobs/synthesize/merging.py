@@ -94,6 +94,7 @@ def _begin(spec: SynthesizeSpec, step: Step) -> tuple[Ledger, bytes]:
     read, real = list[str](), spec.real_texts()
     for record in map(Record.model_validate_json, step.checkpoints()):
         read += [real[at].text for at, _ in record.selection.read] if record.selection else []
+        read += record.translations.values()
         ledger.tokens += record.tokens
         for draft in record.candidates:
             labels[draft.label].drawn += 1

@@ -15,9 +15,9 @@ from pplm.jobs.synthesize.real_texts import RealTexts
 from pplm.jobs.synthesize.selection import NO_LABEL
 from pplm.jobs.synthesize.spec import SynthesizeSpec
 from pplm.privacy.details import redacted
-from pplm.text.language import ENGLISH
+from pplm.text.language import ENGLISH, is_in
 from pplm.text.words import WORD_PART
-from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Task
+from pplm.writers.base import MOST_DEMONSTRATIONS, Demonstration, Keywords, Task, Writer
 
 # A keyword is used in proportion to its weight to this power. Near 0 favours rare words, which fit less often.
 _WEIGHT_POWER = 0.4
@@ -63,34 +63,45 @@ def _in_turn(heap: list[tuple[float, str, float]]) -> Iterator[str]:
         yield word
 
 
+def translated_answers(
+    writer: Writer, real: RealTexts, batch_size: int, raise_if_cancelled: Callable[[], None]
+) -> dict[str, str]:
+    """The short built-in answers in the task's language, if they will be shown and as far as the writer manages."""
+    task, has_labelled = writer.task, any(own for label, own in real.read.items() if label)
+    if task.language == ENGLISH or has_labelled or built_in(task.form) != DEMONSTRATIONS:
+        return {}
+    answers = [text for _, text in DEMONSTRATIONS]
+    pairs = zip(answers, writer.translations(answers, batch_size, raise_if_cancelled), strict=False)
+    return {text: own for text, own in pairs if own and is_in(own, task.language)}
+
+
 def demonstrations(
     spec: SynthesizeSpec,
     task: Task,
     labels: Iterable[str],
     real: RealTexts,
     keywords: Mapping[str, Keywords],
+    translations: Mapping[str, str],
     stream: str,
 ) -> dict[str, list[Demonstration]]:
     """For each of these labels. They are the user's examples where there are any, since those show the register too."""
     draw, having = Random(stream), [label for label in spec.labels if real.read[label]]
     if not having:
         named = keywords_a_prompt(task.language) * any(keywords.values())
-        language = {} if task.language == ENGLISH else {"language": "English"}
-        shown = [
-            (
-                replace(
-                    prompt,
-                    keywords=prompt.keywords[:named],
-                    traits={**language, **(prompt.traits if spec.vary else {})},
-                ),
-                text,
-            )
-            for prompt, text in built_in(task.form)
-        ]
+
+        def longest(text: str) -> list[str]:
+            return nlargest(named, dict.fromkeys(WORD_PART.findall(text)), key=len)
+
+        shown = []
+        for prompt, text in built_in(task.form):
+            traits = {"language": task.language_name if text in translations else "English"}
+            traits = ({} if task.language == ENGLISH else traits) | dict(prompt.traits if spec.vary else {})
+            held = longest(translations[text]) if text in translations else prompt.keywords[:named]
+            shown.append((replace(prompt, keywords=held, traits=traits), translations.get(text, text)))
         # Texts with no label show only the register, so the built-in answers still show how to keep to a meaning.
         for each in draw.sample(own := real.read[NO_LABEL], min(len(own), _UNLABELLED)):
-            longest = nlargest(named, dict.fromkeys(WORD_PART.findall(redacted(*each))), key=len)
-            shown.append((task.prompt("", longest, is_stated=False), real.masking.with_surrogates(each, stream)))
+            prompt = task.prompt("", longest(redacted(*each)), is_stated=False)
+            shown.append((prompt, real.masking.with_surrogates(each, stream)))
         return dict.fromkeys(labels, shown)
 
     def an_example(label: str) -> Demonstration:

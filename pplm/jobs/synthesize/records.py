@@ -27,6 +27,7 @@ class Record(BaseModel):
     details: list[list[Detail]] | None = None  # of the texts that are read
     notes: JsonValue = Field(default=None, validation_alias=AliasChoices("notes", "lexicons"))  # the writer's
     neighbours: list[str] = []
+    translations: dict[str, str] = {}  # of the built-in answers
     masked: int | None = None  # personal details
     masks: list[tuple[int, list[Detail]]] = []  # those of the first few texts that have any, by their places
     candidates: list[StoredDraft] = []

@@ -16,7 +16,7 @@ from pplm.datasets.worth import Labelled
 from pplm.errors import PplmError
 from pplm.jobs.synthesize.filters import drop_reasons, tidied
 from pplm.jobs.synthesize.other import subjects_of_other
-from pplm.jobs.synthesize.prompts import assign_keywords, demonstrations, keywords_a_prompt, signer
+from pplm.jobs.synthesize.prompts import assign_keywords, demonstrations, keywords_a_prompt, signer, translated_answers
 from pplm.jobs.synthesize.real_texts import RealTexts, texts_read
 from pplm.jobs.synthesize.records import Record, StoredDraft
 from pplm.jobs.synthesize.rounds import Round, Share, traits_of
@@ -81,12 +81,19 @@ class Synthesizer:
         real, start = self._real_texts(read), time.perf_counter()
         notes = self.writer.prepare(real.with_surrogates, batch_size, raise_if_cancelled)
         neighbours = self.writer.neighbours(batch_size, raise_if_cancelled) if self._spec.other else []
-        spent = {"tokens": self.writer.tokens, "seconds": time.perf_counter() - start}
-        return Record(notes=notes, neighbours=neighbours, masked=real.masking.count, masks=real.first_masks(), **spent)
+        return Record(
+            notes=notes,
+            neighbours=neighbours,
+            translations=translated_answers(self.writer, real, batch_size, raise_if_cancelled),
+            masked=real.masking.count,
+            masks=real.first_masks(),
+            tokens=self.writer.tokens,
+            seconds=time.perf_counter() - start,
+        )
 
     def study(self, read: Record, prepared: Record) -> None:
         """Get ready to write."""
-        spec, self._real = self._spec, self._real_texts(read)
+        spec, self._real, self._translations = self._spec, self._real_texts(read), prepared.translations
         self._subjects = subjects_of_other(list(spec.labels.values()), spec.about, prepared.neighbours, spec.seed)
         self._keywords = {
             label: {word: weight for word, weight in own.items() if self._may_be_keyword(word)}
@@ -136,7 +143,7 @@ class Synthesizer:
         stream = f"{spec.seed}/{next(f'{label}/{each.first}' for label, each in shares.items())}"
         shown: dict[str, list[Demonstration]] = {label: [] for label in shares}
         if self.writer.takes_demonstrations:
-            shown = demonstrations(spec, task, shares, real, self._keywords, stream)
+            shown = demonstrations(spec, task, shares, real, self._keywords, self._translations, stream)
         for label, (first, rows) in shares.items():
             draw = Random(f"{stream}/{label}")
             assigned = assign_keywords(self._keywords[label], first, len(rows), draw, keywords_a_prompt(task.language))

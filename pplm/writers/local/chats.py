@@ -73,6 +73,11 @@ def neighbours_context(backbone: Backbone[Any], task: Task, stream: str) -> list
     return _chat(backbone, task, turns).tokens
 
 
+def translation_context(backbone: Backbone[Any], task: Task, text: str) -> list[int]:
+    asked = f"Translate this into natural {task.language_name}. Give only the translation.\n{text}"
+    return _chat(backbone, task, [(asked, None)]).tokens
+
+
 def keywords_context(backbone: Backbone[Any], task: Task, meaning: str) -> list[int]:
     """The tokens of a chat that ends where the first of a label's keywords is due."""
     languages = [*["English"] * len(_LISTS), task.language_name]

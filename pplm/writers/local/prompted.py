@@ -8,17 +8,22 @@ import torch
 from pydantic import JsonValue, TypeAdapter
 
 from pplm.decode.outputs import SequenceOutput
+from pplm.decode.scheduler import Scheduler
 from pplm.models.requests import Context
+from pplm.spec.generation.decoding import Decoding
+from pplm.steering import sequence
 from pplm.steering.base import ProcessorFactory
 from pplm.text.language import ENGLISH
 from pplm.writers.base import MOST_DEMONSTRATIONS, ByLabel, Draft, Keywords, Plan, Request
 from pplm.writers.local.biases import GENTLE, BiasWeights, TokenBiases
-from pplm.writers.local.chats import example_tokens, excerpt, keywords_context, text_context
+from pplm.writers.local.chats import example_tokens, excerpt, keywords_context, text_context, translation_context
 from pplm.writers.local.keywords import Lexicon, list_lexicons
 from pplm.writers.local.limits import TextLimits
 from pplm.writers.local.processor import SHORTLIST, LabelSteering
 from pplm.writers.local.vectors import LabelVectors
 from pplm.writers.local.writer import LocalWriter
+
+_TRANSLATION_TOKENS = 96
 
 
 class PromptedWriter(LocalWriter):
@@ -39,6 +44,18 @@ class PromptedWriter(LocalWriter):
     ) -> JsonValue:
         lexicons = list_lexicons(self.backbone, self.task, batch_size, raise_if_cancelled)
         return [each.model_dump(mode="json") for each in lexicons]
+
+    @torch.no_grad()
+    def translations(self, texts: Sequence[str], batch_size: int, raise_if_cancelled: Callable[[], None]) -> list[str]:
+        """After English answers, a small model writes as if it were translating word for word."""
+        backbone = self.backbone
+        decoding = Decoding(greedy=True, max_new_tokens=_TRANSLATION_TOKENS, repetition_penalty=1, stop=["\n"])
+        contexts = [translation_context(backbone, self.task, text) for text in texts]
+        if max(map(len, contexts)) + _TRANSLATION_TOKENS >= backbone.context_length:
+            return []
+        rows = [sequence.Sequence(each, decoding, "", is_reply=True, render=backbone.decode) for each in contexts]
+        outputs, _ = Scheduler(backbone, batch_size).decode(rows, raise_if_cancelled)
+        return ["" if each.finish_reason == "length" else each.completion.strip() for each in outputs]
 
     @torch.no_grad()
     def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:

@@ -196,6 +196,30 @@ def test_the_language_is_the_one_given_or_that_of_the_texts_or_of_the_descriptio
     assert task_language(parse(SynthesizeSpec, TASK | fields)).code == code
 
 
+def test_the_built_in_answers_are_shown_as_the_writer_translated_them_once_and_none_becomes_a_row():
+    translated = "Der Preis einer schnurlosen Bohrmaschine ist mir wirklich zu hoch"
+
+    class Translating(PlainWriter):
+        def translations(self, texts, *_):
+            return [translated, "", texts[2]]
+
+        def _text(self, request):
+            digits = " ".join(str(Random(request.stream + each).random())[2:8] for each in "abcdef")
+            own = f"Wie wird das Wetter morgen in der Stadt {digits}"
+            return translated if request.stream.endswith("sky/1") else own
+
+    job, first = begun(Translating, **TASK, language="de")
+    for _ in ("plan", "read", "prepare"):
+        job.advance()
+    job.restart(later := Translating(first.task))
+    later.translations = None
+    assert translated not in [each.completion for each in samples_of(job)]
+    assert job.tally().removed["sky"] == {"duplicate": 1}
+    (prompt, answer), *rest = later.requests[0].demonstrations
+    assert (answer, prompt.traits) == (translated, {"language": "German"})
+    assert [each.traits for each, _ in rest] == [{"language": "English"}] * 3
+
+
 def test_a_model_that_answers_in_another_language_makes_no_row_and_the_error_says_so():
     class English(PlainWriter):
         def _text(self, request):
