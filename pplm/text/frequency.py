@@ -17,6 +17,13 @@ def rank(text: str, language: str = ENGLISH) -> int:
     return _ranks(language).get(word, min(10 ** len(word.encode()[:5]), _LISTED))
 
 
+def is_attested(word: str, language: str) -> bool:
+    """Whether people write it, however rarely. Any word passes in a language that has no list."""
+    import wordfreq
+
+    return language not in wordfreq.available_languages() or word.casefold() in wordfreq.get_frequency_dict(language)
+
+
 def tokens_a_word(count_tokens: Callable[[str], float], language: str) -> float:
     """In running text, by Zipf's law. count_tokens: of one of the language's words."""
     some = [(word, 1 / (place + 3)) for word, place in _ranks(language).items() if place % 23 == 0]

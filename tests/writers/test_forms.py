@@ -5,6 +5,7 @@ from pplm.spec.constraints.rules import Constraints
 from pplm.text.frequency import FUNCTION_WORDS, rank
 from pplm.writers.base import Draft, Prompt
 from pplm.writers.forms import Form, form_of
+from pplm.writers.local.keywords import _is_keyword
 
 
 @pytest.mark.parametrize(
@@ -51,3 +52,11 @@ def test_a_letter_that_is_too_long_loses_the_end_of_its_body_and_one_to_its_own_
     assert (kept := tidied(long, prompt, Form(True), 15)).text == letter.format("")
     assert not list(drop_reasons(kept, prompt, Constraints()))
     assert list(drop_reasons(Draft(kept.text.replace(" Service", "")), prompt, Constraints())) == ["unsigned"]
+
+
+@pytest.mark.parametrize(
+    ("language", "word", "is_kept"),
+    [("de", "Wettervorhersage", True), ("de", "Tavelliste", False), ("ja", "天気", True), ("sw", "mwavuli", True)],
+)
+def test_a_word_that_a_model_has_made_up_in_another_language_is_no_keyword(language, word, is_kept):
+    assert _is_keyword(word, language) == is_kept

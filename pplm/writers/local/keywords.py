@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pplm.models.base import Backbone
 from pplm.steering.sequence import uniforms
-from pplm.text.frequency import rank
+from pplm.text.frequency import is_attested, rank
 from pplm.text.language import ENGLISH, is_in_script
 from pplm.writers.base import Keywords, Task
 from pplm.writers.local.chats import keywords_context
@@ -141,10 +141,7 @@ def _largest(values: Tensor, tokens: Tensor, count: int) -> dict[int, float]:
 
 
 def _is_keyword(word: str, language: str) -> bool:
-    """No function word, and none that the model has listed in English for a task in another language."""
+    """No function word. In another language than English, none that the model has borrowed from that or made up."""
     own = rank(word, language)
-    return (
-        own >= _FUNCTION_WORDS
-        and (own <= _BORROWED * rank(word) or language == ENGLISH)
-        and is_in_script(word, language)
-    )
+    is_native = language == ENGLISH or (own <= _BORROWED * rank(word) and is_attested(word, language))
+    return own >= _FUNCTION_WORDS and is_native and is_in_script(word, language)
