@@ -153,7 +153,7 @@ class Writer(ABC):
         return []
 
     def translations(self, texts: Sequence[str], batch_size: int, raise_if_cancelled: Callable[[], None]) -> list[str]:
-        """Of short English texts, into the task's language. None if it writes as well after English answers."""
+        """Of short English texts, into the task's language. Empty if it writes as well after English answers."""
         return []
 
     def study(self, notes: JsonValue, examples: ByLabel, counted: ByLabel) -> dict[str, Keywords]:
